@@ -1,0 +1,1 @@
+"""Revising a harness: the proposer's prompt, rewards and selection. Private."""

@@ -1,0 +1,68 @@
+"""All that a program knows about a model."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypedDict
+
+from harness_jax.episode import Turn
+
+
+class Message(TypedDict):
+    role: str
+    content: str
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How to draw one completion."""
+
+    temperature: float = 1.0  # 0 is greedy.
+    max_tokens: int = 256
+    top_p: float = 1.0
+    top_k: int = 0  # 0 keeps every token.
+    thinking: bool = False
+    stop: tuple[str, ...] = ()
+    prefill: str = ""  # The reply's opening, which the model continues.
+    key: int = 0  # From `address`.
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str  # The final answer, without prefill, reasoning or stop string.
+    finish_reason: Literal["stop", "length"]
+    prompt_tokens: int
+    completion_tokens: int
+    reasoning: str = ""
+    turn: Turn | None = None  # Only a local model knows its ids.
+
+
+class LanguageModel(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    async def complete(self, messages: Sequence[Message], sampling: Sampling) -> Completion:
+        """Raises `BadRequestError` for the caller's fault and `UnavailableError` for ours."""
+        ...
+
+
+def address(*parts: object) -> int:
+    """A 63-bit random key that depends on its JSON-like parts alone.
+
+    Randomness is addressed, not consumed, so neither the order in which concurrent work runs
+    nor a restart changes a draw.
+    """
+    digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).digest()
+    return int.from_bytes(digest[:8]) >> 1
+
+
+def split_reasoning(reply: str, *, opened: bool = False) -> tuple[str, str]:
+    """Splits a reply into (reasoning, answer). Unfinished thinking is not an answer.
+
+    `opened` says that the prompt itself ended in `<think>`.
+    """
+    if not opened and not reply.lstrip().startswith("<think>"):
+        return "", reply
+    reasoning, _, answer = reply.lstrip().removeprefix("<think>").partition("</think>")
+    return reasoning.strip(), answer.lstrip("\n")

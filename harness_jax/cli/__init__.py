@@ -1,0 +1,1 @@
+"""Flags and configs in, one file for each command. Private."""

@@ -1,0 +1,1 @@
+"""A harness's source, its edits, its trials and their report. Private."""

@@ -1,0 +1,1 @@
+"""The run folder: config, journal, harness sources and metrics. Private."""

@@ -1,0 +1,1 @@
+"""Confined processes, and the code that runs inside them. Private."""

@@ -1,0 +1,1 @@
+"""Questions, their splits and their graders. Private."""

@@ -1,0 +1,45 @@
+"""What every task offers: questions in three disjoint sets, and a grader."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from harness_jax.sandbox.pool import Sandbox
+
+Split = Literal["feedback", "scoring", "heldout"]
+"""Feedback is shown to the proposer, scoring rewards and selects, held-out is only reported."""
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str  # All that a harness gets.
+    expected: str | None  # The gold answer as shown in reports; some families have none.
+    item: Mapping[str, Any] = field(default_factory=dict, compare=False)  # For the grader.
+
+
+@dataclass(frozen=True)
+class Grade:
+    score: float  # In [0, 1].
+    feedback: str = ""
+    fault: bool = False  # The grader crashed or hung on this answer, which then scores 0.
+
+
+class Task(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def description(self) -> str: ...
+
+    def questions(self, limit: int | None, seed: int) -> list[Question]:
+        """What `run` scores: a file's rows in order, or a generator's held-out questions."""
+        ...
+
+    def draw(self, split: Split, count: int, seed: int, index: int = 0) -> list[Question]:
+        """Up to `count` distinct questions of one split; `index` picks another sample of it.
+
+        Under one seed, no text is ever in two splits, whatever the counts and indices.
+        """
+        ...
+
+    async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade: ...

@@ -1,0 +1,1 @@
+"""The training loops, where tensors and programs meet. Private."""

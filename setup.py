@@ -1,0 +1,42 @@
+"""Packaging. `configs/` ships inside the wheel as `harness_jax/configs/`."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="harness-jax",
+    version="0.1.0",
+    description="Train a model to revise the harness around another model, with GRPO in JAX.",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["harness_jax*"]), "harness_jax.configs"],
+    package_dir={"harness_jax.configs": "configs"},
+    package_data={"harness_jax": ["py.typed", "starter/*"]},
+    entry_points={"console_scripts": ["harness-jax = harness_jax.cli.main:main"]},
+    install_requires=[
+        "absl-py>=2.1",
+        "chex>=0.1.90",
+        "etils[epath]>=1.13",
+        "flax>=0.12",
+        "httpx>=0.28",
+        "huggingface_hub>=1.0",
+        "jax>=0.10.2",
+        "jinja2>=3.1",
+        "landlockpy>=0.2; sys_platform == 'linux'",
+        "ml-collections>=1.1",
+        "numpy>=2.0",
+        "optax>=0.2.6",
+        "orbax-checkpoint>=0.12",
+        "pyseccomp>=0.1.2; sys_platform == 'linux'",
+        "reasoning-gym==0.1.25",  # Scores depend on its generators and graders.
+        "rich>=14",
+        "safetensors>=0.6",
+        "sympy>=1.13",
+        "tensorboardX>=2.6",
+        "tokenizers>=0.22,<1",  # 1.0 has no `Tokenizer.encode`.
+    ],
+    extras_require={"dev": ["hypothesis", "import-linter", "mypy", "pytest", "ruff"]},
+)
