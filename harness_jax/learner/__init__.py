@@ -1,0 +1,5 @@
+"""The learner. Its public names are the two kernels of GRPO; its modules are private."""
+
+from harness_jax.learner.objective import clipped_objective, group_advantages
+
+__all__ = ["clipped_objective", "group_advantages"]

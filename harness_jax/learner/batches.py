@@ -1,0 +1,133 @@
+"""From turns of any length to the few fixed shapes that the learner compiles."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+from flax import struct
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from numpy.typing import ArrayLike
+
+from harness_jax.episode import Turn
+from harness_jax.learner.config import LearnerConfig
+
+
+@dataclass(frozen=True)
+class Target:
+    """A turn, and what to learn from it. Either number may instead be one for each token."""
+
+    turn: Turn
+    advantage: ArrayLike = 0.0  # For Eq. 2.
+    likelihood: ArrayLike = 0.0  # The weight of the SFT loss.
+
+
+class Prompt(struct.PyTreeNode):
+    """A prompt but for its last token, which opens each row of the responses."""
+
+    tokens: jax.Array  # [1, P]
+    length: jax.Array
+
+
+class Responses(struct.PyTreeNode):
+    """A micro-batch: continuations of one prompt, each field [rows, T] but `share`."""
+
+    inputs: jax.Array
+    targets: jax.Array
+    mask: jax.Array  # From lengths, never from ids: the pad id may be a real token.
+    advantages: jax.Array
+    likelihood: jax.Array
+    sampler_logprobs: jax.Array  # NaN for text that was not sampled.
+    share: jax.Array  # Of the whole update's loss.
+    old_logprobs: jax.Array | None = None  # None while the adapter is still the one that sampled.
+    reference_logprobs: jax.Array | None = None
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One prompt with its continuations."""
+
+    prompt: Prompt
+    micro_batches: list[Responses]
+
+
+def make_units(groups: Sequence[Sequence[Target]], mesh: Mesh, config: LearnerConfig) -> list[Unit]:
+    """Shares add up to the whole batch's mean, however the micro-batches fall.
+
+    Groups with nothing to learn from stay in the denominator but are not computed, unless all
+    are such: then the first is, so that the update still has its metrics.
+    """
+    groups = [group for group in groups if _tokens(group)]
+    useful = [group for group in groups if config.kl_weight or any(map(_has_signal, group))]
+    units = []
+    for group in useful or groups[:1]:
+        by_group = config.average == "group"
+        denominator = len(groups) * _tokens(group) if by_group else sum(map(_tokens, groups))
+        by_prompt = defaultdict(list)
+        for target in group:
+            by_prompt[target.turn.prompt_ids].append(target)
+        for prompt_ids, targets in by_prompt.items():
+            micro_batches = _micro_batches(targets, denominator, mesh, config.micro_batch_tokens)
+            units.append(Unit(_prompt(prompt_ids, mesh), list(micro_batches)))
+    return units
+
+
+def bucket(length: int) -> int:
+    """The next of 16, 24, 32, 48, 64, 96, ...: few shapes, and at most a third is padding."""
+    step = 2 ** max((length - 1).bit_length() - 2, 3)
+    return max(16, _round_up(length, step))
+
+
+def _prompt(ids: tuple[int, ...], mesh: Mesh) -> Prompt:
+    tokens = np.zeros((1, _round_up(bucket(len(ids) - 1), mesh.shape["data"])), np.int32)
+    tokens[0, : len(ids) - 1] = ids[:-1]
+    along_tokens = NamedSharding(mesh, PartitionSpec(None, "data"))
+    return Prompt(jax.device_put(tokens, along_tokens), jax.device_put(np.int32(len(ids) - 1)))
+
+
+def _micro_batches(
+    targets: list[Target], denominator: int, mesh: Mesh, budget: int
+) -> Iterator[Responses]:
+    """Longest first, so that each is padded to its own bucket. One response always fits."""
+    left = sorted(targets, key=lambda target: -len(target.turn.token_ids))
+    shards = mesh.shape["data"]
+    while left:
+        width = bucket(len(left[0].turn.token_ids))
+        rows_per_shard = 2 ** (max(budget // width, 1).bit_length() - 1)
+        while rows_per_shard > 1 and rows_per_shard * shards >= 2 * len(left):
+            rows_per_shard //= 2
+        rows = rows_per_shard * shards
+        yield _pad(left[:rows], (rows, width), denominator, mesh)
+        left = left[rows:]
+
+
+def _pad(targets: list[Target], shape: tuple[int, int], denominator: int, mesh: Mesh) -> Responses:
+    def fill(rows: Sequence[ArrayLike], dtype: type) -> jax.Array:
+        padded: np.ndarray = np.zeros(shape, dtype)
+        for index, (target, row) in enumerate(zip(targets, rows, strict=True)):
+            padded[index, : len(target.turn.token_ids)] = row
+        return jax.device_put(padded, NamedSharding(mesh, PartitionSpec("data")))
+
+    turns = [target.turn for target in targets]
+    return Responses(
+        inputs=fill([(turn.prompt_ids[-1], *turn.token_ids)[:-1] for turn in turns], np.int32),
+        targets=fill([turn.token_ids for turn in turns], np.int32),
+        mask=fill([True] * len(turns), bool),
+        advantages=fill([target.advantage for target in targets], np.float32),
+        likelihood=fill([target.likelihood for target in targets], np.float32),
+        sampler_logprobs=fill([turn.logprobs or np.nan for turn in turns], np.float32),
+        share=jax.device_put(np.float32(_tokens(targets) / denominator)),
+    )
+
+
+def _tokens(targets: Sequence[Target]) -> int:
+    return sum(len(target.turn.token_ids) for target in targets)
+
+
+def _has_signal(target: Target) -> bool:
+    return bool(np.any(target.advantage) or np.any(target.likelihood))
+
+
+def _round_up(number: int, step: int) -> int:
+    return -(-number // step) * step

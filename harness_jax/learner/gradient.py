@@ -1,0 +1,110 @@
+"""The gradient of one prompt with its continuations, at the cost of one pass over the prompt."""
+
+import functools
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+
+from harness_jax.learner.batches import Responses, Unit
+from harness_jax.learner.config import LearnerConfig
+from harness_jax.learner.logprobs import Prefix, Remat, read_prompt, score_responses
+from harness_jax.learner.objective import clipped_objective, kl_penalty, sft_loss
+from harness_jax.models.decoder import Adapter, Params
+from harness_jax.models.past import DensePast
+
+Sums = dict[str, jax.Array]
+"""Metrics that add up over micro-batches."""
+
+
+def unit_gradient(
+    params: Params, adapter: Adapter, unit: Unit, temperature: float, config: LearnerConfig
+) -> tuple[Adapter, Sums, Unit]:
+    """The loss's gradient, its metrics, and the unit with `old_logprobs` set for another pass.
+
+    The responses depend on the prompt only through its keys and values. So the prompt runs
+    forwards once, the micro-batches sum their cotangents for it, and it runs backwards once.
+    """
+    remat = _remat_policy(params, unit, config)
+    prefix, pull_back = jax.vjp(lambda a: read_prompt(params, a, unit.prompt, remat), adapter)
+    totals, scored = None, []
+    for batch in unit.micro_batches:
+        terms, old_logprobs = _micro_batch_gradient(
+            params, adapter, prefix, unit.prompt.length, batch, temperature, config, remat
+        )
+        # Waiting keeps the host from queueing, and so allocating, every micro-batch at once.
+        totals = jax.block_until_ready(add(totals, terms))
+        scored.append(batch.replace(old_logprobs=old_logprobs))
+    assert totals is not None
+    from_responses, prefix_cotangent, sums = totals
+    (from_prompt,) = pull_back(prefix_cotangent)
+    return add(from_responses, from_prompt), sums, replace(unit, micro_batches=scored)
+
+
+def micro_batch_loss(
+    logprobs: jax.Array, batch: Responses, config: LearnerConfig
+) -> tuple[jax.Array, Sums]:
+    """This micro-batch's part of -Eq. 2 + kl_weight * KL + the SFT loss, and its metrics."""
+    old = jax.lax.stop_gradient(logprobs) if batch.old_logprobs is None else batch.old_logprobs
+    gap = jnp.nan_to_num(old - batch.sampler_logprobs)
+    advantages, mask = batch.advantages, batch.mask
+    if config.importance_cap:
+        advantages *= jnp.minimum(jnp.exp(gap), config.importance_cap)
+
+    loss = -clipped_objective(logprobs[None], old[None], advantages[None], mask[None], config.clip)
+    loss += sft_loss(logprobs[None], batch.likelihood[None], mask[None])
+    clipped = jnp.sign(advantages) * jnp.expm1(logprobs - old) > config.clip
+    sums = {"clip_share": clipped.sum(where=mask), "logprob_gap": jnp.abs(gap).sum(where=mask)}
+    if batch.reference_logprobs is not None:
+        kl = kl_penalty(logprobs[None], batch.reference_logprobs[None], mask[None])
+        loss += config.kl_weight * kl
+        sums["kl"] = kl * mask.sum()
+    return loss * batch.share, sums
+
+
+@functools.partial(jax.jit, static_argnames=("config", "remat"))
+def _micro_batch_gradient(
+    params: Params,
+    adapter: Adapter,
+    prefix: Prefix,
+    length: jax.Array,
+    batch: Responses,
+    temperature: float,
+    config: LearnerConfig,
+    remat: Remat,
+) -> tuple[tuple[Adapter, Prefix, Sums], jax.Array]:
+    def loss_of(adapter: Adapter, prefix: Prefix) -> tuple[jax.Array, tuple[Sums, jax.Array]]:
+        logprobs, entropy = score_responses(
+            params,
+            adapter,
+            DensePast(prefix, length),
+            batch,
+            temperature,
+            config.logit_chunk,
+            remat,
+        )
+        loss, sums = micro_batch_loss(logprobs, batch, config)
+        sums |= {"loss": loss, "entropy": entropy.sum(where=batch.mask), "tokens": batch.mask.sum()}
+        return loss, (sums, logprobs)
+
+    gradients, (sums, logprobs) = jax.grad(loss_of, (0, 1), has_aux=True)(adapter, prefix)
+    return (*gradients, sums), logprobs if batch.old_logprobs is None else batch.old_logprobs
+
+
+def _remat_policy(params: Params, unit: Unit, config: LearnerConfig) -> Remat:
+    """Keeps the projections' outputs while they fit, since those are the costly part to redo."""
+    model, itemsize = params.config, params.weights["norm"]["weight"].dtype.itemsize
+    heads = model.num_heads + 2 * model.num_kv_heads
+    per_token = model.num_layers * (
+        heads * model.head_dim + 2 * (model.hidden_size + model.mlp_size)
+    )
+    tokens = unit.prompt.tokens.size + max(batch.inputs.size for batch in unit.micro_batches)
+    if tokens * per_token * itemsize <= config.activation_gib * 2**30:
+        return jax.checkpoint_policies.dots_with_no_batch_dims_saveable
+    return jax.checkpoint_policies.nothing_saveable
+
+
+@jax.jit
+def add(total, term):  # type: ignore[no-untyped-def]
+    """Adds two pytrees. A total of None is zero."""
+    return term if total is None else jax.tree.map(jnp.add, total, term)

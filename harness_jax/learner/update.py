@@ -1,0 +1,114 @@
+"""One update of the adapter. SFT and GRPO differ only in their targets."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import struct
+from jax.sharding import Mesh
+
+from harness_jax.learner.batches import Target, Unit, make_units
+from harness_jax.learner.config import LearnerConfig
+from harness_jax.learner.gradient import Sums, add, unit_gradient
+from harness_jax.learner.logprobs import read_prompt, score_responses
+from harness_jax.models.decoder import Adapter, Params
+from harness_jax.models.past import DensePast
+
+
+class State(struct.PyTreeNode):
+    """All that training changes: the adapter, and Adam's count and moments, sharded alike."""
+
+    adapter: Adapter
+    count: jax.Array | np.int32
+    mu: Adapter
+    nu: Adapter
+
+    @classmethod
+    def start(cls, adapter: Adapter) -> "State":
+        zeros = jax.tree.map(jnp.zeros_like, adapter)
+        return cls(adapter, np.int32(0), zeros, zeros)
+
+
+@dataclass(frozen=True)
+class Learner:
+    params: Params
+    mesh: Mesh
+    config: LearnerConfig
+    temperature: float = 1.0  # The one that the responses were sampled at.
+    reference: Adapter | None = None  # For the KL term.
+
+    def update(
+        self, state: State, groups: Sequence[Sequence[Target]], learning_rate: float
+    ) -> tuple[State, dict[str, float]]:
+        """Takes `config.passes` optimiser steps on one batch. Without a token, it takes none."""
+        units = self.prepare(groups)
+        if not units:
+            return state, {}
+        passes = []
+        for _ in range(self.config.passes):
+            gradient, metrics, units = self.gradient(state.adapter, units)
+            state, norm = _adam_step(state, gradient, learning_rate, self.config.max_grad_norm)
+            if not math.isfinite(norm):
+                raise FloatingPointError("The gradient is not finite, so the update was not made.")
+            passes.append(metrics | {"grad_norm": float(norm)})
+        return state, {name: float(np.mean([each[name] for each in passes])) for name in passes[0]}
+
+    def prepare(self, groups: Sequence[Sequence[Target]]) -> list[Unit]:
+        units = make_units(groups, self.mesh, self.config)
+        return [self._with_reference(unit) for unit in units] if self.config.kl_weight else units
+
+    def gradient(
+        self, adapter: Adapter, units: Sequence[Unit]
+    ) -> tuple[Adapter, dict[str, float], list[Unit]]:
+        """The batch's gradient and metrics, and the units as another pass needs them."""
+        totals: tuple[Adapter, Sums] | None = None
+        scored = []
+        for unit in units:
+            gradient, sums, unit = unit_gradient(
+                self.params, adapter, unit, self.temperature, self.config
+            )
+            totals = jax.block_until_ready(add(totals, (gradient, sums)))
+            scored.append(unit)
+        assert totals is not None
+        gradient, sums = totals
+        loss, tokens = float(sums.pop("loss")), float(sums.pop("tokens"))
+        means = {name: float(total) / tokens for name, total in sums.items()}
+        return gradient, {"loss": loss, "tokens": tokens, **means}, scored
+
+    def _with_reference(self, unit: Unit) -> Unit:
+        past = DensePast(read_prompt(self.params, self.reference, unit.prompt), unit.prompt.length)
+        batches = []
+        for batch in unit.micro_batches:
+            logprobs, _ = score_responses(
+                self.params, self.reference, past, batch, self.temperature, self.config.logit_chunk
+            )
+            batches.append(batch.replace(reference_logprobs=logprobs.block_until_ready()))
+        return replace(unit, micro_batches=batches)
+
+
+def learning_rate(config: LearnerConfig, step: int, steps: int) -> float:
+    """The rate for update `step` of `steps`, counted from 0. No update gets a rate of zero."""
+    warmup = round(config.warmup * steps)
+    if step < warmup:
+        return config.learning_rate * (step + 1) / warmup
+    if config.schedule == "cosine":
+        return (
+            config.learning_rate * (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
+        )
+    return config.learning_rate
+
+
+@functools.partial(jax.jit, static_argnames="max_norm")
+def _adam_step(
+    state: State, gradient: Adapter, learning_rate: float, max_norm: float
+) -> tuple[State, jax.Array]:
+    clipped, _ = optax.clip_by_global_norm(max_norm).update(gradient, optax.EmptyState())
+    moments = optax.ScaleByAdamState(state.count, state.mu, state.nu)
+    direction, moments = optax.scale_by_adam().update(clipped, moments)
+    adapter = optax.tree.add_scale(state.adapter, -learning_rate, direction)
+    return State(adapter, *moments), optax.tree.norm(gradient)

@@ -1,0 +1,93 @@
+"""Finds a transformers checkpoint and checks it, without reading its weights."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+from huggingface_hub.errors import HFValidationError
+
+from harness_jax.errors import InputError
+from harness_jax.models.config import ModelConfig, parse_config
+
+_SMALL_FILES = ["config.json", "generation_config.json", "tokenizer*", "*.jinja", "*.index.json"]
+_INDEX, _SINGLE = "model.safetensors.index.json", "model.safetensors"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str  # The hub id, or the folder's absolute path.
+    folder: Path
+    config: ModelConfig
+    stop_ids: frozenset[int]  # Those of its configs; the tokenizer may know another.
+
+    def weight_files(self) -> list[Path]:
+        """The safetensors files, downloaded first if they are on the hub."""
+        index = read_json(self.folder / _INDEX, optional=True)
+        names = sorted(set(index["weight_map"].values())) if "weight_map" in index else [_SINGLE]
+        files = [self.folder / name for name in names]
+        if not Path(self.name).is_absolute() and not all(file.exists() for file in files):
+            _download(self.name, names, revision=self.folder.name)
+        for file in files:
+            if not file.exists():
+                raise InputError(f"{self.name} lacks {file.name}. Weights must be safetensors.")
+        return files
+
+
+def find_checkpoint(name: str) -> Checkpoint:
+    """A folder, or a hub id. Only a hub model's small files are fetched here."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        folder = folder.resolve()
+        name = str(folder)
+    elif folder.exists() or name.startswith((".", "/", "~")):
+        raise InputError(f"The model {name} is not a folder. Give a checkpoint's folder or hub id.")
+    else:
+        folder = _cached(name) or _download(name, _SMALL_FILES)
+    raw = read_json(folder / "config.json")
+    stop_ids: set[int] = set()
+    for source in raw, read_json(folder / "generation_config.json", optional=True):
+        ids = source.get("eos_token_id")
+        stop_ids.update([ids] if isinstance(ids, int) else ids or ())
+    return Checkpoint(name, folder, parse_config(raw, name), frozenset(stop_ids))
+
+
+def read_json(path: Any, *, optional: bool = False) -> dict[str, Any]:
+    """The JSON object in a `pathlib` or `epath` file."""
+    if not path.exists():
+        if optional:
+            return {}
+        raise InputError(f"{path.parent} has no {path.name}, so it is not a model's folder.")
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON ({error}). Download it again.") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} does not hold a JSON object. Download it again.")
+    return content
+
+
+def _cached(name: str) -> Path | None:
+    """The hub cache's copy, if it is usable, so that a second start needs no network."""
+    try:
+        found = huggingface_hub.try_to_load_from_cache(name, "config.json")
+    except HFValidationError:
+        return None
+    if not isinstance(found, str):
+        return None
+    folder = Path(found).parent
+    has_weights = any((folder / file).exists() for file in (_INDEX, _SINGLE))
+    return folder if has_weights and (folder / "tokenizer.json").exists() else None
+
+
+def _download(name: str, files: list[str], revision: str | None = None) -> Path:
+    try:
+        folder = huggingface_hub.snapshot_download(name, allow_patterns=files, revision=revision)
+    except (OSError, HFValidationError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(
+            f"The model {name} is not a folder, and the hub did not give it: {cause}\n"
+            "Check its spelling and your access, or give a checkpoint's folder."
+        ) from None
+    return Path(folder)

@@ -1,0 +1,65 @@
+"""One description of the weights, from which they are initialised, sharded and loaded."""
+
+import functools
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import traverse_util
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.typing import DTypeLike
+
+from harness_jax.models.config import ModelConfig
+from harness_jax.models.decoder import Axes, Layer, Params, Tree
+from harness_jax.models.past import DensePast
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where one weight goes: its shape, and a logical name for each axis that may be split."""
+
+    shape: tuple[int, ...]
+    axes: Axes
+
+
+def sharding(mesh: Mesh, config: ModelConfig, axes: Axes) -> NamedSharding:
+    """Maps logical axes to the mesh's `model` axis. One that does not divide is replicated."""
+    units = {
+        "heads": config.num_heads,
+        "kv_heads": config.num_kv_heads,
+        "mlp": config.mlp_size,
+        "vocab": config.vocab_size,
+    }
+    split = [axis and units[axis] % mesh.shape["model"] == 0 for axis in axes]
+    return NamedSharding(mesh, PartitionSpec(*("model" if yes else None for yes in split)))
+
+
+@functools.cache
+def weight_slots(config: ModelConfig) -> dict[str, Slot]:
+    """Every frozen weight by its dotted path. Those under "layers." are stacked."""
+    x = jax.ShapeDtypeStruct((1, 1, config.hidden_size), jnp.float32)
+    layer = jax.eval_shape(Layer(config).init, jax.random.key(0), x, None, DensePast())["params"]
+    embedding = Slot((config.vocab_size, config.hidden_size), ("vocab", None))
+    slots = {"embed_tokens.weight": embedding, "norm.weight": Slot((config.hidden_size,), (None,))}
+    if not config.tied_embeddings:
+        slots["lm_head.weight"] = embedding
+    for path, box in traverse_util.flatten_dict(layer, sep=".").items():
+        slots[f"layers.{path}"] = Slot((config.num_layers, *box.value.shape), (None, *box.names))
+    return slots
+
+
+def nest(flat: dict[str, jax.Array]) -> Tree:
+    return traverse_util.unflatten_dict(flat, sep=".")
+
+
+def random_params(config: ModelConfig, mesh: Mesh, dtype: DTypeLike, seed: int = 0) -> Params:
+    """A model that needs no download, for benchmarks and tests."""
+    rng = np.random.default_rng(seed)
+
+    def draw(path: str, slot: Slot) -> jax.Array:
+        noise = rng.standard_normal(slot.shape, np.float32)
+        value = 1 + 0.1 * noise if "norm" in path else noise * slot.shape[-1] ** -0.5
+        return jax.device_put(value.astype(dtype), sharding(mesh, config, slot.axes))
+
+    return Params(config, nest({p: draw(p, s) for p, s in weight_slots(config).items()}))

@@ -1,0 +1,84 @@
+"""LoRA adapters: fresh ones, and the way between the mesh and PEFT's per-layer names."""
+
+from collections.abc import Mapping, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import traverse_util
+from jax.sharding import Mesh
+
+from harness_jax.errors import InputError
+from harness_jax.models.config import ModelConfig
+from harness_jax.models.decoder import Adapter
+from harness_jax.models.layout import Slot, nest, sharding, weight_slots
+
+Tensors = Mapping[str, np.ndarray]
+"""An adapter on the host, under PEFT's names, with its multiplier already in `lora_B`."""
+
+
+def lora_slots(config: ModelConfig, rank: int) -> dict[str, Slot]:
+    """Both factors of every projection, each sharded like its side of the base weight."""
+    slots = {}
+    for path, slot in weight_slots(config).items():
+        if path.endswith("_proj.weight"):
+            name = path.removeprefix("layers.").removesuffix(".weight")
+            (layers, outputs, inputs), (_, output_axis, input_axis) = slot.shape, slot.axes
+            slots[f"{name}.lora_A"] = Slot((layers, rank, inputs), (None, None, input_axis))
+            slots[f"{name}.lora_B"] = Slot((layers, outputs, rank), (None, output_axis, None))
+    return slots
+
+
+def fresh_tensors(config: ModelConfig, rank: int, seed: int) -> Tensors:
+    """An adapter that changes nothing yet: as in PEFT, A is uniform and B is zero."""
+    rng, tensors = np.random.default_rng(seed), {}
+    for path, slot in lora_slots(config, rank).items():
+        bound = slot.shape[-1] ** -0.5 if path.endswith("lora_A") else 0
+        for layer, value in enumerate(rng.uniform(-bound, bound, slot.shape).astype(np.float32)):
+            tensors[_peft_name(layer, path)] = value
+    return tensors
+
+
+def to_mesh(tensors: Tensors, config: ModelConfig, mesh: Mesh) -> Adapter:
+    """Stacks the layers. Projections that `tensors` leaves out get a fresh pair of factors."""
+    rank = min(next(iter(tensors.values())).shape)
+    full = dict(fresh_tensors(config, rank, seed=0))
+    for name, value in tensors.items():
+        if name not in full or value.shape != full[name].shape:
+            raise InputError(
+                f"The adapter's tensor {name} of shape {value.shape} has no place in its base "
+                "model. Use a LoRA of one rank on this model's attention and MLP projections."
+            )
+        full[name] = value
+    stacked = {}
+    for path, slot in lora_slots(config, rank).items():
+        layers = [full[_peft_name(layer, path)] for layer in range(config.num_layers)]
+        stack = np.stack(layers).astype(np.float32)
+        stacked[path] = jax.device_put(stack, sharding(mesh, config, slot.axes))
+    return Adapter(nest(stacked))
+
+
+def to_host(adapter: Adapter) -> Tensors:
+    return {
+        _peft_name(layer, path): value
+        for path, stack in traverse_util.flatten_dict(adapter.layers, sep=".").items()
+        for layer, value in enumerate(np.array(stack))
+    }
+
+
+def rank_of(adapter: Adapter) -> int:
+    return adapter.layers["mlp"]["up_proj"]["lora_A"].shape[1]
+
+
+@jax.jit
+def side_by_side(adapters: Sequence[Adapter]) -> Adapter:
+    """One adapter whose rank is the sum of theirs. A gate then picks each row's own."""
+
+    def join(path: jax.tree_util.KeyPath, *factors: jax.Array) -> jax.Array:
+        return jnp.concatenate(factors, axis=1 if path[-1].key == "lora_A" else 2)
+
+    return jax.tree.map_with_path(join, *adapters)
+
+
+def _peft_name(layer: int, path: str) -> str:
+    return f"base_model.model.model.layers.{layer}.{path}.weight"

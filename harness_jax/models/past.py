@@ -1,0 +1,73 @@
+"""What earlier tokens left behind, and the learner's dense, differentiable form of it.
+
+Shapes: B rows, T new tokens, P prefix tokens, K key-value heads, Q queries to each, D head width.
+"""
+
+import math
+from typing import Any, Protocol, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+MASKED = -1e30  # Finite, so that a row with nothing to see gives no NaN.
+_QUERY_BLOCK = 256
+
+
+class Past(Protocol):
+    """A pytree. The decoder scans over `layers` and carries the other fields along."""
+
+    @property
+    def layers(self) -> Any: ...
+
+    def replace(self, **fields: Any) -> Self: ...
+
+    def positions(self, tokens: int) -> jax.Array:
+        """Where the new tokens stand: [B or 1, T]."""
+        ...
+
+    def attend(self, q: jax.Array, k: jax.Array, v: jax.Array) -> tuple[jax.Array, Self]:
+        """Causal attention of scaled q [B, T, K, Q, D] to the past and to k, v [B, T, K, D]."""
+        ...
+
+
+class DensePast(struct.PyTreeNode):
+    """One right-padded prefix that every row continues.
+
+    `attend` replaces the prefix by the new tokens' keys and values, so reading a prompt
+    after `DensePast()` gives the past for its responses.
+    """
+
+    layers: tuple[jax.Array, jax.Array] | None = None  # Keys and values: [layers, 1, P, K, D].
+    length: jax.Array | int = 0
+
+    def positions(self, tokens: int) -> jax.Array:
+        return self.length + jnp.arange(tokens)[None]
+
+    def attend(self, q: jax.Array, k: jax.Array, v: jax.Array) -> tuple[jax.Array, Self]:
+        rows, tokens = q.shape[:2]
+        if tokens <= _QUERY_BLOCK:
+            return self._attend_block(q, 0, k, v), self.replace(layers=(k, v))
+        # One block's scores at a time, recomputed for the gradient: memory is linear in T.
+        size = math.gcd(tokens, _QUERY_BLOCK)
+        blocks = q.reshape(rows, -1, size, *q.shape[2:]).swapaxes(0, 1)
+        mixed = jax.lax.map(
+            jax.checkpoint(lambda block: self._attend_block(block[0], block[1], k, v)),
+            (blocks, jnp.arange(0, tokens, size)),
+        )
+        return mixed.swapaxes(0, 1).reshape(q.shape), self.replace(layers=(k, v))
+
+    def _attend_block(
+        self, q: jax.Array, start: jax.Array | int, k: jax.Array, v: jax.Array
+    ) -> jax.Array:
+        causal = jnp.arange(k.shape[1]) <= start + jnp.arange(q.shape[1])[:, None]
+        own = jnp.einsum("btkqd,bskd->kbqts", q, k, preferred_element_type=jnp.float32)
+        own = jnp.where(causal, own, MASKED)
+        if self.layers is None:
+            return jnp.einsum("kbqts,bskd->btkqd", jax.nn.softmax(own).astype(v.dtype), v)
+        keys, values = self.layers[0][0], self.layers[1][0]
+        shared = jnp.einsum("btkqd,pkd->kbqtp", q, keys, preferred_element_type=jnp.float32)
+        shared = jnp.where(jnp.arange(len(keys)) < self.length, shared, MASKED)
+        weights = jax.nn.softmax(jnp.concatenate([shared, own], axis=-1)).astype(v.dtype)
+        from_prefix = jnp.einsum("kbqtp,pkd->btkqd", weights[..., : len(keys)], values)
+        return from_prefix + jnp.einsum("kbqts,bskd->btkqd", weights[..., len(keys) :], v)

@@ -1,0 +1,61 @@
+"""Streams a checkpoint's safetensors onto the mesh."""
+
+import contextlib
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
+
+from harness_jax.errors import InputError
+from harness_jax.models.checkpoint import Checkpoint
+from harness_jax.models.decoder import Params
+from harness_jax.models.layout import Slot, nest, sharding, weight_slots
+
+
+def load_params(checkpoint: Checkpoint, mesh: Mesh, dtype: DTypeLike) -> Params:
+    """Each device reads only its own slices, and the host holds one stacked weight at a time."""
+    config, slots = checkpoint.config, weight_slots(checkpoint.config)
+    with contextlib.ExitStack() as stack:
+        stored = _open_tensors(checkpoint, stack)
+        sources = {path: _sources(checkpoint, stored, path, slot) for path, slot in slots.items()}
+
+        def load(path: str, slot: Slot) -> jax.Array:
+            def read(index: Any) -> np.ndarray:
+                if path.startswith("layers."):
+                    return np.stack([tensor[index[1:]] for tensor in sources[path]]).astype(dtype)
+                return sources[path][0][index].astype(dtype)
+
+            return jax.make_array_from_callback(slot.shape, sharding(mesh, config, slot.axes), read)
+
+        return Params(config, nest({path: load(path, slot) for path, slot in slots.items()}))
+
+
+def _open_tensors(checkpoint: Checkpoint, stack: contextlib.ExitStack) -> dict[str, Any]:
+    stored = {}
+    for path in checkpoint.weight_files():
+        try:
+            file = stack.enter_context(safetensors.safe_open(path, framework="numpy"))
+        except safetensors.SafetensorError as error:
+            raise InputError(f"{path} is damaged ({error}). Download it again.") from None
+        names = file.keys()
+        stored.update({name.removeprefix("model."): file.get_slice(name) for name in names})
+    return stored
+
+
+def _sources(checkpoint: Checkpoint, stored: dict[str, Any], path: str, slot: Slot) -> list[Any]:
+    """The stored tensors that fill a slot, checked before anything is read."""
+    names, shape = [path], slot.shape
+    if path.startswith("layers."):
+        names = [path.replace("layers.", f"layers.{i}.") for i in range(shape[0])]
+        shape = shape[1:]
+    for name in names:
+        found = tuple(stored[name].get_shape()) if name in stored else "missing"
+        if found != shape:
+            raise InputError(
+                f"{checkpoint.name}: config.json needs the tensor {name} of shape {shape}, but "
+                f"it is {found}. Use the config and the weights of one checkpoint."
+            )
+    return [stored[name] for name in names]

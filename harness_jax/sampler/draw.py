@@ -1,0 +1,60 @@
+"""From a distribution to a token, with each row's own settings and key."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+
+class Draws(struct.PyTreeNode):
+    """The settings of each of B rows."""
+
+    temperature: jax.Array
+    top_p: jax.Array
+    top_k: jax.Array
+    key: jax.Array  # [B, 2] of uint32.
+
+
+def draw(logprobs: jax.Array, settings: Draws, positions: jax.Array) -> jax.Array:
+    """One token for each row of `logprobs` [B, vocabulary].
+
+    The noise depends on the row's key and position alone, never on its batch.
+    """
+    greedy = settings.temperature == 0
+
+    def sample() -> jax.Array:
+        truncates = ~greedy & ((settings.top_p < 1) | (settings.top_k > 0))
+        kept = jax.lax.cond(truncates.any(), truncate, lambda x, _: x, logprobs, settings)
+        keys = jax.random.wrap_key_data(settings.key, impl="threefry2x32")
+        drawn = jax.vmap(jax.random.categorical)(
+            jax.vmap(jax.random.fold_in)(keys, positions), kept
+        )
+        return jnp.where(greedy, logprobs.argmax(axis=-1), drawn)
+
+    return jax.lax.cond(greedy.all(), lambda: logprobs.argmax(axis=-1), sample)
+
+
+def truncate(logprobs: jax.Array, settings: Draws) -> jax.Array:
+    """Top-k, then top-p of what is left, as in transformers. Dropped tokens get -inf."""
+    top_k = jnp.where(settings.top_k > 0, settings.top_k, logprobs.shape[-1])
+    logprobs = _keep_likeliest(logprobs, lambda kept: kept.sum(axis=-1) >= top_k)
+    probs = jax.nn.softmax(logprobs)
+    nucleus = _keep_likeliest(logprobs, lambda kept: (probs * kept).sum(axis=-1) >= settings.top_p)
+    return jnp.where(settings.top_p[:, None] < 1, nucleus, logprobs)
+
+
+def _keep_likeliest(logprobs: jax.Array, enough: Callable[[jax.Array], jax.Array]) -> jax.Array:
+    """Keeps the fewest likeliest tokens that are `enough`, ties included.
+
+    Floats of one sign order as their bits do, so 31 halvings find the exact threshold, at a
+    fraction of the cost of sorting the vocabulary.
+    """
+    surprise = jax.lax.bitcast_convert_type(jnp.abs(logprobs), jnp.int32)
+
+    def settle_bit(step: jax.Array, threshold: jax.Array) -> jax.Array:
+        raised = threshold | (1 << (30 - step))
+        return jnp.where(enough(surprise < raised[:, None]), threshold, raised)
+
+    threshold = jax.lax.fori_loop(0, 31, settle_bit, jnp.zeros(len(logprobs), jnp.int32))
+    return jnp.where(surprise <= threshold[:, None], logprobs, -jnp.inf)

@@ -1,0 +1,107 @@
+"""The sampler: add requests at any time, and each step draws one token for all that run."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
+
+from jax.sharding import Mesh
+
+from harness_jax.errors import BadRequestError
+from harness_jax.models.decoder import Adapter, Params
+from harness_jax.sampler.config import SamplerConfig
+from harness_jax.sampler.pages import Pages
+from harness_jax.sampler.runner import Runner
+from harness_jax.sampler.scheduler import Scheduler
+from harness_jax.sampler.sequence import Request, Sequence
+
+
+class Engine:
+    """Synchronous, and for one thread at a time.
+
+    `adapters` fixes the names that requests may ask for, and their ranks. `to_text` turns ids
+    into text, and is needed only for stop strings.
+    """
+
+    def __init__(
+        self,
+        params: Params,
+        mesh: Mesh,
+        config: SamplerConfig,
+        *,
+        adapters: Mapping[str, Adapter] | None = None,
+        stop_ids: Collection[int] = (),
+        to_text: Callable[[list[int]], str] | None = None,
+    ) -> None:
+        self._adapters = dict(adapters or {})
+        self._versions: Counter[str | None] = Counter()
+        self._vocab_size = params.config.vocab_size
+        self._stop_ids, self._to_text = stop_ids, to_text
+        self._runner = Runner(params, self._adapters, mesh, config)
+        self._scheduler = Scheduler(Pages(self._runner.pages, config.page_size), config.max_batch)
+        self.prefilled_pages = 0
+
+    def set_adapter(self, name: str, adapter: Adapter) -> None:
+        """Replaces an adapter that no request is using. Its cached prefixes are never found again."""
+        live = (*self._scheduler.running, *self._scheduler.waiting)
+        assert name in self._adapters and all(each.request.adapter != name for each in live)
+        self._adapters[name] = adapter
+        self._versions[name] += 1
+        self._runner.set_adapters(self._adapters)
+
+    def add(self, request: Request) -> Sequence:
+        self._check(request)
+        limit = min(len(request.prompt_ids) + request.sampling.max_tokens, self._runner.max_length)
+        namespace = repr((request.adapter, self._versions[request.adapter])).encode()
+        sequence = Sequence(request, list(request.prompt_ids), limit, namespace)
+        self._scheduler.waiting.append(sequence)
+        return sequence
+
+    def cancel(self, sequence: Sequence) -> None:
+        self._scheduler.remove(sequence)
+
+    def step(self) -> list[Sequence]:
+        """Prefills whatever has arrived, decodes one token, and returns the sequences that ended."""
+        unfilled = self._scheduler.schedule()
+        self._runner.prefill(unfilled)
+        self.prefilled_pages += len(unfilled)
+        running = list(self._scheduler.running)
+        for sequence, (token, logprob) in zip(running, self._runner.decode(running), strict=True):
+            sequence.tokens.append(token)
+            sequence.logprobs.append(logprob)
+            if token in self._stop_ids or self._wrote_stop_string(sequence):
+                sequence.finish_reason = "stop"
+            elif len(sequence.tokens) == sequence.limit:
+                sequence.finish_reason = "length"
+            if sequence.finish_reason:
+                self._scheduler.remove(sequence)
+        return [sequence for sequence in running if sequence.finish_reason]
+
+    def generate(self, requests: Iterable[Request]) -> list[Sequence]:
+        sequences = [self.add(request) for request in requests]
+        while not all(sequence.finish_reason for sequence in sequences):
+            self.step()
+        return sequences
+
+    def _wrote_stop_string(self, sequence: Sequence) -> bool:
+        if not (stops := sequence.request.sampling.stop):
+            return False
+        assert self._to_text is not None
+        # A character is at most four bytes and a token at least one, so a new match is in here.
+        window = min(4 * max(map(len, stops)) + 1, len(sequence.logprobs))
+        tail = self._to_text(sequence.tokens[-window:])
+        return any(stop in tail for stop in stops)
+
+    def _check(self, request: Request) -> None:
+        prompt, sampling, most = request.prompt_ids, request.sampling, self._runner.max_length
+        if not 0 < len(prompt) < most:
+            raise BadRequestError(
+                f"The prompt has {len(prompt)} tokens, and must have 1 to {most - 1}: the model's "
+                "context or sampler.cache_tokens, whichever is less."
+            )
+        if not 0 <= min(prompt) <= max(prompt) < self._vocab_size:
+            raise BadRequestError(f"Token ids must be from 0 to {self._vocab_size - 1}.")
+        if request.adapter is not None and request.adapter not in self._adapters:
+            raise BadRequestError(f"The sampler has no adapter named {request.adapter!r}.")
+        if sampling.max_tokens < 1 or not sampling.temperature >= 0 or not 0 < sampling.top_p <= 1:
+            raise BadRequestError(
+                "Sampling needs max_tokens >= 1, temperature >= 0, 0 < top_p <= 1."
+            )

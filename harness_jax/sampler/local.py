@@ -1,0 +1,92 @@
+"""The engine as a `LanguageModel`: hundreds of callers wait, and are served in batches."""
+
+import asyncio
+from collections import abc
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import ParamSpec, TypeVar
+
+from harness_jax.chat import Completion, Message, Sampling, split_reasoning
+from harness_jax.episode import Turn
+from harness_jax.errors import BadRequestError
+from harness_jax.models.tokenizer import Tokenizer
+from harness_jax.sampler.engine import Engine
+from harness_jax.sampler.sequence import Request, Sequence
+
+_DEVICE_THREAD = ThreadPoolExecutor(max_workers=1, thread_name_prefix="devices")
+P, T = ParamSpec("P"), TypeVar("T")
+
+
+async def on_devices(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Runs `function` on the one thread that owns the devices, and leaves the event loop free."""
+    return await asyncio.wrap_future(_DEVICE_THREAD.submit(function, *args, **kwargs))
+
+
+class Sampler:
+    """Steps an engine for as long as anyone waits. Requests join and leave between steps."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._arrivals: list[tuple[Request, asyncio.Future[Sequence]]] = []
+        self._waiters: dict[Sequence, asyncio.Future[Sequence]] = {}
+        self._driver: asyncio.Task[None] | None = None
+        self._failure: Exception | None = None
+
+    async def generate(self, request: Request) -> Sequence:
+        if self._failure:
+            raise self._failure
+        future: asyncio.Future[Sequence] = asyncio.get_running_loop().create_future()
+        self._arrivals.append((request, future))
+        if self._driver is None or self._driver.done():
+            self._driver = asyncio.create_task(self._drive())
+        return await future
+
+    async def _drive(self) -> None:
+        try:
+            while self._exchange():
+                for sequence in await on_devices(self.engine.step):
+                    if not (future := self._waiters.pop(sequence)).done():
+                        future.set_result(sequence)
+        except Exception as error:
+            self._failure = error  # A failed step has consumed the donated pool.
+            for future in (*self._waiters.values(), *(future for _, future in self._arrivals)):
+                if not future.done():
+                    future.set_exception(error)
+
+    def _exchange(self) -> bool:
+        """Lets arrivals in and the cancelled out. Says whether anyone is left."""
+        for request, future in self._arrivals:
+            try:
+                self._waiters[self.engine.add(request)] = future
+            except BadRequestError as error:
+                if not future.done():
+                    future.set_exception(error)
+        self._arrivals.clear()
+        for sequence in [each for each, future in self._waiters.items() if future.cancelled()]:
+            self.engine.cancel(sequence)
+            del self._waiters[sequence]
+        return bool(self._waiters)
+
+
+@dataclass(frozen=True)
+class LocalModel:
+    """One adapter, or the base model, on a sampler that other roles may share."""
+
+    name: str
+    sampler: Sampler
+    tokenizer: Tokenizer
+    adapter: str | None = None
+
+    async def complete(self, messages: abc.Sequence[Message], sampling: Sampling) -> Completion:
+        prompt = self.tokenizer.render(messages, thinking=sampling.thinking)
+        prompt_ids = self.tokenizer.encode(prompt + sampling.prefill)
+        sequence = await self.sampler.generate(Request(prompt_ids, sampling, self.adapter))
+        assert sequence.finish_reason is not None
+        text = self.tokenizer.decode(sequence.drawn, after=prompt_ids)
+        end = min((text.index(stop) for stop in sampling.stop if stop in text), default=None)
+        reasoning, answer = split_reasoning(text[:end], opened=prompt.rstrip().endswith("<think>"))
+        turn = Turn(prompt_ids, tuple(sequence.drawn), tuple(sequence.logprobs))
+        return Completion(
+            answer, sequence.finish_reason, len(prompt_ids), len(turn.token_ids), reasoning, turn
+        )
