@@ -1,0 +1,74 @@
+"""Checks the arguments of `model(...)`. The proposer reads these errors, so they name the mend."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from harness_jax.chat import Message, Sampling
+from harness_jax.errors import BadRequestError
+
+_ROLES = ("system", "user", "assistant")
+_MAX_TEMPERATURE = 100
+_MAX_STOPS = 16
+
+
+def read_messages(request: Mapping[str, Any]) -> list[Message]:
+    prompt, system = request.get("prompt"), request.get("system")
+    if isinstance(prompt, str):
+        prompt = [{"role": "user", "content": prompt}]
+    if not isinstance(prompt, list) or not prompt:
+        raise BadRequestError(
+            f"the prompt must be a string or a list of messages, not {_show(prompt)}"
+        )
+    if system is not None:
+        prompt = [{"role": "system", "content": read_text(request, "system")}, *prompt]
+    return [_read_message(message) for message in prompt]
+
+
+def read_sampling(request: Mapping[str, Any], defaults: Sampling) -> Sampling:
+    changes: dict[str, Any] = {}
+    if request.get("prefill") not in (None, ""):
+        changes["prefill"] = read_text(request, "prefill")
+    if (temperature := request.get("temperature")) is not None:
+        if type(temperature) not in (int, float) or not 0 <= temperature <= _MAX_TEMPERATURE:
+            raise BadRequestError(
+                f"temperature must be a number from 0 to {_MAX_TEMPERATURE}, "
+                f"not {_show(temperature)}"
+            )
+        changes["temperature"] = temperature
+    if (max_tokens := request.get("max_tokens")) is not None:
+        if type(max_tokens) is not int or max_tokens < 1:
+            raise BadRequestError(f"max_tokens must be a positive integer, not {_show(max_tokens)}")
+        changes["max_tokens"] = max_tokens
+    if (stop := request.get("stop")) is not None:
+        stops = stop if isinstance(stop, list) else [stop]
+        if len(stops) > _MAX_STOPS or not all(isinstance(text, str) and text for text in stops):
+            raise BadRequestError(
+                f"stop must be a non-empty string or a list of up to {_MAX_STOPS}, "
+                f"not {_show(stop)}"
+            )
+        changes["stop"] = tuple(stops)
+    # 1 and 1.0 are one temperature, and so must give one key.
+    changes["temperature"] = float(changes.get("temperature", defaults.temperature))
+    return dataclasses.replace(defaults, **changes)
+
+
+def read_text(request: Mapping[str, Any], name: str) -> str:
+    text = request.get(name)
+    if not isinstance(text, str):
+        raise BadRequestError(f"{name} must be a string, not {_show(text)}")
+    return text
+
+
+def _read_message(message: Any) -> Message:
+    match message:
+        case {"role": role, "content": str(content)} if role in _ROLES:
+            return {"role": role, "content": content}
+    raise BadRequestError(
+        'a message must be {"role": "system", "user" or "assistant", "content": a string}, '
+        f"not {_show(message)}"
+    )
+
+
+def _show(value: Any) -> str:
+    return repr(value)[:80]

@@ -1,0 +1,109 @@
+"""Our end of one trial's `model`: it serves the harness's requests, within the budget."""
+
+import asyncio
+import dataclasses
+import re
+from collections import Counter
+from typing import Any
+
+from harness_jax.chat import address
+from harness_jax.errors import BadRequestError, InputError
+from harness_jax.harness import arguments
+from harness_jax.harness.solver import Solver
+from harness_jax.harness.trial import Call, TrialLimits
+from harness_jax.sandbox.pool import Sandbox
+
+
+class OverBudgetError(Exception):
+    """It ends the trial from outside, so a harness cannot catch it."""
+
+
+def preloads(source: str) -> tuple[str, ...]:
+    """The heavy packages make every fork slower, so only code that names them gets them warm."""
+    return ("numpy.random", "sympy") if re.search("numpy|sympy|mpmath", source) else ()
+
+
+class Meter:
+    def __init__(self, sandbox: Sandbox, solver: Solver | None, limits: TrialLimits, key: int):
+        self.calls: list[Call] = []
+        self._sandbox, self._solver, self._limits, self._key = sandbox, solver, limits, key
+        self._counts: Counter[str] = Counter()
+        self._repeats: Counter[int] = Counter()
+        self._last_settled: asyncio.Event | None = None
+
+    async def serve(self, request: Any) -> dict[str, str]:
+        """Requests run at once but settle in order, so a trial does not depend on which is quick."""
+        earlier, settled = self._last_settled, asyncio.Event()
+        self._last_settled = settled
+        try:
+            call: Call | Exception = await self._call(request if isinstance(request, dict) else {})
+        except (BadRequestError, OverBudgetError) as error:
+            call = error
+        if earlier:
+            await earlier.wait()
+        reply = self._settle(call)
+        settled.set()
+        return reply
+
+    def _settle(self, call: Call | Exception) -> dict[str, str]:
+        if isinstance(call, OverBudgetError):
+            raise call
+        if isinstance(call, Exception):
+            return {"error": str(call)}
+        self.calls.append(call)
+        if sum(call.tokens for call in self.calls) > self._limits.model_tokens:
+            raise OverBudgetError(f"used more than {self._limits.model_tokens} model tokens")
+        return {"text": call.reply}
+
+    async def _call(self, request: dict[str, Any]) -> Call:
+        if request.get("kind") == "python":
+            self._count("model.python", self._limits.python_calls)
+            return await self._python(arguments.read_text(request, "code"))
+        self._count("model", self._limits.model_calls)
+        return await self._model(request)
+
+    async def _model(self, request: dict[str, Any]) -> Call:
+        if self._solver is None:
+            raise InputError("The harness calls the model, and there is none. Pass --solver=MODEL.")
+        messages = arguments.read_messages(request)
+        sampling = arguments.read_sampling(request, self._solver.defaults)
+        if sampling.max_tokens > max(self._limits.model_tokens, self._solver.defaults.max_tokens):
+            raise OverBudgetError(
+                f"asked for max_tokens={sampling.max_tokens}, "
+                f"but a trial has {self._limits.model_tokens} model tokens in all"
+            )
+        repeat = self._repeat(messages, dataclasses.asdict(sampling))
+        reply = await self._solver.complete(self._key, messages, sampling, repeat)
+        return Call(
+            "model",
+            "\n".join(filter(None, [messages[-1]["content"], sampling.prefill])),
+            reply.text,
+            cut_off=reply.finish_reason == "length",
+            tokens=reply.prompt_tokens + reply.completion_tokens,
+        )
+
+    async def _python(self, code: str) -> Call:
+        result = await self._sandbox.call(
+            "harness_jax.harness.inside:python",
+            code,
+            address(self._key, code, self._repeat(code)),
+            (self._limits.output_kb << 10) // 8,  # As JSON, a character takes up to six bytes.
+            limits=self._limits.of_process(self._limits.python_seconds),
+            preload=preloads(code),
+        )
+        if result.outcome == "ok":
+            return Call("python", code, str(result.value))
+        name = {"timeout": "TimeoutError", "memory": "MemoryError", "error": "Error"}[
+            result.outcome
+        ]
+        return Call("python", code, f"{name}: {result.detail}")
+
+    def _count(self, name: str, limit: int) -> None:
+        self._counts[name] += 1
+        if self._counts[name] > limit:
+            raise OverBudgetError(f"called {name} more than {limit} times")
+
+    def _repeat(self, *call: object) -> int:
+        key = address(*call)
+        self._repeats[key] += 1
+        return self._repeats[key] - 1

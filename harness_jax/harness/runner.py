@@ -1,0 +1,127 @@
+"""Runs a harness on questions, each trial in its own confined process, and grades the answers."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from harness_jax.chat import LanguageModel, Sampling, address
+from harness_jax.errors import UnavailableError
+from harness_jax.harness.meter import Meter, OverBudgetError, preloads
+from harness_jax.harness.sharing import Shared
+from harness_jax.harness.solver import Solver
+from harness_jax.harness.trial import Outcome, Trial, TrialLimits
+from harness_jax.sandbox.pool import Sandbox
+from harness_jax.tasks.task import Question, Task
+
+__all__ = ["Runner", "TrialLimits"]
+
+T = TypeVar("T")
+
+_ATTEMPTS = 3
+_KEPT_TRIALS = 2048
+
+
+class Runner:
+    """`sampling` holds the solver's defaults, which a harness may override call by call."""
+
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        solver: LanguageModel | None,
+        sampling: Sampling,
+        limits: TrialLimits = TrialLimits(),  # noqa: B008 (it is frozen)
+        *,
+        seed: int = 0,
+        share_replies: bool = True,
+    ):
+        self._sandbox, self._limits = sandbox, limits
+        self._seed, self._share_replies = seed, share_replies
+        self._solver = None if solver is None else Solver(solver, sampling, share_replies)
+        self._trials = Shared[Trial](_KEPT_TRIALS)
+
+    async def load_error(self, source: str) -> str | None:
+        """Why `source` is not a harness, or None if it is. Its top level runs, confined."""
+        result = await _retry(
+            lambda: self._sandbox.call(
+                "harness_jax.harness.inside:check",
+                source,
+                limits=self._limits.of_process(self._limits.seconds),
+                preload=preloads(source),
+            )
+        )
+        return None if result.outcome == "ok" else result.detail
+
+    async def trials(
+        self,
+        source: str,
+        task: Task,
+        questions: Sequence[Question],
+        draw: int,
+        on_trial: Callable[[Trial], None] | None = None,
+    ) -> list[Trial]:
+        """One trial for each question, in order. Harnesses that share a `draw` share their luck."""
+
+        async def trial(question: Question) -> Trial:
+            try:
+                trial = await self._trials.get(
+                    address(source, task.name, question.text, question.expected, draw),
+                    lambda: _retry(lambda: self._execute(source, task, question, draw)),
+                )
+            except UnavailableError as error:
+                trial = Trial(
+                    question.text, question.expected, None, None, "unavailable", str(error)
+                )
+            if on_trial:
+                on_trial(trial)
+            return trial
+
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                running = [tasks.create_task(trial(question)) for question in questions]
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+        return [finished.result() for finished in running]
+
+    async def _execute(self, source: str, task: Task, question: Question, draw: int) -> Trial:
+        key = address(self._seed, draw, question.text, None if self._share_replies else source)
+        meter = Meter(self._sandbox, self._solver, self._limits, key)
+
+        def failed(outcome: Outcome, cause: str) -> Trial:
+            calls = tuple(meter.calls)
+            return Trial(question.text, question.expected, None, 0.0, outcome, cause, calls)
+
+        try:
+            result = await self._sandbox.call(
+                "harness_jax.harness.inside:solve",
+                source,
+                question.text,
+                key,
+                limits=self._limits.of_process(self._limits.seconds),
+                preload=preloads(source),
+                serve=meter.serve,
+            )
+        except OverBudgetError as error:
+            return failed("budget", str(error))
+        if result.outcome != "ok":
+            return failed(result.outcome, result.detail)
+        if not isinstance(result.value, str):  # The check inside was within the harness's reach.
+            return failed("error", "solve must return a string")
+        grade = await task.grade(self._sandbox, question, result.value)
+        return Trial(
+            question.text,
+            question.expected,
+            result.value,
+            grade.score,
+            "ok",
+            grade.feedback,
+            tuple(meter.calls),
+            grade.fault,
+        )
+
+
+async def _retry(attempt: Callable[[], Awaitable[T]]) -> T:
+    for _ in range(_ATTEMPTS - 1):
+        with contextlib.suppress(UnavailableError):
+            return await attempt()
+    return await attempt()

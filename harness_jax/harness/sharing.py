@@ -1,0 +1,48 @@
+"""Doing the same work once, whether it is asked for at the same time or again later."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Running(Generic[T]):
+    task: asyncio.Task[T]
+    waiters: int = 0
+
+
+class Shared(Generic[T]):
+    """Keeps the `capacity` results last used. An exception reaches all waiters and is not kept."""
+
+    def __init__(self, capacity: int):
+        self._capacity = capacity
+        self._finished: OrderedDict[int, T] = OrderedDict()
+        self._running: dict[int, _Running[T]] = {}
+
+    async def get(self, key: int, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        if key in self._finished:
+            self._finished.move_to_end(key)
+            return self._finished[key]
+        running = self._running.get(key)
+        if running is None or running.task.done():
+            running = self._running[key] = _Running(asyncio.create_task(self._keep(key, work)))
+        running.waiters += 1
+        try:
+            return await asyncio.shield(running.task)
+        finally:
+            running.waiters -= 1
+            if running.waiters == 0:  # The work stops when the last waiter leaves, not before.
+                if self._running.get(key) is running:
+                    del self._running[key]
+                if running.task.cancel():
+                    await asyncio.wait([running.task])
+
+    async def _keep(self, key: int, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        result = self._finished[key] = await work()
+        if len(self._finished) > self._capacity:
+            self._finished.popitem(last=False)
+        return result

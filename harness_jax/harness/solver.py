@@ -1,0 +1,30 @@
+"""The frozen solver as trials see it: each call has an address, and equal calls share a reply."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from harness_jax.chat import Completion, LanguageModel, Message, Sampling, address
+from harness_jax.harness.sharing import Shared
+
+_KEPT_REPLIES = 8192
+
+
+class Solver:
+    def __init__(self, model: LanguageModel, defaults: Sampling, share_replies: bool):
+        self.defaults = defaults
+        self._model = model
+        self._replies = Shared[Completion](_KEPT_REPLIES) if share_replies else None
+
+    async def complete(
+        self, trial_key: int, messages: Sequence[Message], sampling: Sampling, repeat: int
+    ) -> Completion:
+        """`repeat` is how often this trial has made this call before, so that votes differ."""
+        if sampling.temperature == 0:
+            repeat = 0
+        key = address(trial_key, self._model.name, messages, dataclasses.asdict(sampling), repeat)
+
+        async def complete() -> Completion:
+            reply = await self._model.complete(messages, dataclasses.replace(sampling, key=key))
+            return dataclasses.replace(reply, reasoning="", turn=None)  # Large, and never read.
+
+        return await (self._replies.get(key, complete) if self._replies else complete())

@@ -1,0 +1,72 @@
+"""seccomp: the system calls that a computation needs. Every other one fails with EPERM.
+
+Absent, and so closed on any kernel: sockets, io_uring, signals, ptrace, new processes, links,
+changes to a file's mode, owner, times or attributes, System V IPC, memfd, mounts and keys.
+"""
+
+import errno
+import fcntl
+import mmap
+import os
+import socket
+import termios
+from collections.abc import Iterator
+
+import pyseccomp
+from pyseccomp import EQ, MASKED_EQ, Arg
+
+_ALLOWED = {
+    # Landlock decides which paths these may touch.
+    "files": "read readv pread64 write writev pwrite64 lseek close close_range dup dup2 dup3 "
+    "ftruncate getdents64 getcwd chdir fchdir unlink unlinkat rmdir rename renameat",
+    "metadata": "stat lstat fstat newfstatat statx access faccessat faccessat2 readlink readlinkat",
+    "memory": "brk munmap mremap mprotect madvise mbind",
+    "threads": "futex set_robust_list rseq sched_yield sched_getaffinity exit exit_group",
+    "waiting": "pipe pipe2 poll ppoll select pselect6 epoll_create1 epoll_ctl epoll_wait "
+    "epoll_pwait recvfrom sendto nanosleep clock_nanosleep pause restart_syscall",
+    "own signals": "rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack alarm setitimer getitimer",
+    "facts": "clock_gettime clock_getres gettimeofday time times getrusage getrandom getpid gettid "
+    "getppid getuid geteuid getgid getegid getcpu uname sysinfo",
+}
+_CLONE_THREAD = 0x10000
+_CLONE_FILES = 0x400  # Threads share one table of descriptors, and so one limit on them.
+
+
+def compile_filter() -> bytes:
+    """The filter as BPF, so that forks need not compile it."""
+    rules = pyseccomp.SyscallFilter(pyseccomp.ERRNO(errno.EPERM))
+    rules.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
+    for name in " ".join(_ALLOWED.values()).split():
+        rules.add_rule(pyseccomp.ALLOW, name)
+    for name, conditions in _allowed_in_part():
+        rules.add_rule(pyseccomp.ALLOW, name, *conditions)
+    # Its flags lie in memory, where seccomp cannot look. On ENOSYS, libc falls back on `clone`.
+    rules.add_rule(pyseccomp.ERRNO(errno.ENOSYS), "clone3")
+    for name in ("fsync", "fdatasync"):  # Nothing here need last, and the clock ignores disk waits.
+        rules.add_rule(pyseccomp.ERRNO(0), name)
+    with os.fdopen(os.memfd_create("filter"), "w+b") as file:
+        rules.export_bpf(file)
+        file.seek(0)
+        return file.read()
+
+
+def _allowed_in_part() -> Iterator[tuple[str, list[Arg]]]:
+    # Before ABI 3, Landlock lets O_TRUNC empty a file that is not being opened for writing.
+    for name, flags in (("open", 1), ("openat", 2)):
+        yield name, [Arg(flags, MASKED_EQ, os.O_ACCMODE | os.O_TRUNC, os.O_RDONLY)]
+        yield name, [Arg(flags, MASKED_EQ, os.O_ACCMODE, os.O_WRONLY)]
+        yield name, [Arg(flags, MASKED_EQ, os.O_ACCMODE, os.O_RDWR)]
+    # A folder that its owner cannot list could be neither counted nor removed.
+    for name, mode in (("mkdir", 1), ("mkdirat", 2)):
+        yield name, [Arg(mode, MASKED_EQ, 0o700, 0o700)]
+    # Shared pages outlive their mapping, and reach files uncounted: a way round both bounds.
+    yield "mmap", [Arg(3, MASKED_EQ, mmap.MAP_SHARED, 0)]
+    yield "clone", [Arg(0, MASKED_EQ, _CLONE_THREAD | _CLONE_FILES, _CLONE_THREAD | _CLONE_FILES)]
+    yield "prlimit64", [Arg(0, EQ, 0)]  # Its own limits, which it can only lower.
+    # asyncio wakes itself through such a pair. It leads nowhere and cannot be redirected.
+    yield "socketpair", [Arg(0, EQ, socket.AF_UNIX), Arg(1, MASKED_EQ, 0xF, socket.SOCK_STREAM)]
+    # Not F_SETOWN or FIOSETOWN, for instance, which would have the kernel signal another process.
+    for command in ("DUPFD", "DUPFD_CLOEXEC", "GETFD", "SETFD", "GETFL", "SETFL"):
+        yield "fcntl", [Arg(1, EQ, getattr(fcntl, f"F_{command}"))]
+    for request in (termios.FIONBIO, termios.FIOCLEX, termios.FIONCLEX):
+        yield "ioctl", [Arg(1, EQ, request)]

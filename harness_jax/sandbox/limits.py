@@ -1,0 +1,19 @@
+"""What one confined process may use."""
+
+from dataclasses import dataclass
+
+MAX_THREADS = 256
+MAX_FILES = 256  # Files and folders in the scratch folder.
+MAX_OPEN_FILES = 64
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float = 10.0  # Computing or sleeping. Waiting for us, or for a core, is free.
+    memory_mb: int = 512  # Address space, beyond what the warm process had.
+    disk_mb: int = 64  # All that it writes, even if it deletes it again.
+    output_kb: int = 256  # One message to us: a request, or the result.
+
+    @property
+    def timeout_detail(self) -> str:
+        return f"ran for more than {self.seconds:g} s"

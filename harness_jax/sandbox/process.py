@@ -1,0 +1,164 @@
+"""Our side of one confined process: hand it a job, answer its requests, and hold it to its limits.
+
+Two sockets lead to it. The *channel* ends in the process, so nothing on it can be trusted.
+The *lifeline* ends in the warm process, which kills it when we hang up, and tells how it ended.
+"""
+
+import asyncio
+import contextlib
+import dataclasses
+import signal
+import socket
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from harness_jax.errors import UnavailableError
+from harness_jax.sandbox import wire
+from harness_jax.sandbox.limits import MAX_THREADS, Limits
+from harness_jax.sandbox.usage import TICK, Usage
+
+Serve = Callable[[Any], Awaitable[Any]]
+
+
+@dataclass(frozen=True)
+class Result:
+    outcome: Literal["ok", "error", "timeout", "memory"]
+    value: Any = None  # What the function returned, if the outcome is "ok".
+    detail: str = ""  # Otherwise, the cause.
+
+
+class Process:
+    def __init__(self, channel: socket.socket, lifeline: socket.socket, pid: int, folder: Path):
+        self._channel, self._lifeline = channel, lifeline
+        self._pid, self._folder = pid, folder
+        self._ending = asyncio.create_task(self._read_ending())
+        self._requests: set[asyncio.Task[None]] = set()
+        self._served = False  # Whether it has waited for us since the last tick.
+
+    @classmethod
+    async def fork(cls, control: socket.socket) -> Self:
+        """Asks the warm process behind `control`. Raises `ConnectionError` if that is dead."""
+        with contextlib.ExitStack() as ours:
+            with contextlib.ExitStack() as theirs:
+                channel, lifeline = (_socket_pair(ours, theirs) for _ in range(2))
+                socket.send_fds(control, [b"f"], [channel[1].fileno(), lifeline[1].fileno()])
+            born = await _read_line(lifeline[0])
+            if born is None:
+                raise ConnectionError
+            ours.pop_all()
+        return cls(channel[0], lifeline[0], born["pid"], Path(born["folder"]))
+
+    async def run(
+        self, function: str, args: Sequence[Any], limits: Limits, serve: Serve | None
+    ) -> Result:
+        reader, writer = await asyncio.open_unix_connection(
+            sock=self._channel, limit=limits.output_kb << 10
+        )
+        job = {"function": function, "args": args, "served": serve is not None}
+        try:
+            writer.write(wire.encode(dataclasses.asdict(limits)))
+            # No untrusted code has run yet, so this line is true, and any failure is ours.
+            try:
+                failure = wire.decode(await reader.readline())
+            except (ConnectionError, ValueError):
+                failure = "a process of the sandbox died as it started"
+            if failure:
+                raise UnavailableError(failure)
+            usage = Usage(self._pid, self._folder, limits)
+            writer.write(wire.encode(job))
+            async with asyncio.TaskGroup() as tasks:
+                listening = tasks.create_task(self._listen(reader, writer, limits, serve, tasks))
+                result = await self._watch(listening, usage)
+                for task in (listening, *self._requests):
+                    task.cancel()
+            return result
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+        finally:
+            writer.transport.abort()
+
+    async def end(self) -> dict[str, Any] | None:
+        """Kills the process and waits until it is gone. None if the warm process went first."""
+        with contextlib.suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+        return await asyncio.shield(self._ending)
+
+    async def _watch(self, listening: asyncio.Task[Result], usage: Usage) -> Result:
+        while True:
+            await asyncio.wait([listening], timeout=TICK)
+            if not listening.done() and not self._served:
+                usage.tick()
+            self._served = bool(self._requests)
+            # A result is checked too, or passing would depend on when we happened to look.
+            if excess := usage.excess():
+                return Result(excess[0], detail=excess[1])
+            if listening.done():
+                return listening.result()
+
+    async def _listen(
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        limits: Limits,
+        serve: Serve | None,
+        tasks: asyncio.TaskGroup,
+    ) -> Result:
+        async def answer(serve: Serve, number: int, request: Any) -> None:
+            reply = await serve(request)
+            if not writer.is_closing():
+                writer.write(wire.encode([number, reply]))
+
+        while True:
+            try:
+                message = wire.decode(await reader.readuntil())
+            except (asyncio.IncompleteReadError, ConnectionError):
+                return _cause_of_death(await asyncio.shield(self._ending), limits)
+            except asyncio.LimitOverrunError:
+                return Result("error", detail=f"sent more than {limits.output_kb} KB at once")
+            except ValueError:
+                message = None
+            match message:
+                case ["ok", value]:
+                    return Result("ok", value)
+                case ["error" | "memory" as outcome, str(detail)]:
+                    return Result(outcome, detail=detail[:2000])
+                case ["ask", int(number), request] if serve and len(self._requests) < MAX_THREADS:
+                    self._served = True
+                    task = tasks.create_task(answer(serve, number, request))
+                    self._requests.add(task)
+                    task.add_done_callback(self._requests.discard)
+                case _:
+                    return Result("error", detail="wrote to the sandbox's own pipe")
+
+    async def _read_ending(self) -> dict[str, Any] | None:
+        with self._lifeline:
+            return await _read_line(self._lifeline)
+
+
+def _cause_of_death(ending: dict[str, Any] | None, limits: Limits) -> Result:
+    if ending is None:
+        raise UnavailableError("the sandbox's warm process died")
+    if ending["cpu_seconds"] > limits.seconds:
+        return Result("timeout", detail=limits.timeout_detail)
+    if ending["status"] == -signal.SIGKILL:  # A confined process cannot send this, even to itself.
+        raise UnavailableError("a process of the sandbox was killed from outside")
+    if ending["status"] < 0:
+        return Result("error", detail=f"crashed ({signal.strsignal(-ending['status'])})")
+    return Result("error", detail=f"exited with status {ending['status']} and no result")
+
+
+def _socket_pair(
+    ours: contextlib.ExitStack, theirs: contextlib.ExitStack
+) -> tuple[socket.socket, socket.socket]:
+    near, far = socket.socketpair()
+    near.setblocking(False)
+    return ours.enter_context(near), theirs.enter_context(far)
+
+
+async def _read_line(lifeline: socket.socket) -> Any:
+    try:
+        return wire.decode(await asyncio.get_running_loop().sock_recv(lifeline, 4096))
+    except (ConnectionError, ValueError):
+        return None
