@@ -9,6 +9,9 @@ from harness_jax.sandbox.pool import Sandbox
 Split = Literal["feedback", "scoring", "heldout"]
 """Feedback is shown to the proposer, scoring rewards and selects, held-out is only reported."""
 
+DEFAULT_LIMIT = 100
+"""How many questions a generator gives to `Task.questions` without a limit."""
+
 
 @dataclass(frozen=True)
 class Question:

@@ -1,0 +1,25 @@
+"""A task made of rows that each hold a question and its answer."""
+
+from collections.abc import Sequence
+
+from harness_jax.sandbox.pool import Sandbox
+from harness_jax.tasks.grading import exact_match
+from harness_jax.tasks.splits import ListSplits
+from harness_jax.tasks.task import Grade, Question, Split
+
+
+class TableTask:
+    def __init__(self, name: str, rows: Sequence[Question], description: str | None) -> None:
+        self.name = name
+        self.description = description or "Answer each question. Only an exact match counts."
+        self._rows = rows
+        self._splits = ListSplits(name, rows)
+
+    def questions(self, limit: int | None, seed: int) -> list[Question]:
+        return list(self._rows[:limit])
+
+    def draw(self, split: Split, count: int, seed: int, index: int = 0) -> list[Question]:
+        return self._splits.draw(split, count, seed, index)
+
+    async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
+        return exact_match(question, answer)
