@@ -1,0 +1,85 @@
+"""Progress on stderr: a bar on a terminal, and occasional plain lines in a log."""
+
+import contextlib
+import datetime
+import re
+import sys
+from collections.abc import Iterator
+from time import monotonic
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, RenderableColumn
+from rich.text import Text
+
+_SECONDS_BETWEEN_LINES = 15
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spells out the characters with which a user's or a model's text could drive a terminal."""
+    return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
+
+
+@contextlib.contextmanager
+def progress(label: str, *, total: int, completed: int = 0) -> Iterator["Bar"]:
+    """Shows `total` steps of work, of which `completed` were done before a resume."""
+    with contextlib.closing(Bar(label, total, completed)) as bar:
+        yield bar
+
+
+class Bar:
+    def __init__(self, label: str, total: int, completed: int) -> None:
+        self._label, self._total = printable(label), total
+        self._completed = self._resumed_at = completed
+        self._started = self._advanced = self._logged = monotonic()
+        self._display: Progress | None = None
+        console = Console(stderr=True)
+        if sys.stderr.isatty() and console.is_interactive:
+            self._display = Progress(
+                BarColumn(),
+                RenderableColumn(self),
+                console=console,
+                refresh_per_second=2,
+                redirect_stdout=False,  # It carries the command's result.
+            )
+            self._task = self._display.add_task("", total=total, completed=completed)
+            self._display.start()
+        else:
+            self.note(str(self))
+
+    def advance(self, steps: int = 1) -> None:
+        self._completed += steps
+        self._advanced = now = monotonic()
+        if self._display:
+            self._display.advance(self._task, steps)
+        elif now - self._logged >= _SECONDS_BETWEEN_LINES or self._completed == self._total:
+            self._logged = now
+            self.note(str(self))
+
+    def note(self, line: str) -> None:
+        """Prints a line that stays."""
+        if self._display:
+            self._display.console.print(Text(printable(line)), soft_wrap=True)
+        else:
+            print(printable(line), file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        if self._display:
+            self._display.stop()
+
+    def __str__(self) -> str:
+        now = monotonic()
+        line = f"{self._label} {self._completed}/{self._total}, {_clock(now - self._started)} spent"
+        if not self._resumed_at < self._completed < self._total:
+            return line
+        # rich's own estimate looks back 30 seconds, and one step of ours can take minutes.
+        pace = (self._advanced - self._started) / (self._completed - self._resumed_at)
+        into_step = min(now - self._advanced, pace)
+        return f"{line}, {_clock(pace * (self._total - self._completed) - into_step)} remaining"
+
+    def __rich__(self) -> Text:
+        return Text(str(self))
+
+
+def _clock(seconds: float) -> datetime.timedelta:
+    return datetime.timedelta(seconds=round(seconds))

@@ -1,0 +1,38 @@
+"""Metrics for TensorBoard, written without TensorFlow and without appending."""
+
+import struct
+import time
+from collections.abc import Mapping
+
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.record_writer import masked_crc32c
+
+from harness_jax.runs.folder import RunFolder
+from harness_jax.runs.storage import write_whole
+
+
+def write_scalars(folder: RunFolder, step: int, metrics: Mapping[str, float | None]) -> None:
+    """Writes all of one step's metrics. None leaves a gap in its curve.
+
+    Each step has a file of its own, so a step repeated after a resume replaces itself.
+    """
+    values = [
+        Summary.Value(tag=name, simple_value=float(value))
+        for name, value in metrics.items()
+        if value is not None
+    ]
+    events = [
+        Event(wall_time=time.time(), file_version="brain.Event:2"),
+        Event(wall_time=time.time(), step=step, summary=Summary(value=values)),
+    ]
+    write_whole(
+        folder.path / "tensorboard" / f"events.out.tfevents.{step:010d}.harness-jax",
+        b"".join(_record(event.SerializeToString()) for event in events),
+    )
+
+
+def _record(data: bytes) -> bytes:
+    """TFRecord framing. The library's own writer cannot hand over a file in one piece."""
+    length = struct.pack("<Q", len(data))
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (length, data))
