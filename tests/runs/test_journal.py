@@ -1,0 +1,51 @@
+import pytest
+from etils import epath
+
+from harness_jax.errors import InputError
+from harness_jax.runs.journal import Journal
+
+
+@pytest.fixture
+def journal(tmp_path):
+    journal = Journal(epath.Path(tmp_path))
+    for step in range(12):
+        journal.append("update" if step % 2 else "group", step=step)
+    return journal
+
+
+def test_records_come_back_by_kind_and_in_order_across_a_resume(journal, tmp_path):
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    Journal(epath.Path(tmp_path)).append("update", step=12, kind="é\ud800", reward=None)
+    *earlier, last = journal.read("update")
+    assert earlier == [{"step": step} for step in (1, 3, 5, 7, 9, 11)]
+    assert last == {"step": 12, "kind": "é\ud800", "reward": None}
+    assert {file: file.read_bytes() for file in before} == before
+
+
+def test_nan_is_refused_and_leaves_no_gap(journal):
+    with pytest.raises(ValueError, match="JSON"):
+        journal.append("loss", value=float("nan"))
+    journal.append("loss", value=1.0)
+    assert list(journal.read("loss")) == [{"value": 1.0}]
+
+
+@pytest.mark.parametrize("damage", [b"", b'{"step": ', b"\xff\x00", b"3"])
+def test_a_damaged_segment_is_named_when_reading_reaches_it(journal, tmp_path, damage):
+    (tmp_path / "00000003-update.json").write_bytes(damage)
+    records = journal.read("update")
+    assert next(records) == {"step": 1}
+    with pytest.raises(InputError, match=r"00000003-update\.json is damaged"):
+        next(records)
+
+
+def test_a_lost_segment_is_noticed(journal, tmp_path):
+    (tmp_path / "00000003-update.json").unlink()
+    with pytest.raises(InputError, match="00000003 is gone"):
+        list(journal.read("update"))
+
+
+def test_two_writers_are_noticed(journal, tmp_path):
+    Journal(epath.Path(tmp_path)).append("group")
+    journal.append("update")
+    with pytest.raises(InputError, match="Two commands wrote journal segment 00000012"):
+        list(journal.read("update"))
