@@ -5,6 +5,7 @@ import io
 import os
 import pickle
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -29,6 +30,10 @@ _IN_OWN_PROCESS = {
     "ransom_note",
     "word_ladder",
 }
+_IMPURE = re.compile(  # Marks a `codeio` program that may touch files, the network or the clock.
+    r"\b(import|from) .*\b(ctypes|datetime|multiprocessing|os|pathlib|secrets|shelve|socket|sqlite3"
+    r"|subprocess|tempfile|threading|time|urllib|uuid|zipfile)\b|\b(open|input)\("
+)
 _MAX_FAILURES_IN_A_ROW = 20
 _globals_in_use = threading.Lock()
 
@@ -43,6 +48,13 @@ def _generate(family: str, settings: Mapping[str, Any], seed: int, count: int) -
     try:
         with _borrowed_globals(seed):
             dataset = reasoning_gym.create_dataset(family, seed=seed, size=count, **settings)
+        if family == "codeio":
+            programs = dataset._jsonl_data
+            programs[:] = [
+                program
+                for program in programs
+                if not _IMPURE.search(f"{program['code_sample']}\n{program['input_generator']}")
+            ]
         failures = 0
         for index in range(count):
             try:
