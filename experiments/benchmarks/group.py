@@ -17,14 +17,13 @@ from harness_jax.chat import Sampling, address
 from harness_jax.episode import Turn
 from harness_jax.learner import group_advantages
 from harness_jax.learner.batches import Target
-from harness_jax.learner.config import LearnerConfig
 from harness_jax.learner.update import Learner, State
 from harness_jax.models import devices, lora
 from harness_jax.models.checkpoint import find_checkpoint
 from harness_jax.models.weights import load_params
-from harness_jax.sampler.config import SamplerConfig
 from harness_jax.sampler.engine import Engine
 from harness_jax.sampler.sequence import Request
+from harness_jax.settings import LearnerSettings, SamplerSettings
 
 MODEL = flags.DEFINE_string("model", "HuggingFaceTB/SmolLM2-135M-Instruct", "Hub id or folder.")
 PROMPT_TOKENS = flags.DEFINE_integer("prompt_tokens", 512, "The prompt's length.", lower_bound=1)
@@ -37,9 +36,9 @@ def main(_: list[str]) -> None:
     params = load_params(find_checkpoint(MODEL.value), mesh, np.float32)
     fresh = lora.fresh_tensors(params.config, RANK, seed=0)
     state = State.start(lora.to_mesh(fresh, params.config, mesh))
-    learner = Learner(params, mesh, LearnerConfig())
+    learner = Learner(params, mesh, LearnerSettings())
     cache_tokens = 2 * (PROMPT_TOKENS.value + GROUP_SIZE * NEW_TOKENS)
-    sizes = SamplerConfig(max_batch=GROUP_SIZE, cache_tokens=cache_tokens)
+    sizes = SamplerSettings(max_batch=GROUP_SIZE, cache_tokens=cache_tokens)
     engine = Engine(params, mesh, sizes, adapters={"policy": state.adapter})  # No stop ids.
 
     rng, timings = np.random.default_rng(0), []

@@ -7,30 +7,30 @@ import jax
 import jax.numpy as jnp
 
 from harness_jax.learner.batches import Responses, Unit
-from harness_jax.learner.config import LearnerConfig
 from harness_jax.learner.logprobs import Prefix, Remat, read_prompt, score_responses
 from harness_jax.learner.objective import clipped_objective, kl_penalty, sft_loss
 from harness_jax.models.decoder import Adapter, Params
 from harness_jax.models.past import DensePast
+from harness_jax.settings import LearnerSettings
 
 Sums = dict[str, jax.Array]
 """Metrics that add up over micro-batches."""
 
 
 def unit_gradient(
-    params: Params, adapter: Adapter, unit: Unit, temperature: float, config: LearnerConfig
+    params: Params, adapter: Adapter, unit: Unit, temperature: float, settings: LearnerSettings
 ) -> tuple[Adapter, Sums, Unit]:
     """The loss's gradient, its metrics, and the unit with `old_logprobs` set for another pass.
 
     The responses depend on the prompt only through its keys and values. So the prompt runs
     forwards once, the micro-batches sum their cotangents for it, and it runs backwards once.
     """
-    remat = _remat_policy(params, unit, config)
+    remat = _remat_policy(params, unit, settings)
     prefix, pull_back = jax.vjp(lambda a: read_prompt(params, a, unit.prompt, remat), adapter)
     totals, scored = None, []
     for batch in unit.micro_batches:
         terms, old_logprobs = _micro_batch_gradient(
-            params, adapter, prefix, unit.prompt.length, batch, temperature, config, remat
+            params, adapter, prefix, unit.prompt.length, batch, temperature, settings, remat
         )
         # Waiting keeps the host from queueing, and so allocating, every micro-batch at once.
         totals = jax.block_until_ready(add(totals, terms))
@@ -42,27 +42,29 @@ def unit_gradient(
 
 
 def micro_batch_loss(
-    logprobs: jax.Array, batch: Responses, config: LearnerConfig
+    logprobs: jax.Array, batch: Responses, settings: LearnerSettings
 ) -> tuple[jax.Array, Sums]:
     """This micro-batch's part of -Eq. 2 + kl_weight * KL + the SFT loss, and its metrics."""
     old = jax.lax.stop_gradient(logprobs) if batch.old_logprobs is None else batch.old_logprobs
     gap = jnp.nan_to_num(old - batch.sampler_logprobs)
     advantages, mask = batch.advantages, batch.mask
-    if config.importance_cap:
-        advantages *= jnp.minimum(jnp.exp(gap), config.importance_cap)
+    if settings.importance_cap:
+        advantages *= jnp.minimum(jnp.exp(gap), settings.importance_cap)
 
-    loss = -clipped_objective(logprobs[None], old[None], advantages[None], mask[None], config.clip)
+    loss = -clipped_objective(
+        logprobs[None], old[None], advantages[None], mask[None], settings.clip
+    )
     loss += sft_loss(logprobs[None], batch.likelihood[None], mask[None])
-    clipped = jnp.sign(advantages) * jnp.expm1(logprobs - old) > config.clip
+    clipped = jnp.sign(advantages) * jnp.expm1(logprobs - old) > settings.clip
     sums = {"clip_share": clipped.sum(where=mask), "logprob_gap": jnp.abs(gap).sum(where=mask)}
     if batch.reference_logprobs is not None:
         kl = kl_penalty(logprobs[None], batch.reference_logprobs[None], mask[None])
-        loss += config.kl_weight * kl
+        loss += settings.kl_weight * kl
         sums["kl"] = kl * mask.sum()
     return loss * batch.share, sums
 
 
-@functools.partial(jax.jit, static_argnames=("config", "remat"))
+@functools.partial(jax.jit, static_argnames=("settings", "remat"))
 def _micro_batch_gradient(
     params: Params,
     adapter: Adapter,
@@ -70,7 +72,7 @@ def _micro_batch_gradient(
     length: jax.Array,
     batch: Responses,
     temperature: float,
-    config: LearnerConfig,
+    settings: LearnerSettings,
     remat: Remat,
 ) -> tuple[tuple[Adapter, Prefix, Sums], jax.Array]:
     def loss_of(adapter: Adapter, prefix: Prefix) -> tuple[jax.Array, tuple[Sums, jax.Array]]:
@@ -80,10 +82,10 @@ def _micro_batch_gradient(
             DensePast(prefix, length),
             batch,
             temperature,
-            config.logit_chunk,
+            settings.logit_chunk,
             remat,
         )
-        loss, sums = micro_batch_loss(logprobs, batch, config)
+        loss, sums = micro_batch_loss(logprobs, batch, settings)
         sums |= {"loss": loss, "entropy": entropy.sum(where=batch.mask), "tokens": batch.mask.sum()}
         return loss, (sums, logprobs)
 
@@ -91,7 +93,7 @@ def _micro_batch_gradient(
     return (*gradients, sums), logprobs if batch.old_logprobs is None else batch.old_logprobs
 
 
-def _remat_policy(params: Params, unit: Unit, config: LearnerConfig) -> Remat:
+def _remat_policy(params: Params, unit: Unit, settings: LearnerSettings) -> Remat:
     """Keeps the projections' outputs while they fit, since those are the costly part to redo."""
     model, itemsize = params.config, params.weights["norm"]["weight"].dtype.itemsize
     heads = model.num_heads + 2 * model.num_kv_heads
@@ -99,7 +101,7 @@ def _remat_policy(params: Params, unit: Unit, config: LearnerConfig) -> Remat:
         heads * model.head_dim + 2 * (model.hidden_size + model.mlp_size)
     )
     tokens = unit.prompt.tokens.size + max(batch.inputs.size for batch in unit.micro_batches)
-    if tokens * per_token * itemsize <= config.activation_gib * 2**30:
+    if tokens * per_token * itemsize <= settings.activation_gib * 2**30:
         return jax.checkpoint_policies.dots_with_no_batch_dims_saveable
     return jax.checkpoint_policies.nothing_saveable
 

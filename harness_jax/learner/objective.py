@@ -60,7 +60,7 @@ def clipped_objective(
 
 
 def kl_penalty(logprobs: jax.Array, reference_logprobs: jax.Array, mask: jax.Array) -> jax.Array:
-    """KL(policy || reference), estimated at each token by e^d - d - 1, with d = log ref - log pi."""
+    """KL(policy || reference), estimated at each token by e^d - d - 1, with d = log(ref / pi)."""
     chex.assert_equal_shape([logprobs, reference_logprobs, mask])
     d = _masked_difference(jax.lax.stop_gradient(reference_logprobs), logprobs, mask)
     return group_mean(jnp.expm1(d) - d, mask)

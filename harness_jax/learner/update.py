@@ -13,11 +13,11 @@ from flax import struct
 from jax.sharding import Mesh
 
 from harness_jax.learner.batches import Target, Unit, make_units
-from harness_jax.learner.config import LearnerConfig
 from harness_jax.learner.gradient import Sums, add, unit_gradient
 from harness_jax.learner.logprobs import read_prompt, score_responses
 from harness_jax.models.decoder import Adapter, Params
 from harness_jax.models.past import DensePast
+from harness_jax.settings import LearnerSettings
 
 
 class State(struct.PyTreeNode):
@@ -38,29 +38,29 @@ class State(struct.PyTreeNode):
 class Learner:
     params: Params
     mesh: Mesh
-    config: LearnerConfig
+    settings: LearnerSettings
     temperature: float = 1.0  # The one that the responses were sampled at.
     reference: Adapter | None = None  # For the KL term.
 
     def update(
         self, state: State, groups: Sequence[Sequence[Target]], learning_rate: float
     ) -> tuple[State, dict[str, float]]:
-        """Takes `config.passes` optimiser steps on one batch. Without a token, it takes none."""
+        """Takes `settings.passes` optimiser steps on one batch. Without a token, it takes none."""
         units = self.prepare(groups)
         if not units:
             return state, {}
         passes = []
-        for _ in range(self.config.passes):
+        for _ in range(self.settings.passes):
             gradient, metrics, units = self.gradient(state.adapter, units)
-            state, norm = _adam_step(state, gradient, learning_rate, self.config.max_grad_norm)
+            state, norm = _adam_step(state, gradient, learning_rate, self.settings.max_grad_norm)
             if not math.isfinite(norm):
                 raise FloatingPointError("The gradient is not finite, so the update was not made.")
             passes.append(metrics | {"grad_norm": float(norm)})
         return state, {name: float(np.mean([each[name] for each in passes])) for name in passes[0]}
 
     def prepare(self, groups: Sequence[Sequence[Target]]) -> list[Unit]:
-        units = make_units(groups, self.mesh, self.config)
-        return [self._with_reference(unit) for unit in units] if self.config.kl_weight else units
+        units = make_units(groups, self.mesh, self.settings)
+        return [self._with_reference(unit) for unit in units] if self.settings.kl_weight else units
 
     def gradient(
         self, adapter: Adapter, units: Sequence[Unit]
@@ -70,7 +70,7 @@ class Learner:
         scored = []
         for unit in units:
             gradient, sums, unit = unit_gradient(
-                self.params, adapter, unit, self.temperature, self.config
+                self.params, adapter, unit, self.temperature, self.settings
             )
             totals = jax.block_until_ready(add(totals, (gradient, sums)))
             scored.append(unit)
@@ -85,22 +85,29 @@ class Learner:
         batches = []
         for batch in unit.micro_batches:
             logprobs, _ = score_responses(
-                self.params, self.reference, past, batch, self.temperature, self.config.logit_chunk
+                self.params,
+                self.reference,
+                past,
+                batch,
+                self.temperature,
+                self.settings.logit_chunk,
             )
             batches.append(batch.replace(reference_logprobs=logprobs.block_until_ready()))
         return replace(unit, micro_batches=batches)
 
 
-def learning_rate(config: LearnerConfig, step: int, steps: int) -> float:
+def learning_rate(settings: LearnerSettings, step: int, steps: int) -> float:
     """The rate for update `step` of `steps`, counted from 0. No update gets a rate of zero."""
-    warmup = round(config.warmup * steps)
+    warmup = round(settings.warmup * steps)
     if step < warmup:
-        return config.learning_rate * (step + 1) / warmup
-    if config.schedule == "cosine":
+        return settings.learning_rate * (step + 1) / warmup
+    if settings.schedule == "cosine":
         return (
-            config.learning_rate * (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
+            settings.learning_rate
+            * (1 + math.cos(math.pi * (step - warmup) / (steps - warmup)))
+            / 2
         )
-    return config.learning_rate
+    return settings.learning_rate
 
 
 @functools.partial(jax.jit, static_argnames="max_norm")

@@ -39,17 +39,25 @@ def fresh_tensors(config: ModelConfig, rank: int, seed: int) -> Tensors:
     return tensors
 
 
-def to_mesh(tensors: Tensors, config: ModelConfig, mesh: Mesh) -> Adapter:
-    """Stacks the layers. Projections that `tensors` leaves out get a fresh pair of factors."""
-    rank = min(next(iter(tensors.values())).shape)
-    full = dict(fresh_tensors(config, rank, seed=0))
+def check_fits(tensors: Tensors, config: ModelConfig) -> None:
+    shapes = {
+        _peft_name(layer, path): slot.shape[1:]
+        for path, slot in lora_slots(config, stored_rank(tensors)).items()
+        for layer in range(config.num_layers)
+    }
     for name, value in tensors.items():
-        if name not in full or value.shape != full[name].shape:
+        if shapes.get(name) != value.shape:
             raise InputError(
                 f"The adapter's tensor {name} of shape {value.shape} has no place in its base "
                 "model. Use a LoRA of one rank on this model's attention and MLP projections."
             )
-        full[name] = value
+
+
+def to_mesh(tensors: Tensors, config: ModelConfig, mesh: Mesh) -> Adapter:
+    """Stacks the layers. Projections that `tensors` leaves out get a fresh pair of factors."""
+    check_fits(tensors, config)
+    rank = stored_rank(tensors)
+    full = {**fresh_tensors(config, rank, seed=0), **tensors}
     stacked = {}
     for path, slot in lora_slots(config, rank).items():
         layers = [full[_peft_name(layer, path)] for layer in range(config.num_layers)]
@@ -64,6 +72,11 @@ def to_host(adapter: Adapter) -> Tensors:
         for path, stack in traverse_util.flatten_dict(adapter.layers, sep=".").items()
         for layer, value in enumerate(np.array(stack))
     }
+
+
+def stored_rank(tensors: Tensors) -> int:
+    name, factor = next(iter(tensors.items()))
+    return factor.shape[-1 if ".lora_B." in name else 0]
 
 
 def rank_of(adapter: Adapter) -> int:

@@ -10,7 +10,7 @@ from etils import epath
 
 from harness_jax.errors import InputError
 from harness_jax.models.checkpoint import read_json
-from harness_jax.models.lora import Tensors
+from harness_jax.models.lora import Tensors, stored_rank
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _UNIMPLEMENTED = ("use_dora", "rank_pattern", "alpha_pattern", "modules_to_save", "lora_bias")
@@ -41,7 +41,7 @@ def read_peft(folder: epath.Path) -> tuple[str, Tensors]:
 
 
 def write_peft(folder: epath.Path, base: str, tensors: Tensors, dtype: str = "float32") -> None:
-    rank = min(next(iter(tensors.values())).shape)
+    rank = stored_rank(tensors)
     config = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",

@@ -55,7 +55,7 @@ class Tokenizer:
         return tuple(self._codec.encode(valid, add_special_tokens=False).ids)
 
     def decode(self, ids: Sequence[int], after: Sequence[int] = ()) -> str:
-        """The text that `ids` add. Some tokenizers drop a leading space unless told `after` what."""
+        """The text that `ids` add. Without `after`, some tokenizers drop a leading space."""
         lead = self._codec.decode(list(after[-1:]))
         return self._codec.decode([*after[-1:], *ids]).removeprefix(lead)
 

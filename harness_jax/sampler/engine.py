@@ -5,13 +5,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 from jax.sharding import Mesh
 
-from harness_jax.errors import BadRequestError
 from harness_jax.models.decoder import Adapter, Params
-from harness_jax.sampler.config import SamplerConfig
 from harness_jax.sampler.pages import Pages
 from harness_jax.sampler.runner import Runner
 from harness_jax.sampler.scheduler import Scheduler
 from harness_jax.sampler.sequence import Request, Sequence
+from harness_jax.settings import SamplerSettings
 
 
 class Engine:
@@ -25,30 +24,32 @@ class Engine:
         self,
         params: Params,
         mesh: Mesh,
-        config: SamplerConfig,
+        settings: SamplerSettings,
         *,
         adapters: Mapping[str, Adapter] | None = None,
         stop_ids: Collection[int] = (),
         to_text: Callable[[list[int]], str] | None = None,
     ) -> None:
-        self._adapters = dict(adapters or {})
+        self.params, self.mesh, self.adapters = params, mesh, dict(adapters or {})
         self._versions: Counter[str | None] = Counter()
-        self._vocab_size = params.config.vocab_size
         self._stop_ids, self._to_text = stop_ids, to_text
-        self._runner = Runner(params, self._adapters, mesh, config)
-        self._scheduler = Scheduler(Pages(self._runner.pages, config.page_size), config.max_batch)
+        self._runner = Runner(params, self.adapters, mesh, settings)
+        self._scheduler = Scheduler(
+            Pages(self._runner.pages, settings.page_size), settings.max_batch
+        )
         self.prefilled_pages = 0
 
     def set_adapter(self, name: str, adapter: Adapter) -> None:
-        """Replaces an adapter that no request is using. Its cached prefixes are never found again."""
+        """Replaces an adapter that no request is using, and so forgets its cached prefixes."""
         live = (*self._scheduler.running, *self._scheduler.waiting)
-        assert name in self._adapters and all(each.request.adapter != name for each in live)
-        self._adapters[name] = adapter
+        assert name in self.adapters and all(each.request.adapter != name for each in live)
+        self.adapters[name] = adapter
         self._versions[name] += 1
-        self._runner.set_adapters(self._adapters)
+        self._runner.set_adapters(self.adapters)
 
     def add(self, request: Request) -> Sequence:
-        self._check(request)
+        request.check(self.params.config.vocab_size, self._runner.max_length)
+        assert request.adapter is None or request.adapter in self.adapters
         limit = min(len(request.prompt_ids) + request.sampling.max_tokens, self._runner.max_length)
         namespace = repr((request.adapter, self._versions[request.adapter])).encode()
         sequence = Sequence(request, list(request.prompt_ids), limit, namespace)
@@ -59,7 +60,7 @@ class Engine:
         self._scheduler.remove(sequence)
 
     def step(self) -> list[Sequence]:
-        """Prefills whatever has arrived, decodes one token, and returns the sequences that ended."""
+        """Prefills whatever has arrived, decodes one token, and returns what has ended."""
         unfilled = self._scheduler.schedule()
         self._runner.prefill(unfilled)
         self.prefilled_pages += len(unfilled)
@@ -89,19 +90,3 @@ class Engine:
         window = min(4 * max(map(len, stops)) + 1, len(sequence.logprobs))
         tail = self._to_text(sequence.tokens[-window:])
         return any(stop in tail for stop in stops)
-
-    def _check(self, request: Request) -> None:
-        prompt, sampling, most = request.prompt_ids, request.sampling, self._runner.max_length
-        if not 0 < len(prompt) < most:
-            raise BadRequestError(
-                f"The prompt has {len(prompt)} tokens, and must have 1 to {most - 1}: the model's "
-                "context or sampler.cache_tokens, whichever is less."
-            )
-        if not 0 <= min(prompt) <= max(prompt) < self._vocab_size:
-            raise BadRequestError(f"Token ids must be from 0 to {self._vocab_size - 1}.")
-        if request.adapter is not None and request.adapter not in self._adapters:
-            raise BadRequestError(f"The sampler has no adapter named {request.adapter!r}.")
-        if sampling.max_tokens < 1 or not sampling.temperature >= 0 or not 0 < sampling.top_p <= 1:
-            raise BadRequestError(
-                "Sampling needs max_tokens >= 1, temperature >= 0, 0 < top_p <= 1."
-            )

@@ -20,7 +20,7 @@ class Pages:
         self._prefix_of: dict[int, bytes] = {}
 
     def admit(self, sequence: Sequence) -> int | None:
-        """Gives a sequence its pages and says how many are filled already; None if too few are free.
+        """Gives a sequence its pages and says how many are filled; None if too few are free.
 
         The others are offered to later sequences at once, so the caller must fill pages in the
         order of admission.

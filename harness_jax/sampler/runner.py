@@ -12,10 +12,10 @@ from jax.sharding import Mesh, NamedSharding
 from harness_jax.models import layout, lora
 from harness_jax.models.decoder import Adapter, Params, forward, log_probabilities
 from harness_jax.models.paged_past import PAGES_PER_BLOCK, PagedPast, Pool
-from harness_jax.sampler.config import SamplerConfig
 from harness_jax.sampler.draw import Draws, draw
 from harness_jax.sampler.pages import SCRATCH
 from harness_jax.sampler.sequence import Sequence
+from harness_jax.settings import SamplerSettings
 
 
 class Rows(struct.PyTreeNode):
@@ -57,16 +57,16 @@ class Runner:
     """Owns the KV pool and the adapters. Every shape that it will use is compiled at the start."""
 
     def __init__(
-        self, params: Params, adapters: Mapping[str, Adapter], mesh: Mesh, config: SamplerConfig
+        self, params: Params, adapters: Mapping[str, Adapter], mesh: Mesh, settings: SamplerSettings
     ) -> None:
-        model, size = params.config, config.page_size
+        model, size = params.config, settings.page_size
         self._params, self._page_size = params, size
-        self.pages = -(-config.cache_tokens // size)
+        self.pages = -(-settings.cache_tokens // size)
         self.max_length = min(model.max_positions, self.pages * size)
         self._table_width = -(-self.max_length // (size * PAGES_PER_BLOCK)) * PAGES_PER_BLOCK
-        self._prefill_sizes = sorted({-(-config.prefill_pages // 4), config.prefill_pages})
-        powers = (2**n for n in range(config.max_batch.bit_length()))
-        self._decode_sizes = sorted({*powers, config.max_batch})
+        self._prefill_sizes = sorted({-(-settings.prefill_pages // 4), settings.prefill_pages})
+        powers = (2**n for n in range(settings.max_batch.bit_length()))
+        self._decode_sizes = sorted({*powers, settings.max_batch})
 
         self._where = layout.sharding(mesh, model, (None, None, None, "kv_heads"))
         shape = (model.num_layers, 1 + self.pages, size, model.num_kv_heads, model.head_dim)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from harness_jax.chat import Sampling
+from harness_jax.errors import BadRequestError
 
 
 @dataclass(frozen=True)
@@ -11,6 +12,18 @@ class Request:
     prompt_ids: tuple[int, ...]
     sampling: Sampling
     adapter: str | None = None  # None is the base model.
+
+    def check(self, vocab_size: int, max_length: int) -> None:
+        prompt, sampling = self.prompt_ids, self.sampling
+        if not 0 < len(prompt) < max_length:
+            raise BadRequestError(
+                f"The prompt has {len(prompt)} tokens, and must have 1 to {max_length - 1}: the "
+                "model's context or sampler.cache_tokens, whichever is less."
+            )
+        if not 0 <= min(prompt) <= max(prompt) < vocab_size:
+            raise BadRequestError(f"This model's token ids are from 0 to {vocab_size - 1}.")
+        if not (sampling.max_tokens >= 1 and sampling.temperature >= 0 and 0 < sampling.top_p <= 1):
+            raise BadRequestError("Use max_tokens >= 1, temperature >= 0 and 0 < top_p <= 1.")
 
 
 @dataclass(eq=False)

@@ -1,0 +1,3 @@
+from harness_jax.cli.main import main
+
+main()

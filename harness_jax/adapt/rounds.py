@@ -1,0 +1,113 @@
+"""Test-time adaptation: both models are frozen, and only the harness changes (Eq. 4 and 7)."""
+
+import asyncio
+import statistics
+from dataclasses import asdict
+from typing import Any
+
+from harness_jax.adapt.candidate import select
+from harness_jax.adapt.intervals import gain_interval, score_interval
+from harness_jax.adapt.reviser import Reviser
+from harness_jax.chat import address
+from harness_jax.errors import UnavailableError
+from harness_jax.runs.folder import RunFolder
+from harness_jax.runs.progress import progress
+from harness_jax.tasks.task import Task
+
+Record = dict[str, Any]
+
+
+async def adapt(reviser: Reviser, task: Task, seed: str, folder: RunFolder) -> Record:
+    """Revises `seed` for the rounds that the journal lacks, then reports on held-out questions."""
+    rounds, total = list(folder.journal.read("round")), reviser.settings.rounds
+    harness = folder.harness(rounds[-1]["kept"]) if rounds else seed
+    folder.write("harness.py", harness)
+    with progress("Adapting", total=max(total, len(rounds)), completed=len(rounds)) as bar:
+        for number in range(len(rounds), total):
+            record = await _round(reviser, task, harness, number, folder)
+            folder.journal.append("round", **record)
+            rounds.append(record)
+            harness = folder.harness(record["kept"])
+            folder.write("harness.py", harness)
+            bar.note(_describe(record))
+            bar.advance()
+    result = await _held_out(reviser, task, seed, harness, folder) | {
+        "rounds": len(rounds),
+        "seed_scoring": statistics.fmean(rounds[0]["parent_scores"]),
+        "final_scoring": statistics.fmean(rounds[-1]["kept_scores"]),
+        "final_scoring_interval": score_interval(rounds[-1]["kept_scores"]),
+    }
+    folder.journal.append("result", **result)
+    return result
+
+
+async def _round(
+    reviser: Reviser, task: Task, parent: str, number: int, folder: RunFolder
+) -> Record:
+    context = await reviser.context(task, parent, number)
+    completions = await reviser.propose(context, reviser.settings.candidates, number)
+    # Every round has the same scoring questions, so a harness's score is computed once.
+    unchanged, *candidates = await reviser.score(
+        context, ["NO CHANGE", *(completion.text for completion in completions)], index=0
+    )
+    if lost := [trial for trial in unchanged.trials if trial.score is None]:
+        raise UnavailableError(f"The parent could not be scored: {lost[0].detail}")
+    kept = select(unchanged.score, candidates) or unchanged
+    return {
+        "number": number,
+        "parent": folder.save_harness(parent),
+        "parent_scores": [trial.score for trial in unchanged.trials],
+        "feedback": [asdict(trial) for trial in context.feedback],
+        "candidates": [candidate.record(folder) for candidate in candidates],
+        "kept": folder.save_harness(kept.source or parent),
+        "kept_scores": [trial.score for trial in kept.trials],
+    }
+
+
+async def _held_out(
+    reviser: Reviser, task: Task, seed: str, final: str, folder: RunFolder
+) -> Record:
+    """The only place that held-out questions reach, after every choice has been made."""
+    settings = reviser.settings
+    questions = task.draw("heldout", settings.questions.heldout, settings.seed)
+    with progress("Held-out trials", total=2 * len(questions)) as bar:
+        first, last = await asyncio.gather(
+            *(
+                reviser.runner.trials(
+                    source, task, questions, address("heldout"), lambda _: bar.advance()
+                )
+                for source in (seed, final)
+            )
+        )
+    pairs = [
+        (old.score, new.score)
+        for old, new in zip(first, last, strict=True)
+        if old.score is not None and new.score is not None
+    ]
+    if not pairs:
+        raise UnavailableError(f"No held-out question could be run: {first[0].detail}")
+    folder.journal.append("heldout", seed=[*map(asdict, first)], final=[*map(asdict, last)])
+    before, after = zip(*pairs, strict=True)
+    return {
+        "heldout_questions": len(pairs),
+        "seed_heldout": statistics.fmean(before),
+        "final_heldout": statistics.fmean(after),
+        "final_heldout_interval": score_interval(after),
+        "gain_interval": (0.0, 0.0) if final == seed else gain_interval(before, after),
+    }
+
+
+def _describe(record: Record) -> str:
+    def outcome(candidate: Record) -> str:
+        if candidate["error"]:
+            return (
+                "does not load" if candidate["harness"] else candidate["status"].replace("_", " ")
+            )
+        return "unavailable" if candidate["score"] is None else f"{candidate['score']:.2f}"
+
+    parent = statistics.fmean(record["parent_scores"])
+    kept = "the parent" if record["kept"] == record["parent"] else "the best"
+    candidates = ", ".join(map(outcome, record["candidates"]))
+    return (
+        f"Round {record['number'] + 1}: parent {parent:.2f}; candidates {candidates}; kept {kept}."
+    )

@@ -1,0 +1,106 @@
+"""Finds and loads the models that run on our own devices."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from etils import epath
+from jax.sharding import Mesh
+
+from harness_jax.errors import InputError
+from harness_jax.models import devices, lora, peft_folder
+from harness_jax.models.checkpoint import Checkpoint, find_checkpoint
+from harness_jax.models.decoder import Params
+from harness_jax.models.tokenizer import Tokenizer, find_tokenizer
+from harness_jax.models.weights import load_params
+from harness_jax.runs.folder import is_run_folder
+from harness_jax.runs.progress import printable
+from harness_jax.sampler.engine import Engine
+from harness_jax.sampler.local import LocalModel, Sampler
+from harness_jax.settings import Settings
+
+STARTER = Path(__file__).parents[1] / "starter"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A base checkpoint and perhaps an adapter on it."""
+
+    name: str
+    checkpoint: Checkpoint
+    tokenizer: Tokenizer | None
+    adapter: lora.Tensors | None
+
+
+def find_source(name: str, *, chat: bool) -> Source:
+    base, adapter = _find_adapter(name) or (name, None)
+    checkpoint = find_checkpoint(base)
+    tokenizer = find_tokenizer(checkpoint.folder)
+    if chat and not (tokenizer and tokenizer.can_chat):
+        raise InputError(
+            f"{base} has no {'chat template' if tokenizer else 'tokenizer.json'}, so it takes only "
+            "`sample --prompt_ids`. Use an instruction-tuned checkpoint."
+        )
+    if adapter:
+        lora.check_fits(adapter, checkpoint.config)
+    return Source(name, checkpoint, tokenizer, adapter)
+
+
+def load_base(checkpoint: Checkpoint, settings: Settings) -> tuple[Params, Mesh]:
+    devices.keep_compilations()
+    mesh = devices.make_mesh(settings.devices.data, settings.devices.model)
+    checkpoint.weight_files()
+    print(printable(f"Loading {checkpoint.name}"), file=sys.stderr)
+    return load_params(checkpoint, mesh, devices.weight_dtype(settings.devices.dtype)), mesh
+
+
+def start_engine(sources: Mapping[str, Source], settings: Settings) -> Engine:
+    """One copy of the weights for roles that share a base. An adapter is named after its role."""
+    first = next(iter(sources.values()))
+    params, mesh = load_base(first.checkpoint, settings)
+    tokenizer, stop_ids = first.tokenizer, set(first.checkpoint.stop_ids)
+    if tokenizer and tokenizer.end_of_turn is not None:
+        stop_ids.add(tokenizer.end_of_turn)
+    adapters = {
+        role: lora.to_mesh(source.adapter, params.config, mesh)
+        for role, source in sources.items()
+        if source.adapter
+    }
+    to_text = tokenizer.decode if tokenizer else None
+    return Engine(
+        params, mesh, settings.sampler, adapters=adapters, stop_ids=stop_ids, to_text=to_text
+    )
+
+
+def serve(sources: Mapping[str, Source], settings: Settings) -> dict[str, LocalModel]:
+    models = {}
+    for base in dict.fromkeys(source.checkpoint.folder for source in sources.values()):
+        sharing = {role: each for role, each in sources.items() if each.checkpoint.folder == base}
+        sampler = Sampler(start_engine(sharing, settings))
+        for role, source in sharing.items():
+            assert source.tokenizer is not None
+            adapter = role if source.adapter else None
+            models[role] = LocalModel(source.name, sampler, source.tokenizer, adapter)
+    return models
+
+
+def _find_adapter(name: str) -> tuple[str, lora.Tensors] | None:
+    """The base's name and the tensors, if `name` is `starter`, a PEFT folder, RUN or RUN#STEP."""
+    path = epath.Path(STARTER if name == "starter" else name).expanduser()
+    if (path / peft_folder.CONFIG).exists():
+        return peft_folder.read_peft(path)
+    run, step = (str(path), "") if is_run_folder(path) else str(path).rpartition("#")[::2]
+    if not run or not is_run_folder(run):
+        return None
+    from harness_jax.train.checkpoints import Checkpoints  # Orbax takes a second to import.
+
+    if not (epath.Path(run) / "checkpoints").exists():
+        raise InputError(f"The run {run} has no checkpoint. Name the workdir of a `train` run.")
+    checkpoints = Checkpoints(epath.Path(run), read_only=True)
+    steps = [str(number) for number in checkpoints.steps]
+    if not steps or (step and step not in steps):
+        raise InputError(
+            f"The run {run} has no step {step}. It keeps: {', '.join(steps) or 'none'}."
+        )
+    return checkpoints.adapter(int(step or steps[-1]))

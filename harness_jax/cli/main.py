@@ -1,0 +1,64 @@
+"""The `harness-jax` command: picks a subcommand, prints its result, and sets the exit status."""
+
+import asyncio
+import contextlib
+import importlib
+import json
+import sys
+from typing import NoReturn
+
+from absl import flags, logging
+
+from harness_jax.cli.options import Options, usage
+from harness_jax.errors import InputError, UnavailableError
+from harness_jax.runs.progress import printable
+
+_COMMANDS = {
+    "run": "Score one harness on a task.",
+    "adapt": "Revise a harness with a proposer, and report the held-out gain.",
+    "train": "Train a proposer with SFT or GRPO. The same command resumes.",
+    "sample": "Draw one completion from a model.",
+}
+
+
+def main() -> NoReturn:
+    sys.exit(execute(sys.argv[1:]))
+
+
+def execute(arguments: list[str]) -> int:
+    """Returns 0 when done, 2 for wrong input, and 1 for any other failure."""
+    try:
+        return _dispatch(arguments)
+    except InputError as error:
+        return _fail(str(error), 2)
+    except (UnavailableError, FloatingPointError, OSError) as error:
+        return _fail(str(error), 1)
+    except KeyboardInterrupt:
+        return _fail("Interrupted. `train` and `adapt` resume with the same command.", 1)
+
+
+def _dispatch(arguments: list[str]) -> int:
+    name, *rest = arguments or [""]
+    if name in ("help", "--help", "-h"):
+        lines = (f"  {command:8}{summary}" for command, summary in _COMMANDS.items())
+        print("Usage: harness-jax COMMAND [--help]\n", *lines, sep="\n")
+        return 0
+    if name not in _COMMANDS:
+        problem = f"{name!r} is not a command" if name else "A command is missing"
+        raise InputError(f"{problem}. Start with one of: {', '.join(_COMMANDS)}.")
+    command = importlib.import_module(f"harness_jax.cli.{name}")
+    if {"--help", "--helpfull", "-h"} & set(rest):
+        print(usage(name, _COMMANDS[name], command.FLAGS))
+        return 0
+    options = Options(name, command.FLAGS, rest)
+    flags.FLAGS.mark_as_parsed()  # Orbax reads absl's global flags.
+    logging.set_verbosity(logging.ERROR)
+    with contextlib.redirect_stdout(sys.stderr):  # A user's task or reward may print.
+        output = asyncio.run(command.execute(options))
+    print(json.dumps(output.json, allow_nan=False) if options["json"] else printable(output.text))
+    return _fail(output.failure, 1) if output.failure else 0
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"harness-jax: {printable(message)}", file=sys.stderr)
+    return status

@@ -1,0 +1,110 @@
+"""The flags. Most are short names for config fields, and take precedence over the config."""
+
+import difflib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from absl import flags
+
+from harness_jax.cli.configs import read_settings
+from harness_jax.errors import InputError
+from harness_jax.settings import Settings
+
+
+class Output(NamedTuple):
+    """A command's result."""
+
+    json: dict[str, Any]
+    text: str
+    failure: str = ""  # If given, the result is printed and the command still exits 1.
+
+
+@dataclass(frozen=True)
+class _Flag:
+    form: str  # How --help shows its value. Empty for a switch.
+    help: str
+    field: str = ""  # The config field that it sets.
+    define: Callable[..., Any] = flags.DEFINE_string
+
+
+_FLAGS = {
+    "task": _Flag("TASK", "gym:FAMILY, a .jsonl of questions and answers, or a .py file.", "task"),
+    "description": _Flag("TEXT", "Tells the proposer what the job is.", "description"),
+    "harness": _Flag("FILE", "Defines solve(model, question). Default: the seed.", "harness"),
+    "solver": _Flag("MODEL", "The frozen model that the harness calls.", "solver"),
+    "proposer": _Flag("MODEL", "The model that revises the harness.", "proposer"),
+    "solver_key_variable": _Flag("NAME", "Holds that endpoint's key.", "solver_key_variable"),
+    "proposer_key_variable": _Flag("NAME", "Holds that endpoint's key.", "proposer_key_variable"),
+    "rounds": _Flag("N", "Rounds of revision.", "rounds"),
+    "candidates": _Flag("N", "Revisions to try in each round.", "candidates"),
+    "limit": _Flag("N", "Score only the first N questions.", define=flags.DEFINE_integer),
+    "trial_timeout": _Flag("S", "Seconds for a trial, waits for the model aside.", "trial.seconds"),
+    "unconfined": _Flag(
+        "",
+        "Accept that generated code runs with your rights.",
+        "sandbox.unconfined",
+        flags.DEFINE_bool,
+    ),
+    "workdir": _Flag("FOLDER", "Where the run is kept. An existing run is resumed."),
+    "model": _Flag("MODEL", "A hub id, checkpoint, adapter, run, RUN#STEP, starter or NAME@URL."),
+    "prompt": _Flag("TEXT", "A user's message, which goes through the chat template."),
+    "prompt_ids": _Flag("1,2,3", "Token ids, which do not.", define=flags.DEFINE_list),
+    "max_tokens": _Flag("N", "The most tokens to draw.", "solver_sampling.max_tokens"),
+    "temperature": _Flag("T", "0 is greedy.", "solver_sampling.temperature"),
+    "config": _Flag("CONFIG", "A shipped config or a file. --config.a.b=value sets one field."),
+    "seed": _Flag("N", "Decides every draw.", "seed"),
+    "json": _Flag("", "Print one JSON object.", define=flags.DEFINE_bool),
+}
+_COMMON = ("config", "seed", "json")
+
+
+class Options:
+    """One command line: `settings`, and by name the flags that are no config field."""
+
+    def __init__(self, command: str, names: Sequence[str], arguments: Sequence[str]) -> None:
+        self._command, self._values = command, flags.FlagValues()
+        self._values.set_gnu_getopt()
+        names = (*names, *_COMMON)
+        for name in names:
+            _FLAGS[name].define(name, None, _FLAGS[name].help, flag_values=self._values)
+        fields = [each[2:].partition("=")[0] for each in arguments if each.startswith("--config.")]
+        for name in set(fields):
+            flags.DEFINE_string(name, None, "", flag_values=self._values)
+        self._parse(arguments, names)
+        overrides = {name.removeprefix("config."): self[name] for name in fields}
+        overrides |= {_FLAGS[n].field: self[n] for n in names if self[n] is not None}
+        overrides.pop("", None)
+        self.settings: Settings = read_settings(self["config"], overrides)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name].value
+
+    def require(self, *names: str) -> None:
+        for name in names:
+            field = _FLAGS[name].field
+            if not (getattr(self.settings, field) if field else self[name]):
+                raise InputError(
+                    f"`{self._command}` needs --{name}={_FLAGS[name].form}. {_FLAGS[name].help}"
+                )
+
+    def _parse(self, arguments: Sequence[str], names: Sequence[str]) -> None:
+        see_help = f"See `harness-jax {self._command} --help`."
+        try:
+            _, *stray = self._values([self._command, *arguments])
+        except flags.UnrecognizedFlagError as error:
+            close = difflib.get_close_matches(error.flagname, names, n=1)
+            mend = f"Did you mean --{close[0]}?" if close else see_help
+            raise InputError(f"`{self._command}` has no flag --{error.flagname}. {mend}") from None
+        except flags.Error as error:
+            raise InputError(f"{error}. {see_help}") from None
+        if stray:
+            raise InputError(f"{stray[0]!r} belongs to no flag. {see_help}")
+
+
+def usage(command: str, summary: str, names: Sequence[str]) -> str:
+    lines = [f"Usage: harness-jax {command} [flags]", "", summary, ""]
+    for name in (*names, *_COMMON):
+        flag = _FLAGS[name]
+        lines.append(f"  {'='.join(filter(None, [f'--{name}', flag.form])):30}{flag.help}")
+    return "\n".join(lines)

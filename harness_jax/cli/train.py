@@ -1,0 +1,44 @@
+"""`harness-jax train`: SFT or GRPO, as the config says."""
+
+from harness_jax.cli.options import Options, Output
+from harness_jax.endpoint import is_endpoint
+from harness_jax.errors import InputError
+from harness_jax.settings import Settings
+
+FLAGS = ("workdir", "unconfined")
+
+
+async def execute(options: Options) -> Output:
+    settings = options.settings
+    options.require("workdir")
+    _check(settings)
+    from harness_jax.cli import training  # JAX, which --help and a wrong config need not wait for.
+
+    start = training.grpo if settings.method == "grpo" else training.sft
+    trainer = await start(settings, options["workdir"])
+    result = {"steps": trainer.step, "metrics": trainer.finish()}
+    return Output(
+        result, f"Trained for {trainer.step} updates. Use it as --proposer={options['workdir']}"
+    )
+
+
+def _check(settings: Settings) -> None:
+    needed = (
+        ("proposer", "solver", "tasks") if settings.method == "grpo" else ("proposer", "examples")
+    )
+    for name in needed:
+        if not getattr(settings, name):
+            raise InputError(
+                f"{settings.method.upper()} needs `{name}`. Give a --config that has it, such as "
+                f"quickstart, or add --config.{name}=..."
+            )
+    if is_endpoint(settings.proposer):
+        raise InputError("An endpoint cannot be trained. Give a hub id or a folder as `proposer`.")
+    sampling = settings.proposer_sampling
+    if settings.method == "grpo" and (
+        sampling.top_p < 1 or sampling.top_k or not sampling.temperature
+    ):
+        raise InputError(
+            "GRPO must sample from the distribution that it trains. In proposer_sampling, set "
+            "top_p=1, top_k=0 and a temperature above 0."
+        )

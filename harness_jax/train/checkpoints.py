@@ -1,0 +1,60 @@
+"""Orbax checkpoints, under PEFT's names for each layer, so that they open on any mesh."""
+
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+from jax.sharding import Mesh
+
+from harness_jax.errors import InputError
+from harness_jax.learner.update import State
+from harness_jax.models import lora
+from harness_jax.models.config import ModelConfig
+
+_PARTS = ("adapter", "mu", "nu")
+
+
+class Checkpoints:
+    """Step N holds the state after N updates. Step 0, the start, is always kept."""
+
+    def __init__(self, run: epath.Path, keep_every: int = 0, *, read_only: bool = False) -> None:
+        self._path = epath.Path(run / "checkpoints").resolve()
+        policies = ocp.checkpoint_managers
+        kept = [policies.LatestN(2), policies.CustomSteps([0])]
+        kept += [policies.EveryNSteps(keep_every)] if keep_every else []
+        options = ocp.CheckpointManagerOptions(
+            preservation_policy=policies.AnyPreservationPolicy(kept),
+            enable_async_checkpointing=False,
+            cleanup_tmp_directories=not read_only,
+            create=not read_only,
+        )
+        self._manager = ocp.CheckpointManager(self._path, options=options)
+
+    @property
+    def steps(self) -> list[int]:
+        return sorted(self._manager.all_steps())
+
+    def save(self, step: int, state: State, base: str) -> None:
+        parts = {part: ocp.args.StandardSave(lora.to_host(getattr(state, part))) for part in _PARTS}
+        about = ocp.args.JsonSave({"base": base, "adam_count": int(state.count)})
+        self._manager.save(step, args=ocp.args.Composite(about=about, **parts), force=True)
+
+    def adapter(self, step: int) -> tuple[str, lora.Tensors]:
+        """The base model's name, and the adapter."""
+        stored = self._restore(step, ("adapter",))
+        return stored["about"]["base"], stored["adapter"]
+
+    def state(self, step: int, config: ModelConfig, mesh: Mesh) -> State:
+        stored = self._restore(step, _PARTS)
+        parts = {part: lora.to_mesh(stored[part], config, mesh) for part in _PARTS}
+        return State(count=np.int32(stored["about"]["adam_count"]), **parts)
+
+    def _restore(self, step: int, parts: tuple[str, ...]) -> ocp.args.Composite:
+        wanted = {part: ocp.args.StandardRestore() for part in parts}
+        try:
+            args = ocp.args.Composite(about=ocp.args.JsonRestore(), **wanted)
+            return self._manager.restore(step, args=args)
+        except Exception as error:  # Orbax and TensorStore raise many kinds, and plain Exception.
+            raise InputError(
+                f"The checkpoint {self._path / str(step)} cannot be read: {error!s:.200}\n"
+                "Remove that folder to go on from the checkpoint before it."
+            ) from None

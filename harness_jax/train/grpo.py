@@ -1,0 +1,126 @@
+"""Single-step GRPO.
+
+context -> prompt -> G responses -> Apply -> trials -> rewards -> advantages -> Eq. 2 -> adapter
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from harness_jax.adapt.reviser import Reviser
+from harness_jax.adapt.rewards import Reward
+from harness_jax.episode import Episode, Group, Turn
+from harness_jax.errors import UnavailableError
+from harness_jax.learner import group_advantages
+from harness_jax.learner.batches import Target
+from harness_jax.models.decoder import Adapter
+from harness_jax.runs.folder import RunFolder
+from harness_jax.runs.progress import progress
+from harness_jax.sampler.local import on_devices
+from harness_jax.tasks.task import Task
+from harness_jax.train.metrics import group_metrics, summary
+from harness_jax.train.trainer import Trainer
+
+Record = dict[str, Any]
+
+
+async def train_grpo(
+    trainer: Trainer,
+    publish: Callable[[Adapter], None],
+    reviser: Reviser,
+    tasks: Sequence[Task],
+    parent: str,
+    reward: Reward,
+    folder: RunFolder,
+) -> None:
+    """`publish` hands an adapter to the proposer's sampler.
+
+    Context number N decides its own task, questions and keys, so a resume needs no cursor.
+    """
+    steps, contexts = reviser.settings.steps, reviser.settings.contexts
+    finished = {  # Groups that were waiting for their update when the run stopped.
+        record["index"]: record
+        for record in folder.journal.read("group")
+        if record["index"] // contexts == trainer.step and None not in record["rewards"]
+    }
+
+    async def group(index: int) -> Record:
+        if index in finished:
+            return finished[index]
+        record = await sample_group(
+            reviser, tasks[index % len(tasks)], parent, reward, index, folder
+        )
+        folder.journal.append("group", **record)
+        return record
+
+    with progress("GRPO", total=steps, completed=trainer.step) as bar:
+        for step in range(trainer.step, steps):
+            await on_devices(publish, trainer.state.adapter)
+            records = await asyncio.gather(
+                *map(group, range(step * contexts, (step + 1) * contexts))
+            )
+            if all(reward is None for record in records for reward in record["rewards"]):
+                raise UnavailableError("No candidate of this update could be scored.")
+            batch = await on_devices(list, (targets(episodes(record)) for record in records))
+            metrics = await on_devices(trainer.update, batch, group_metrics(records))
+            bar.note(summary(trainer.step, metrics))
+            bar.advance()
+
+
+async def sample_group(
+    reviser: Reviser, task: Task, parent: str, reward: Reward, index: int, folder: RunFolder
+) -> Record:
+    """One context's G revisions with their rewards, as the journal keeps them."""
+    started = time.perf_counter()
+    context = await reviser.context(task, parent, index)
+    reported = time.perf_counter()
+    completions = await reviser.propose(context, reviser.settings.group_size, index)
+    proposed = time.perf_counter()
+    candidates = await reviser.score(context, [each.text for each in completions], index)
+    scored = time.perf_counter()
+
+    turns = [completion.turn for completion in completions if completion.turn]
+    terms = [None if candidate.unavailable else reward(candidate) for candidate in candidates]
+    return {
+        "index": index,
+        "task": task.name,
+        "parent": folder.save_harness(parent),
+        "feedback": [asdict(trial) for trial in context.feedback],
+        "prompt_ids": turns[0].prompt_ids,
+        "token_ids": [turn.token_ids for turn in turns],
+        "logprobs": [turn.logprobs for turn in turns],
+        "finish_reasons": [completion.finish_reason for completion in completions],
+        "candidates": [candidate.record(folder) for candidate in candidates],
+        "terms": terms,
+        "rewards": [None if each is None else math.fsum(each.values()) for each in terms],
+        "seconds": {
+            "feedback": reported - started,
+            "proposing": proposed - reported,
+            "trials": scored - proposed,
+        },
+    }
+
+
+def episodes(record: Record) -> Group:
+    """The very ids that were sampled: text is never encoded again."""
+    prompt_ids = tuple(record["prompt_ids"])
+    responses = zip(record["token_ids"], record["logprobs"], record["rewards"], strict=True)
+    return tuple(
+        Episode((Turn(prompt_ids, tuple(ids), tuple(logprobs)),), reward)
+        for ids, logprobs, reward in responses
+    )
+
+
+def targets(group: Group) -> list[Target]:
+    """Every token gets its episode's advantage. An episode without a reward is left out."""
+    rewards = [math.nan if episode.reward is None else episode.reward for episode in group]
+    (advantages,) = group_advantages([rewards]).tolist()  # type: ignore[arg-type]
+    return [
+        Target(turn, advantage)
+        for episode, advantage in zip(group, advantages, strict=True)
+        if episode.reward is not None
+        for turn in episode.turns
+    ]

@@ -1,0 +1,58 @@
+"""What every training loop does with a batch: update, log, checkpoint."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from harness_jax.learner.batches import Target
+from harness_jax.learner.update import Learner, State, learning_rate
+from harness_jax.models import lora
+from harness_jax.models.decoder import Adapter
+from harness_jax.models.peft_folder import write_peft
+from harness_jax.runs.folder import RunFolder
+from harness_jax.runs.scalars import write_scalars
+from harness_jax.settings import Settings
+from harness_jax.train.checkpoints import Checkpoints
+
+Metrics = dict[str, float]
+
+
+class Trainer:
+    """Starts from `start`, or from the run's last checkpoint. `step` counts finished updates."""
+
+    def __init__(
+        self, learner: Learner, start: Adapter, base: str, folder: RunFolder, settings: Settings
+    ) -> None:
+        self._base, self._folder, self._settings = base, folder, settings
+        self._checkpoints = Checkpoints(folder.path, settings.keep_every)
+        config, mesh = learner.params.config, learner.mesh
+        if stored := self._checkpoints.steps:
+            self.step, self.state = stored[-1], self._checkpoints.state(stored[-1], config, mesh)
+            start = lora.to_mesh(self._checkpoints.adapter(0)[1], config, mesh)
+        else:
+            self.step, self.state = 0, State.start(start)
+            self._checkpoints.save(0, self.state, base)
+        self._learner = replace(learner, reference=start)
+
+    def update(self, groups: Sequence[Sequence[Target]], metrics: Metrics) -> Metrics:
+        """Takes the next step, and logs `metrics` with its own.
+
+        The checkpoint is written last, so whatever it covers is in the journal. If we die just
+        before it, the step is taken again, and its later record is the one that counts.
+        """
+        started = time.perf_counter()
+        rate = learning_rate(self._settings.learner, self.step, self._settings.steps)
+        self.state, learned = self._learner.update(self.state, groups, rate)
+        self.step += 1
+        metrics = metrics | learned | {"learning_rate": rate}
+        metrics["time/learning"] = time.perf_counter() - started
+        self._folder.journal.append("update", step=self.step, metrics=metrics)
+        write_scalars(self._folder, self.step, metrics)
+        self._checkpoints.save(self.step, self.state, self._base)
+        return metrics
+
+    def finish(self) -> Metrics:
+        """Writes the adapter as a PEFT folder, and returns the last update's metrics."""
+        write_peft(self._folder.path / "adapter", self._base, lora.to_host(self.state.adapter))
+        updates = self._folder.journal.read("update")
+        return {record["step"]: record["metrics"] for record in updates}.get(self.step, {})
