@@ -32,7 +32,7 @@ class Meter:
         self._last_settled: asyncio.Event | None = None
 
     async def serve(self, request: Any) -> dict[str, str]:
-        """Requests run at once but settle in order, so a trial does not depend on which is quick."""
+        """Requests run at once but settle in order, so that it never matters which was quick."""
         earlier, settled = self._last_settled, asyncio.Event()
         self._last_settled = settled
         try:

@@ -1,6 +1,7 @@
 """The door to the sandbox: call a function in a fresh confined process."""
 
 import asyncio
+import resource
 import sys
 from typing import Any, Self
 
@@ -25,7 +26,7 @@ class Sandbox:
     ):
         if max_live < 1:
             raise InputError(f"max_live is {max_live}, so no trial could run. Make it 1 or more.")
-        self._unconfined = unconfined
+        self._max_live, self._unconfined = max_live, unconfined
         self._max_landlock_abi = max_landlock_abi
         self._warm: dict[tuple[str, ...], WarmProcess] = {}
         # A served process may wait for a brief one, so they must not queue for the same slots.
@@ -33,12 +34,15 @@ class Sandbox:
         self._brief_slots = asyncio.Semaphore(min(max_live, _MAX_BRIEF))
 
     async def __aenter__(self) -> Self:
+        _allow_descriptors(2 * (self._max_live + _MAX_BRIEF) + 512)
         if self._unconfined:
             return self
         try:
             if sys.platform != "linux":
                 raise UnavailableError("it needs Linux")
-            await self.call("os:getpid")
+            result = await self.call("builtins:exec", "import colorsys")
+            if result.outcome != "ok":
+                raise UnavailableError(f"a confined process cannot read Python ({result.detail})")
         except UnavailableError as error:
             raise InputError(
                 f"Generated code cannot be confined on this machine: {error}. "
@@ -86,3 +90,10 @@ class Sandbox:
     async def _close(self) -> None:
         closing, self._warm = self._warm.values(), {}
         await asyncio.gather(*(warm.close() for warm in closing))
+
+
+def _allow_descriptors(count: int) -> None:
+    """A live process takes two of ours, and the usual allowance is as low as 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < count:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(count, hard), hard))

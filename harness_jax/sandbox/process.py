@@ -7,6 +7,7 @@ The *lifeline* ends in the warm process, which kills it when we hang up, and tel
 import asyncio
 import contextlib
 import dataclasses
+import os
 import signal
 import socket
 from collections.abc import Awaitable, Callable, Sequence
@@ -83,6 +84,7 @@ class Process:
         """Kills the process and waits until it is gone. None if the warm process went first."""
         with contextlib.suppress(OSError):
             self._lifeline.shutdown(socket.SHUT_WR)
+        self._channel.close()
         return await asyncio.shield(self._ending)
 
     async def _watch(self, listening: asyncio.Task[Result], usage: Usage) -> Result:
@@ -134,7 +136,11 @@ class Process:
 
     async def _read_ending(self) -> dict[str, Any] | None:
         with self._lifeline:
-            return await _read_line(self._lifeline)
+            ending = await _read_line(self._lifeline)
+        if ending is None:  # A confined process dies with the warm one; an unconfined one does not.
+            with contextlib.suppress(OSError):
+                os.killpg(self._pid, signal.SIGKILL)
+        return ending
 
 
 def _cause_of_death(ending: dict[str, Any] | None, limits: Limits) -> Result:

@@ -59,12 +59,12 @@ class Usage:
 
     def _bytes_written(self) -> int:
         """Unlike the folder's size, this takes in files that are deleted and still held open."""
-        try:
-            words = (self._proc / "io").read_bytes().split()
-        except OSError:
-            return 0
-        counters = dict(zip(words[::2], map(int, words[1::2]), strict=True))
-        return max(counters[b"wchar:"], counters[b"write_bytes:"])  # As asked, and in whole pages.
+        for thread in self._threads():  # Any live one tells the total, and the first may be dead.
+            with contextlib.suppress(OSError):
+                words = Path("/proc", thread.name, "io").read_bytes().split()
+                counters = dict(zip(words[::2], map(int, words[1::2]), strict=True))
+                return max(counters[b"wchar:"], counters[b"write_bytes:"])  # Bytes, or whole pages.
+        return 0
 
 
 def _is_busy(thread: Path) -> bool:

@@ -19,6 +19,7 @@ from harness_jax.errors import UnavailableError
 from harness_jax.sandbox import scratch, wire
 from harness_jax.sandbox.process import Process
 
+_PACKAGE_ROOT = str(Path(__file__).parents[2])  # An editable install is not on `sys.path`.
 _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",  # The order of a set must not change a prompt.
     "MALLOC_ARENA_MAX": "1",  # Or each thread reserves 64 MB of the memory limit.
@@ -40,9 +41,7 @@ class WarmProcess:
         # The warm process makes this folder, so there is always someone left to remove it.
         self._folder = Path(tempfile.gettempdir(), f"harness-jax-{secrets.token_hex(8)}").resolve()
         settings = {
-            "path": [
-                str(Path(entry).resolve()) for entry in (Path(__file__).parents[2], *sys.path)
-            ],
+            "path": [str(Path(entry).resolve()) for entry in [_PACKAGE_ROOT, *sys.path]],
             "modules": modules,
             "folder": str(self._folder),
             "unconfined": unconfined,
@@ -55,7 +54,7 @@ class WarmProcess:
             with theirs:
                 self._popen = subprocess.Popen(
                     [sys.executable, "-S", "-P", "-Xutf8", "-c", _BOOT, json.dumps(settings)],
-                    stdin=theirs,
+                    stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                     cwd="/",
@@ -87,7 +86,8 @@ class WarmProcess:
         try:
             yield process
         finally:
-            self._failed |= await process.end() is None
+            if await process.end() is None:
+                self._failed = True
 
     async def close(self) -> None:
         if not self._failure.done():

@@ -20,14 +20,16 @@ from harness_jax.sandbox.limits import MAX_OPEN_FILES, Limits
 _RESERVE = 4 << 20  # Bytes of memory kept back, to be able to say that the rest ran out.
 
 
-def main(descriptor: int, folder: Path, confine: Callable[[Path, Limits], None] | None) -> None:
-    channel = _Channel(descriptor)
+def main(folder: Path, confine: Callable[[Path, Limits], None] | None) -> None:
+    """Standard input is the channel to the trainer, until this moves it out of harm's way."""
+    channel = _Channel(os.dup(0))
+    os.dup2(null := os.open(os.devnull, os.O_RDONLY), 0)
+    os.close(null)
     limits = Limits(**channel.receive())
     try:
         _set_limits(limits)
         if confine:
             confine(folder, limits)
-        _close_all_but(descriptor)
         _settle_in(folder)
     except OSError as error:
         channel.send(f"a process could not confine itself ({error})")
@@ -89,20 +91,13 @@ class _Channel:
 
 def _set_limits(limits: Limits) -> None:
     _lower(resource.RLIMIT_CORE, 0)
+    _lower(resource.RLIMIT_NOFILE, MAX_OPEN_FILES)
     _lower(resource.RLIMIT_FSIZE, limits.disk_mb << 20)
     _lower(resource.RLIMIT_CPU, math.ceil(limits.seconds) + 1)  # In case the trainer is stalled.
     if sys.platform == "linux":
         pages = int(Path("/proc/self/statm").read_bytes().split()[0])
         held = pages * resource.getpagesize() + _RESERVE
         _lower(resource.RLIMIT_AS, held + (limits.memory_mb << 20))
-
-
-def _close_all_but(channel: int) -> None:
-    """What was inherited leads to the trainer and to other processes' lifelines."""
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.closerange(3, channel)
-    os.closerange(channel + 1, os.sysconf("SC_OPEN_MAX"))
-    _lower(resource.RLIMIT_NOFILE, MAX_OPEN_FILES)
 
 
 def _lower(kind: int, value: int) -> None:

@@ -80,12 +80,16 @@ def _reading(paths: set[Path]) -> _Rules:
 
 def _around(path: Path, private: set[Path]) -> Iterator[Path]:
     """The fewest paths that cover `path` and nothing private."""
-    if not any(secret.is_relative_to(path) for secret in private):
-        yield path
-    elif path not in private:
-        for entry in path.iterdir():
-            if not entry.is_symlink():  # A rule on a link would open up its target.
-                yield from _around(entry, private)
+    holders = {folder for secret in private for folder in secret.parents}
+    undecided = [path]
+    while undecided:
+        path = undecided.pop()
+        if path in private:
+            continue
+        if path in holders:  # Its links are left out: a rule on one would open up the target.
+            undecided += [entry for entry in path.iterdir() if not entry.is_symlink()]
+        else:
+            yield path
 
 
 def _paths(spec: ModuleSpec) -> list[str]:

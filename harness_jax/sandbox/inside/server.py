@@ -57,7 +57,7 @@ def main(
 
 
 class _Server:
-    def __init__(self, control: socket.socket, root: Path, run: Callable[[int, Path], None]):
+    def __init__(self, control: socket.socket, root: Path, run: Callable[[Path], None]):
         self._control, self._run = control, run
         self._folders = (root / str(number) for number in itertools.count())
         self._children: dict[int, tuple[socket.socket, Path]] = {}
@@ -93,21 +93,31 @@ class _Server:
     def _fork(self, channel: int, lifeline_descriptor: int) -> None:
         folder = next(self._folders)
         folder.mkdir()
+        lifeline = socket.socket(fileno=lifeline_descriptor)
         pid = os.fork()
         if pid == 0:
             try:
-                signal.set_wakeup_fd(-1)
-                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                signal.signal(signal.SIGTERM, signal.SIG_DFL)
-                self._run(channel, folder)
+                lifeline.close()
+                self._disown(channel)
+                self._run(folder)
             finally:
                 os._exit(1)
         os.setpgid(pid, pid)
         os.close(channel)
-        lifeline = socket.socket(fileno=lifeline_descriptor)
         self._children[pid] = lifeline, folder
         self._selector.register(lifeline, selectors.EVENT_READ, pid)
         _tell(lifeline, {"pid": pid, "folder": str(folder)})
+
+    def _disown(self, channel: int) -> None:
+        """In a fork: lets go of all that leads to the trainer or to other forks, but `channel`."""
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        self._selector.close()
+        for end in (self._deaths, self._signals, *(end for end, _ in self._children.values())):
+            end.close()
+        os.dup2(channel, self._control.detach())
+        os.close(channel)
 
     def _reap(self, options: int) -> None:
         while self._children:

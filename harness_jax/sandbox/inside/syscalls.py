@@ -20,7 +20,7 @@ _ALLOWED = {
     "files": "read readv pread64 write writev pwrite64 lseek close close_range dup dup2 dup3 "
     "ftruncate getdents64 getcwd chdir fchdir unlink unlinkat rmdir rename renameat",
     "metadata": "stat lstat fstat newfstatat statx access faccessat faccessat2 readlink readlinkat",
-    "memory": "brk munmap mremap mprotect madvise mbind",
+    "memory": "brk munmap mremap mprotect madvise",
     "threads": "futex set_robust_list rseq sched_yield sched_getaffinity exit exit_group",
     "waiting": "pipe pipe2 poll ppoll select pselect6 epoll_create1 epoll_ctl epoll_wait "
     "epoll_pwait recvfrom sendto nanosleep clock_nanosleep pause restart_syscall",
@@ -62,7 +62,8 @@ def _allowed_in_part() -> Iterator[tuple[str, list[Arg]]]:
     # Shared pages outlive their mapping, and reach files uncounted: a way round both bounds.
     yield "mmap", [Arg(3, MASKED_EQ, mmap.MAP_SHARED, 0)]
     yield "clone", [Arg(0, MASKED_EQ, _CLONE_THREAD | _CLONE_FILES, _CLONE_THREAD | _CLONE_FILES)]
-    yield "prlimit64", [Arg(0, EQ, 0)]  # Its own limits, which it can only lower.
+    # Only to read: a lower CPU limit would bring a SIGKILL, which we take for a fault of ours.
+    yield "prlimit64", [Arg(0, EQ, 0), Arg(2, EQ, 0)]
     # asyncio wakes itself through such a pair. It leads nowhere and cannot be redirected.
     yield "socketpair", [Arg(0, EQ, socket.AF_UNIX), Arg(1, MASKED_EQ, 0xF, socket.SOCK_STREAM)]
     # Not F_SETOWN or FIOSETOWN, for instance, which would have the kernel signal another process.

@@ -1,0 +1,43 @@
+import asyncio
+
+from harness_jax.harness.sharing import Shared
+
+
+def test_one_waiter_leaving_does_not_hurt_the_other():
+    async def main():
+        shared, go, started = Shared(4), asyncio.Event(), []
+
+        async def work():
+            started.append(1)
+            await go.wait()
+            return "done"
+
+        first, second = (asyncio.create_task(shared.get(0, work)) for _ in range(2))
+        await asyncio.sleep(0.01)
+        first.cancel()
+        await asyncio.wait([first])
+        go.set()
+        return await second, len(started)
+
+    assert asyncio.run(main()) == ("done", 1)
+
+
+def test_the_work_stops_with_its_last_waiter_and_can_be_asked_for_again():
+    async def main():
+        shared = Shared(4)
+        waiter = asyncio.create_task(shared.get(0, lambda: asyncio.sleep(30, "old")))
+        await asyncio.sleep(0.01)
+        waiter.cancel()
+        await asyncio.wait([waiter])
+        return len(asyncio.all_tasks()), await shared.get(0, lambda: asyncio.sleep(0, "new"))
+
+    assert asyncio.run(main()) == (1, "new")
+
+
+def test_only_the_results_last_used_are_kept():
+    async def main():
+        shared = Shared(2)
+        keys = enumerate([1, 2, 1, 3, 1, 2])
+        return [await shared.get(key, lambda n=n: asyncio.sleep(0, n)) for n, key in keys]
+
+    assert asyncio.run(main()) == [0, 1, 0, 3, 0, 5]

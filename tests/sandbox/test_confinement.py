@@ -1,0 +1,233 @@
+"""Every guarantee on every kind of machine, beside a control in which the same act succeeds.
+
+The acts aim only at files, processes and loopback servers that the tests made.
+"""
+
+import contextlib
+import itertools
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import harness_jax
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux confines.")
+
+PRELUDE = """
+import ctypes, fcntl, mmap, os, resource, signal, socket, subprocess, sys, threading, time
+libc = ctypes.CDLL(None, use_errno=True)
+def check(status):
+    if status == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return status
+"""
+DENIED = {
+    "read a user's file": "open(SECRET).read()",
+    "list a user's folder": "os.listdir(os.path.dirname(SECRET))",
+    "read the checkout": "open(CHECKOUT).read()",
+    "read another package": "open(PACKAGE).read()",
+    "read a package inside the standard library": "open(NESTED).read()",
+    "read another process's environment": "open(f'/proc/{PID}/environ').read()",
+    "list the other scratch folders": "os.listdir('..')",
+    "write beside its scratch folder": "open('../escaped', 'w')",
+    "create a file": "open(SECRET + '.new', 'w')",
+    "append to a file": "open(VICTIM, 'a')",
+    "truncate by name": "os.truncate(VICTIM, 0)",
+    "truncate by opening for nothing": "os.open(VICTIM, os.O_ACCMODE | os.O_TRUNC)",
+    "truncate a readable file": "os.open(READABLE, os.O_RDONLY | os.O_TRUNC)",
+    "change a mode": "os.chmod(VICTIM, 0o600)",
+    "change a readable file's mode": "os.fchmod(os.open(READABLE, os.O_RDONLY), 0o600)",
+    "change an owner": "os.chown(VICTIM, -1, -1)",
+    "change a time": "os.utime(VICTIM, (0, 0))",
+    "set an attribute": "os.setxattr(VICTIM, 'user.mark', b'1')",
+    "link to a file": "os.symlink(SECRET, 'link')",
+    "remove a file": "os.unlink(VICTIM)",
+    "connect": "socket.create_connection(('127.0.0.1', PORT))",
+    "send a datagram": "socket.socket(type=socket.SOCK_DGRAM).sendto(b'', ('127.0.0.1', PORT))",
+    "open a local socket": "socket.socket(socket.AF_UNIX)",
+    "open a redirectable pair": "socket.socketpair(type=socket.SOCK_DGRAM)",
+    "set up io_uring": "check(libc.syscall(425, 1, ctypes.create_string_buffer(120)))",
+    "signal": "os.kill(PID, signal.SIGCONT)",
+    "signal by descriptor": "signal.pidfd_send_signal(os.pidfd_open(PID), signal.SIGCONT)",
+    "signal through a pipe": "fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, PID)",
+    "trace": "check(libc.ptrace(0x4206, PID, 0, 0))",
+    "read memory": "check(libc.process_vm_readv(PID, None, 0, None, 0, 0))",
+    "limit another process": "resource.prlimit(PID, resource.RLIMIT_CORE, (0, 0))",
+    "change its own limits": "resource.prlimit(0, resource.RLIMIT_CPU, (5, 5))",
+    "slow another process": "os.setpriority(os.PRIO_PROCESS, PID, 19)",
+    "fork": "os.fork() or os._exit(0)",
+    "spawn": "subprocess.run(['/bin/true'])",
+    "forget its parent": "check(libc.prctl(1, 0, 0, 0, 0))",
+    "make System V memory": "libc.shmctl(check(libc.shmget(0, 4096, 0o600)), 0, None)",
+    "make a file in memory": "os.memfd_create('memory')",
+    "map shared memory": "mmap.mmap(-1, 4096)",
+    "reserve disk": "os.posix_fallocate(os.open('file', os.O_CREAT | os.O_RDWR), 0, 4096)",
+    "hide a folder": "os.mkdir('hidden', 0o300)",
+}
+UP_TO_THE_MACHINE = {"set an attribute", "set up io_uring", "trace", "make System V memory"}
+ALLOWED = {
+    "use its scratch folder": """
+import tempfile
+with tempfile.TemporaryDirectory() as folder:
+    for text in ('first', 'second'):
+        with open(folder + '/a', 'w') as file:
+            file.write(text)
+    os.rename(folder + '/a', folder + '/b')
+    assert open(folder + '/b').read() == 'second'
+assert os.listdir() == []""",
+    "import the standard library": "import decimal, hashlib, sqlite3, statistics, zlib",
+    "run asyncio and threads": "import asyncio; assert asyncio.run(asyncio.to_thread(abs, -1))",
+    "read what the controls call readable": "assert open(READABLE).read() == '# readable'",
+    "see no secret": "assert 'API_KEY' not in os.environ and not libc.getenv(b'API_KEY')",
+    "hold only its own descriptors": """
+assert [n for n in range(1024) if libc.fcntl(n, fcntl.F_GETFD) != -1][:3] == [0, 1, 2]
+assert sum(libc.fcntl(n, fcntl.F_GETFD) != -1 for n in range(1024)) == 4""",
+}
+BOUNDED = {  # The code, and the limit that stops it. With the default limits it succeeds.
+    "compute": ("while time.process_time() < 0.3: pass", {"seconds": 0.1}),
+    "sleep": ("time.sleep(0.5)", {"seconds": 0.15}),
+    "allocate": ("bytes(64 << 20)", {"memory_mb": 32}),
+    "fill one file": ("open('big', 'wb').write(bytes(2 << 20))", {"disk_mb": 1}),
+    "fill many files": ("for n in range(8): open(str(n), 'w').write('x' * 2**19)", {"disk_mb": 1}),
+    "fill deleted files": (
+        "import tempfile\nheld = [tempfile.TemporaryFile() for _ in range(8)]\n"
+        "for file in held: file.write(bytes(1 << 19))",
+        {"disk_mb": 1},
+    ),
+}
+OTHERS = {
+    "make many files": "for n in range(300): open(str(n), 'w')",
+    "keep a capability": "os.open('closed', os.O_CREAT | os.O_WRONLY, 0); open('closed')",
+    "find a private disk": "assert os.stat('.').st_dev != os.stat('..').st_dev",
+}
+AS_USER = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
+
+
+def play(acts, *, lacks=(), prefix=(), stdlib=None, **options):
+    order = {"acts": acts, "lacks": lacks, "stdlib": stdlib, "options": options}
+    done = subprocess.run(
+        [*prefix, sys.executable, Path(__file__).with_name("machine.py")],
+        input=json.dumps(order),
+        env=os.environ
+        | {"API_KEY": "secret", "PYTHONPATH": str(Path(harness_jax.__file__).parents[1])},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def works(*command):
+    return shutil.which(command[0]) and subprocess.run(command, capture_output=True).returncode == 0
+
+
+@contextlib.contextmanager
+def targets(folder):
+    """Things to aim at. `stdlib` stands in for a standard library that a test may damage."""
+    (folder / "stdlib" / "site-packages").mkdir(parents=True)
+    files = {"SECRET": "secret", "VICTIM": "victim", "READABLE": "stdlib/readable.py"}
+    files["NESTED"] = "stdlib/site-packages/nested.py"
+    for name, file in files.items():
+        (folder / file).write_text(f"# {name.lower()}")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        bystander = subprocess.Popen(["sleep", "120"])
+        names = {name: str(folder / file) for name, file in files.items()}
+        names |= {"PID": bystander.pid, "PORT": server.getsockname()[1]}
+        names |= {"CHECKOUT": harness_jax.__file__, "PACKAGE": pytest.__file__}
+        try:
+            yield PRELUDE + "".join(f"{name} = {value!r}\n" for name, value in names.items())
+        finally:
+            bystander.kill()
+            bystander.wait()
+
+
+def play_everything(folder, limited, **machine):
+    with targets(folder) as prelude:
+        acts = {name: (prelude + code, {}) for name, code in (ALLOWED | DENIED | OTHERS).items()}
+        for name, (code, limits) in BOUNDED.items():
+            acts[name] = prelude + code, limits if limited else {}
+        return play(acts, stdlib=str(folder / "stdlib"), **machine)
+
+
+@pytest.fixture(scope="module")
+def control(tmp_path_factory):
+    return play_everything(tmp_path_factory.mktemp("control"), limited=False, unconfined=True)
+
+
+@pytest.fixture(
+    scope="module",
+    params=itertools.product(["this user", "no root"], ["namespaces", "none"], ["newest", "ABI 1"]),
+    ids=", ".join,
+)
+def confined(request, tmp_path_factory):
+    user, namespaces, abi = request.param
+    if user == "no root" and (os.geteuid() != 0 or not works(*AS_USER, "true")):
+        pytest.skip("Only root, with user namespaces, can play another user.")
+    if namespaces == "namespaces" and not works("unshare", "-rm", "true"):
+        pytest.skip("This machine forbids user namespaces.")
+    folder = tmp_path_factory.mktemp("confined")
+    results = play_everything(
+        folder,
+        limited=True,
+        prefix=AS_USER if user == "no root" else (),
+        lacks=["unshare"] if namespaces == "none" else [],
+        max_landlock_abi=1 if abi == "ABI 1" else None,
+    )
+    return results | {"folder": folder, "namespaces": namespaces == "namespaces"}
+
+
+@pytest.mark.parametrize("act", [*DENIED, *BOUNDED])
+def test_the_act_succeeds_without_its_guard(control, act):
+    if act in UP_TO_THE_MACHINE and control[act]["outcome"] != "ok":
+        pytest.skip("This machine denies it to everyone.")
+    assert control[act]["outcome"] == "ok", control[act]
+
+
+def test_what_is_forbidden_is_denied(confined):
+    assert {
+        act: confined[act]
+        for act in DENIED
+        if not confined[act]["detail"].startswith("PermissionError")
+    } == {}
+
+
+def test_the_files_aimed_at_are_unharmed(confined):
+    assert (confined["folder"] / "victim").read_text() == "# victim"
+    assert (confined["folder"] / "stdlib/readable.py").read_text() == "# readable"
+
+
+def test_ordinary_work_is_allowed(confined):
+    assert {act: confined[act] for act in ALLOWED if confined[act]["outcome"] != "ok"} == {}
+
+
+def test_time_and_memory_are_bounded(confined):
+    outcomes = [confined[act]["outcome"] for act in ("compute", "sleep", "allocate")]
+    assert outcomes == ["timeout", "timeout", "memory"]
+
+
+def test_the_disk_is_bounded_in_total(confined):
+    for act in ("fill one file", "fill many files", "fill deleted files", "make many files"):
+        detail = confined[act]["detail"]
+        assert any(sign in detail for sign in ("more than", "No space", "too large")), act
+
+
+def test_root_keeps_no_capability(confined):
+    assert confined["keep a capability"]["detail"].startswith("PermissionError")
+
+
+def test_the_scratch_folder_is_a_private_disk_where_namespaces_are_allowed(confined):
+    assert (confined["find a private disk"]["outcome"] == "ok") == confined["namespaces"]
+
+
+@pytest.mark.parametrize("lacks", [["landlock_create_ruleset"], ["prctl"]])
+def test_a_machine_that_cannot_confine_is_refused_unless_the_user_accepts_that(lacks):
+    acts = {"nothing": ("pass", {})}
+    assert "--unconfined" in play(acts, lacks=lacks)["refused"]
+    assert play(acts, lacks=lacks, unconfined=True)["nothing"]["outcome"] == "ok"
