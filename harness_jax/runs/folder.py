@@ -51,11 +51,10 @@ class RunFolder:
         """Starts a run, or resumes one whose config differs only in or under `may_change`."""
         folder = cls(_path(path), command, json.loads(json.dumps(dict(config), default=os.fspath)))
         try:
-            folder.path.mkdir(parents=True, exist_ok=True)
             folder._claim = storage.claim(folder.path)
             if is_run_folder(path):
                 folder._check_resumes(cls.read(path), may_change)
-            elif any(not file.name.startswith(storage.PARTIAL) for file in folder.path.iterdir()):
+            elif storage.names_in(folder.path):
                 raise InputError(
                     f"{path} holds other files and is not a run. Choose a new or empty --workdir."
                 )

@@ -12,7 +12,7 @@ from typing import Any
 from etils import epath
 
 from harness_jax.errors import InputError
-from harness_jax.runs.storage import write_whole
+from harness_jax.runs.storage import names_in, write_whole
 
 _SEGMENT = re.compile(r"(\d{8})-([\w.-]+)\.json")
 _MEND = "Restore it, or delete the segments from that one on to repeat their work."
@@ -50,7 +50,7 @@ class Journal:
             yield fields
 
     def _segments(self) -> list[re.Match[str]]:
-        names = sorted(path.name for path in self._path.iterdir()) if self._path.exists() else []
+        names = names_in(self._path)
         segments = [segment for name in names if (segment := _SEGMENT.fullmatch(name))]
         for number, segment in enumerate(segments):
             if int(segment[1]) < number:

@@ -1,4 +1,4 @@
-"""The two places where a local disk differs from a bucket: whole writes, and locks."""
+"""Where a local disk differs from a bucket: whole writes, folders and locks."""
 
 import contextlib
 import fcntl
@@ -10,7 +10,7 @@ from etils import epath
 
 from harness_jax.errors import InputError
 
-PARTIAL = ".partial-"  # Starts the name of a file that a killed write left behind.
+_PARTIAL = ".partial-"  # Starts the name of a file that a killed write left behind.
 
 
 def write_whole(path: epath.Path, data: bytes) -> None:
@@ -19,7 +19,7 @@ def write_whole(path: epath.Path, data: bytes) -> None:
         path.write_bytes(data)  # An object appears only once its upload is complete.
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.parent / f"{PARTIAL}{uuid.uuid4().hex}"
+    partial = path.parent / f"{_PARTIAL}{uuid.uuid4().hex}"
     try:
         with partial.open("wb") as file:
             file.write(data)
@@ -28,6 +28,12 @@ def write_whole(path: epath.Path, data: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def names_in(folder: epath.Path) -> list[str]:
+    """The finished files, sorted. In a bucket, a folder exists only once it holds a file."""
+    names = (path.name for path in folder.iterdir()) if folder.exists() else ()
+    return sorted(name for name in names if not name.startswith(_PARTIAL))
 
 
 class Claim:
@@ -49,9 +55,10 @@ _claims: weakref.WeakValueDictionary[tuple[int, int], Claim] = weakref.WeakValue
 
 
 def claim(folder: epath.Path) -> Claim | None:
-    """This process's one claim on a folder. A bucket cannot be claimed."""
+    """This process's one claim on a folder, which it creates. A bucket cannot be claimed."""
     if not _is_local(folder):
         return None
+    folder.mkdir(parents=True, exist_ok=True)
     status = os.stat(folder)  # noqa: PTH116 (epath's own `stat` has no inode.)
     identity = status.st_dev, status.st_ino
     held = _claims[identity] = _claims.get(identity) or Claim(folder)
