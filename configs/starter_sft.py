@@ -1,0 +1,17 @@
+"""SFT of the `starter` adapter. `make starter` writes its examples and then runs it."""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    return ConfigDict(
+        {
+            "method": "sft",
+            "proposer": "HuggingFaceTB/SmolLM2-135M-Instruct",
+            "examples": "runs/starter/corpus/examples.jsonl",
+            "lora_rank": 8,
+            "steps": 120,
+            "contexts": 1,
+            "learner": {"learning_rate": 4e-3, "schedule": "cosine", "warmup": 0.05},
+        }
+    )
