@@ -6,6 +6,7 @@ import inspect
 import io
 import random
 import sys
+import threading
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -44,7 +45,8 @@ class Model:
         return self._request(kind="python", code=code)
 
     def _request(self, **request: Any) -> str:
-        reply = self._ask(request)
+        threaded = threading.current_thread() is not threading.main_thread()
+        reply = self._ask(request | {"threaded": threaded})
         if "error" in reply:
             raise BadRequestError(reply["error"])
         return reply["text"]

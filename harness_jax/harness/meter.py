@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import itertools
 import re
 from collections import Counter
 from typing import Any
@@ -25,33 +26,43 @@ def preloads(source: str) -> tuple[str, ...]:
 
 class Meter:
     def __init__(self, sandbox: Sandbox, solver: Solver | None, limits: TrialLimits, key: int):
-        self.calls: list[Call] = []
         self._sandbox, self._solver, self._limits, self._key = sandbox, solver, limits, key
+        self._calls: list[tuple[bool, Call]] = []  # Each with whether a thread made it.
         self._counts: Counter[str] = Counter()
         self._repeats: Counter[int] = Counter()
         self._last_settled: asyncio.Event | None = None
 
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        """In the order made. Threads' calls are sorted, so that no race changes a report."""
+        ordered: list[Call] = []
+        for threaded, run in itertools.groupby(self._calls, key=lambda entry: entry[0]):
+            calls = [call for _, call in run]
+            ordered += sorted(calls, key=dataclasses.astuple) if threaded else calls
+        return tuple(ordered)
+
     async def serve(self, request: Any) -> dict[str, str]:
         """Requests run at once but settle in order, so that it never matters which was quick."""
+        request = request if isinstance(request, dict) else {}
         earlier, settled = self._last_settled, asyncio.Event()
         self._last_settled = settled
         try:
-            call: Call | Exception = await self._call(request if isinstance(request, dict) else {})
+            call: Call | Exception = await self._call(request)
         except (BadRequestError, OverBudgetError) as error:
             call = error
         if earlier:
             await earlier.wait()
-        reply = self._settle(call)
+        reply = self._settle(call, threaded=bool(request.get("threaded")))
         settled.set()
         return reply
 
-    def _settle(self, call: Call | Exception) -> dict[str, str]:
+    def _settle(self, call: Call | Exception, threaded: bool) -> dict[str, str]:
         if isinstance(call, OverBudgetError):
             raise call
         if isinstance(call, Exception):
             return {"error": str(call)}
-        self.calls.append(call)
-        if sum(call.tokens for call in self.calls) > self._limits.model_tokens:
+        self._calls.append((threaded, call))
+        if sum(call.tokens for _, call in self._calls) > self._limits.model_tokens:
             raise OverBudgetError(f"used more than {self._limits.model_tokens} model tokens")
         return {"text": call.reply}
 

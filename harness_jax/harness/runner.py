@@ -88,8 +88,7 @@ class Runner:
         meter = Meter(self._sandbox, self._solver, self._limits, key)
 
         def failed(outcome: Outcome, cause: str) -> Trial:
-            calls = tuple(meter.calls)
-            return Trial(question.text, question.expected, None, 0.0, outcome, cause, calls)
+            return Trial(question.text, question.expected, None, 0.0, outcome, cause, meter.calls)
 
         try:
             result = await self._sandbox.call(
@@ -115,7 +114,7 @@ class Runner:
             grade.score,
             "ok",
             grade.feedback,
-            tuple(meter.calls),
+            meter.calls,
             grade.fault,
         )
 

@@ -255,7 +255,7 @@ def test_spinning_while_another_thread_waits_is_on_the_clock(trial):
     assert len(solver.calls) == 1
 
 
-def test_calls_from_threads_are_concurrent_and_recorded_in_the_order_made(trial):
+def test_calls_from_threads_are_concurrent_and_each_gets_its_own_reply(trial):
     together = asyncio.Barrier(8)
 
     async def before(prompt):
@@ -270,7 +270,18 @@ def test_calls_from_threads_are_concurrent_and_recorded_in_the_order_made(trial)
     result = trial(body, solver)
     keys = {messages[0]["content"]: str(sampling.key) for messages, sampling in solver.calls}
     assert result.answer.split() == [keys[prompt] for prompt in "01234567"]
-    assert [call.request for call in result.calls] == list(keys)
+
+
+def test_the_record_of_calls_does_not_depend_on_which_thread_came_first(trial):
+    body = """
+        from concurrent.futures import ThreadPoolExecutor
+        model("z"); model("y")
+        list(ThreadPoolExecutor(1).map(model, "{}"))
+        return model("a")
+    """
+    for order in ("bcd", "dbc"):
+        calls = trial(body.format(order), Solver()).calls
+        assert "".join(call.request for call in calls) == "zybcda"
 
 
 @pytest.mark.parametrize(
