@@ -91,7 +91,7 @@ assert sum(libc.fcntl(n, fcntl.F_GETFD) != -1 for n in range(1024)) == 4""",
 }
 BOUNDED = {  # The code, and the limit that stops it. With the default limits it succeeds.
     "compute": ("while time.process_time() < 0.3: pass", {"seconds": 0.1}),
-    "sleep": ("time.sleep(0.5)", {"seconds": 0.15}),
+    "sleep": ("time.sleep(2)", {"seconds": 0.15}),
     "allocate": ("bytes(64 << 20)", {"memory_mb": 32}),
     "fill one file": ("open('big', 'wb').write(bytes(2 << 20))", {"disk_mb": 1}),
     "fill many files": ("for n in range(8): open(str(n), 'w').write('x' * 2**19)", {"disk_mb": 1}),
