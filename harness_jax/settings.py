@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from harness_jax.harness.trial import TrialLimits
-
 
 @dataclass(frozen=True)
 class Range:
@@ -18,6 +16,7 @@ Count = Annotated[int, Range(1, 2**31 - 1)]
 CountOrZero = Annotated[int, Range(0, 2**31 - 1)]
 Positive = Annotated[float, Range(0, above=True)]
 NonNegative = Annotated[float, Range(0)]
+Seconds = Annotated[float, Range(0, 10**6, above=True)]
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,18 @@ class ReportSettings:
     failures: CountOrZero = 8  # Failed trials that the proposer sees.
     question_chars: Count = 1000
     excerpt_chars: Count = 400  # Of each call, answer and error.
+
+
+@dataclass(frozen=True)
+class TrialLimits:
+    seconds: Seconds = 30.0  # Computing or sleeping. Waiting for the model is free.
+    python_seconds: Seconds = 5.0  # Of each `model.python`.
+    memory_mb: Count = 512  # This and the next two are for each process.
+    disk_mb: Count = 64
+    output_kb: Count = 256
+    model_calls: CountOrZero = 32
+    model_tokens: Count = 65_536  # Prompts and completions together.
+    python_calls: CountOrZero = 32
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,8 @@ def main(_: list[str]) -> int:
     workdir = epath.Path(WORKDIR.value)
     examples = asyncio.run(collect(workdir / "corpus"))
     run = workdir / "sft"
-    train = ["train", "--config=starter_sft", f"--config.examples={examples}", f"--workdir={run}"]
+    config = epath.Path(__file__).with_name("sft_config.py")
+    train = ["train", f"--config={config}", f"--config.examples={examples}", f"--workdir={run}"]
     if status := execute(train):
         return status
     write_peft(epath.Path(STARTER), *read_peft(run / "adapter"), dtype="bfloat16")

@@ -31,6 +31,9 @@ async def adapt(reviser: Reviser, task: Task, seed: str, folder: RunFolder) -> R
             folder.write("harness.py", harness)
             bar.note(_describe(record))
             bar.advance()
+    for result in folder.journal.read("result"):
+        if result["rounds"] == len(rounds):
+            return result
     result = await _held_out(reviser, task, seed, harness, folder) | {
         "rounds": len(rounds),
         "seed_scoring": statistics.fmean(rounds[0]["parent_scores"]),

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import math
+import re
 import runpy
 import typing
 from collections.abc import Iterator, Mapping
@@ -81,10 +82,9 @@ def _convert(value: Any, kind: Any) -> Any:
             raise ValueError(f"one of {', '.join(arguments)}")
         return value
     if origin is tuple:
-        if isinstance(
-            value, str
-        ):  # a,b as typed in a shell, or ('a', 'b') as ml_collections has it.
-            value = [item.strip(" '\"") for item in value.strip("()[]").split(",") if item.strip()]
+        if isinstance(value, str):  # ('a', 'b'), as ml_collections has it, or plain a,b.
+            quoted = [match[2] for match in re.finditer(r"""(['"])(.*?)\1""", value)]
+            value = quoted or [item.strip() for item in value.strip("()[]").split(",") if item]
         if not isinstance(value, list | tuple):
             raise ValueError("a list of names")
         return tuple(_convert(item, str) for item in value)
@@ -92,8 +92,6 @@ def _convert(value: Any, kind: Any) -> Any:
         if str(value).lower() not in ("true", "false", "1", "0"):
             raise ValueError("true or false")
         return str(value).lower() in ("true", "1")
-    if kind in (int, float):
-        return _number(value, kind, Range(0))
     if not isinstance(value, str | Path):
         raise ValueError("text")
     return str(value)

@@ -33,7 +33,8 @@ class Source:
     adapter: lora.Tensors | None
 
 
-def find_source(name: str, *, chat: bool) -> Source:
+def find_source(name: str, settings: Settings, *, chat: bool = True) -> Source:
+    """Checks all that can be checked without the base's weights."""
     base, adapter = _find_adapter(name) or (name, None)
     checkpoint = find_checkpoint(base)
     tokenizer = find_tokenizer(checkpoint.folder)
@@ -44,6 +45,7 @@ def find_source(name: str, *, chat: bool) -> Source:
         )
     if adapter:
         lora.check_fits(adapter, checkpoint.config)
+    devices.make_mesh(settings.devices.data, settings.devices.model)
     return Source(name, checkpoint, tokenizer, adapter)
 
 

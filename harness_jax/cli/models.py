@@ -23,7 +23,7 @@ def find_models(settings: Settings, *roles: str) -> Found:
         elif name:
             from harness_jax.cli.local_models import find_source
 
-            found[role] = find_source(name, chat=True)
+            found[role] = find_source(name, settings)
     return found
 
 

@@ -36,7 +36,7 @@ def _sample_locally(options: Options, messages: list[Message], sampling: Samplin
     from harness_jax.cli.local_models import find_source, start_engine
     from harness_jax.sampler.sequence import Request
 
-    source = find_source(options["model"], chat=options["prompt"] is not None)
+    source = find_source(options["model"], options.settings, chat=options["prompt"] is not None)
     tokenizer, config, sizes = source.tokenizer, source.checkpoint.config, options.settings.sampler
     if tokenizer and options["prompt"] is not None:
         prompt_ids = tokenizer.encode(tokenizer.render(messages, thinking=sampling.thinking))

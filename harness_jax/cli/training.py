@@ -64,7 +64,7 @@ async def grpo(settings: Settings, workdir: str) -> Trainer:
 
 def _policy(settings: Settings) -> Source:
     """The proposer with the adapter that training starts from: its own, or else a fresh one."""
-    source = find_source(settings.proposer, chat=True)
+    source = find_source(settings.proposer, settings)
     if source.adapter:
         return source
     fresh = lora.fresh_tensors(source.checkpoint.config, settings.lora_rank, settings.seed)

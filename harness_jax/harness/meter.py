@@ -11,8 +11,9 @@ from harness_jax.chat import address
 from harness_jax.errors import BadRequestError, InputError
 from harness_jax.harness import arguments
 from harness_jax.harness.solver import Solver
-from harness_jax.harness.trial import Call, TrialLimits
-from harness_jax.sandbox.pool import Sandbox
+from harness_jax.harness.trial import Call
+from harness_jax.sandbox.pool import Limits, Sandbox
+from harness_jax.settings import TrialLimits
 
 
 class OverBudgetError(Exception):
@@ -22,6 +23,10 @@ class OverBudgetError(Exception):
 def preloads(source: str) -> tuple[str, ...]:
     """The heavy packages make every fork slower, so only code that names them gets them warm."""
     return ("numpy.random", "sympy") if re.search("numpy|sympy|mpmath", source) else ()
+
+
+def process_limits(trial: TrialLimits, seconds: float) -> Limits:
+    return Limits(seconds, trial.memory_mb, trial.disk_mb, trial.output_kb)
 
 
 class Meter:
@@ -99,7 +104,7 @@ class Meter:
             code,
             address(self._key, code, self._repeat(code)),
             (self._limits.output_kb << 10) // 8,  # As JSON, a character takes up to six bytes.
-            limits=self._limits.of_process(self._limits.python_seconds),
+            limits=process_limits(self._limits, self._limits.python_seconds),
             preload=preloads(code),
         )
         if result.outcome == "ok":

@@ -7,14 +7,13 @@ from typing import TypeVar
 
 from harness_jax.chat import LanguageModel, Sampling, address
 from harness_jax.errors import UnavailableError
-from harness_jax.harness.meter import Meter, OverBudgetError, preloads
+from harness_jax.harness.meter import Meter, OverBudgetError, preloads, process_limits
 from harness_jax.harness.sharing import Shared
 from harness_jax.harness.solver import Solver
-from harness_jax.harness.trial import Outcome, Trial, TrialLimits
+from harness_jax.harness.trial import Outcome, Trial
 from harness_jax.sandbox.pool import Sandbox
+from harness_jax.settings import TrialLimits
 from harness_jax.tasks.task import Question, Task
-
-__all__ = ["Runner", "TrialLimits"]
 
 T = TypeVar("T")
 
@@ -46,7 +45,7 @@ class Runner:
             lambda: self._sandbox.call(
                 "harness_jax.harness.inside:check",
                 source,
-                limits=self._limits.of_process(self._limits.seconds),
+                limits=process_limits(self._limits, self._limits.seconds),
                 preload=preloads(source),
             )
         )
@@ -96,7 +95,7 @@ class Runner:
                 source,
                 question.text,
                 key,
-                limits=self._limits.of_process(self._limits.seconds),
+                limits=process_limits(self._limits, self._limits.seconds),
                 preload=preloads(source),
                 serve=meter.serve,
             )

@@ -5,33 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from harness_jax.errors import InputError
-from harness_jax.sandbox.limits import Limits
-
 Outcome = Literal["ok", "error", "timeout", "memory", "budget", "unavailable"]
-
-
-@dataclass(frozen=True)
-class TrialLimits:
-    """What one trial may use. Memory, disk and output are per process, as in `Limits`."""
-
-    seconds: float = 30.0
-    python_seconds: float = 5.0  # Of each `model.python`.
-    memory_mb: int = Limits.memory_mb
-    disk_mb: int = Limits.disk_mb
-    output_kb: int = Limits.output_kb
-    model_calls: int = 32
-    model_tokens: int = 65_536  # Prompts and completions together.
-    python_calls: int = 32
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            may_be_zero = name.endswith("_calls")
-            if not (0 < value < 2**31 or (may_be_zero and value == 0)):
-                raise InputError(f"A trial's limit on {name} is {value}. Give a positive number.")
-
-    def of_process(self, seconds: float) -> Limits:
-        return Limits(seconds, self.memory_mb, self.disk_mb, self.output_kb)
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,10 @@ class RunFolder:
         config: Mapping[str, Any],
         may_change: Collection[str] = (),
     ) -> Self:
-        """Starts a run, or resumes one whose config differs only in or under `may_change`."""
+        """Starts a run, or resumes one whose config differs only in or under `may_change`.
+
+        Until the journal has a record anything may change, so that a typo costs no workdir.
+        """
         folder = cls(_path(path), command, json.loads(json.dumps(dict(config), default=os.fspath)))
         try:
             folder._claim = storage.claim(folder.path)
@@ -111,7 +114,8 @@ class RunFolder:
                 f"{self.path} holds a run of `{stored.command}`, not of `{self.command}`. "
                 "Choose another --workdir."
             )
-        if changes := list(_changes(stored.config, self.config, may_change)):
+        changes = list(_changes(stored.config, self.config, may_change))
+        if changes and len(stored.journal):
             raise InputError(
                 f"{self.path} holds a run with another config: {'; '.join(changes)}. "
                 "Use the old values to resume it, or choose another --workdir."

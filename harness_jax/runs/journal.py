@@ -25,10 +25,13 @@ class Journal:
         self._path = path
         self._length: int | None = None
 
+    def __len__(self) -> int:
+        return len(self._segments())
+
     def append(self, kind: str, /, **fields: Any) -> None:
         """Writes one record. Its fields must be strict JSON: a missing number is None, not NaN."""
         if self._length is None:
-            self._length = len(self._segments())
+            self._length = len(self)
         name = f"{self._length:08d}-{kind}.json"
         if not _SEGMENT.fullmatch(name):
             raise ValueError(f"A record's kind becomes part of a file name, and {kind!r} cannot.")

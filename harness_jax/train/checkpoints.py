@@ -34,6 +34,8 @@ class Checkpoints:
         return sorted(self._manager.all_steps())
 
     def save(self, step: int, state: State, base: str) -> None:
+        if step in self.steps:  # A run that never got past its start may start differently.
+            self._manager.delete(step)
         parts = {part: ocp.args.StandardSave(lora.to_host(getattr(state, part))) for part in _PARTS}
         about = ocp.args.JsonSave({"base": base, "adam_count": int(state.count)})
         self._manager.save(step, args=ocp.args.Composite(about=about, **parts), force=True)

@@ -26,12 +26,13 @@ class Trainer:
         self._base, self._folder, self._settings = base, folder, settings
         self._checkpoints = Checkpoints(folder.path, settings.keep_every)
         config, mesh = learner.params.config, learner.mesh
-        if stored := self._checkpoints.steps:
-            self.step, self.state = stored[-1], self._checkpoints.state(stored[-1], config, mesh)
+        self.step, self._checkpoint_seconds = max(self._checkpoints.steps, default=0), 0.0
+        if self.step:
+            self.state = self._checkpoints.state(self.step, config, mesh)
             start = lora.to_mesh(self._checkpoints.adapter(0)[1], config, mesh)
         else:
-            self.step, self.state = 0, State.start(start)
-            self._checkpoints.save(0, self.state, base)
+            self.state = State.start(start)
+            self._save()
         self._learner = replace(learner, reference=start)
 
     def update(self, groups: Sequence[Sequence[Target]], metrics: Metrics) -> Metrics:
@@ -46,9 +47,10 @@ class Trainer:
         self.step += 1
         metrics = metrics | learned | {"learning_rate": rate}
         metrics["time/learning"] = time.perf_counter() - started
+        metrics["time/checkpoint"] = self._checkpoint_seconds  # Of the one before this update.
         self._folder.journal.append("update", step=self.step, metrics=metrics)
         write_scalars(self._folder, self.step, metrics)
-        self._checkpoints.save(self.step, self.state, self._base)
+        self._save()
         return metrics
 
     def finish(self) -> Metrics:
@@ -56,3 +58,8 @@ class Trainer:
         write_peft(self._folder.path / "adapter", self._base, lora.to_host(self.state.adapter))
         updates = self._folder.journal.read("update")
         return {record["step"]: record["metrics"] for record in updates}.get(self.step, {})
+
+    def _save(self) -> None:
+        started = time.perf_counter()
+        self._checkpoints.save(self.step, self.state, self._base)
+        self._checkpoint_seconds = time.perf_counter() - started

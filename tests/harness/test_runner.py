@@ -8,9 +8,10 @@ import pytest
 
 from harness_jax.chat import Completion, Sampling
 from harness_jax.errors import BadRequestError, InputError, UnavailableError
-from harness_jax.harness.runner import Runner, TrialLimits
+from harness_jax.harness.runner import Runner
 from harness_jax.harness.trial import Call
 from harness_jax.sandbox.pool import Sandbox
+from harness_jax.settings import TrialLimits
 from harness_jax.tasks.task import Grade, Question
 
 DEFAULTS = Sampling(temperature=0.7, max_tokens=50, top_p=0.9)
@@ -216,11 +217,6 @@ def test_a_request_that_the_solver_refuses_can_be_caught(trial):
 def test_calling_the_model_without_a_solver_is_wrong_input(trial):
     with pytest.raises(InputError, match="--solver"):
         trial("try: model('q')\nexcept BaseException: return ''")
-
-
-def test_a_limit_that_no_trial_could_meet_is_wrong_input():
-    with pytest.raises(InputError, match="seconds is -1"):
-        TrialLimits(seconds=-1)
 
 
 @pytest.mark.parametrize(

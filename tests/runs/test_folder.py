@@ -56,7 +56,7 @@ def test_a_run_works_in_a_bucket(monkeypatch):
 
 
 def test_a_changed_config_is_refused_by_field_unless_the_field_may_change(tmp_path):
-    RunFolder.open(tmp_path, "train", CONFIG)
+    RunFolder.open(tmp_path, "train", CONFIG).journal.append("update")
     changed = CONFIG | {"steps": 9, "lora": {"rank": 16, "alpha": 8.0}}
     with pytest.raises(InputError, match=r"config: lora\.rank was 8 and is now 16\. "):
         RunFolder.open(tmp_path, "train", changed, may_change=["steps"])

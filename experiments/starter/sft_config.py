@@ -1,4 +1,4 @@
-"""SFT of the `starter` adapter. `make starter` writes its examples and then runs it."""
+"""SFT of the `starter` adapter. `build.py` supplies the examples."""
 
 from ml_collections import ConfigDict
 
@@ -8,7 +8,6 @@ def get_config() -> ConfigDict:
         {
             "method": "sft",
             "proposer": "HuggingFaceTB/SmolLM2-135M-Instruct",
-            "examples": "runs/starter/corpus/examples.jsonl",
             "lora_rank": 8,
             "steps": 120,
             "contexts": 1,

@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+
+from harness_jax.adapt.intervals import gain_interval, score_interval
+
+
+def test_a_score_interval_is_the_plus_four_interval():
+    # 6 of 16 becomes 8 of 20: 0.4 +- 1.96 sqrt(0.4 * 0.6 / 20).
+    assert score_interval([1] * 6 + [0] * 10) == pytest.approx((0.1853, 0.6147), abs=1e-4)
+
+
+def test_a_gain_interval_is_agresti_and_mins():
+    # Of 18 pairs 7 gain and 1 loses. With a half added to each cell: 0.3 +- 1.96 sqrt(7.2) / 20.
+    before, after = [0] * 7 + [1] + [1] * 10, [1] * 7 + [0] + [1] * 10
+    assert gain_interval(before, after) == pytest.approx((0.0370, 0.5630), abs=1e-4)
+
+
+def test_two_questions_prove_nothing():
+    low, high = gain_interval([0, 0], [1, 1])
+    assert low < 0 < high <= 1
+
+
+def test_the_gain_interval_covers_the_true_gain_about_95_times_in_100():
+    rng = np.random.default_rng(0)
+    intervals = [
+        gain_interval(1 * (rng.random(30) < 0.3), 1 * (rng.random(30) < 0.5)) for _ in range(1000)
+    ]
+    assert 0.93 < np.mean([low <= 0.2 <= high for low, high in intervals]) < 0.98

@@ -1,0 +1,43 @@
+import dataclasses
+import re
+from pathlib import Path
+
+from harness_jax.cli.options import Options
+from harness_jax.settings import Settings
+
+CONFIG = """
+from ml_collections import ConfigDict
+
+def get_config():
+    config = ConfigDict()
+    config.rounds, config.candidates, config.steps = 2, 3, 4
+    config.solver_sampling = ConfigDict({"max_tokens": 9})
+    return config
+"""
+
+
+def test_flags_beat_overrides_which_beat_the_config_which_beats_the_defaults(tmp_path):
+    (tmp_path / "mine.py").write_text(CONFIG)
+    flags = ["--rounds=7", "--config.rounds=6", "--config.candidates", "5"]
+    settings = Options("adapt", ["rounds"], [*flags, f"--config={tmp_path}/mine.py"]).settings
+    assert (settings.rounds, settings.candidates, settings.steps) == (7, 5, 4)
+    assert (settings.solver_sampling.max_tokens, settings.solver_sampling.temperature) == (9, 0.7)
+
+
+def test_overrides_are_read_by_the_type_of_their_field():
+    def read(*flags):
+        return Options("train", [], [f"--config.{flag}" for flag in flags]).settings
+
+    settings = read("share_replies=False", "learner.learning_rate=1e-3", "solver=007")
+    assert (settings.share_replies, settings.learner.learning_rate) == (False, 0.001)
+    assert settings.solver == "007"
+    assert read("tasks=gym:a,b.jsonl").tasks == ("gym:a", "b.jsonl")
+    assert read("tasks=('gym:a?operators=+,-',)").tasks == ("gym:a?operators=+,-",)
+
+
+def test_the_manual_names_every_field():
+    manual = (Path(__file__).parents[2] / "docs" / "configs.md").read_text()
+    named = {part for code in re.findall(r"`([\w.]+)`", manual) for part in code.split(".")}
+    fields = dataclasses.asdict(Settings())
+    nested = [name for section in fields.values() if isinstance(section, dict) for name in section]
+    assert {*fields, *nested} - named == set()

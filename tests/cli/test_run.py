@@ -1,0 +1,64 @@
+import json
+import subprocess
+
+import pytest
+
+from harness_jax import endpoint
+from tests.commands import COMMAND, harness_jax, result_of, write_jsonl, write_sums
+from tests.mock_endpoint import Response, serve
+from tests.tiny import write_checkpoint
+
+MOODY = """
+def solve(model, question):
+    print("noise")
+    while question == "hang":
+        pass
+    return {"right": " YES ", "wrong": "no"}[question]
+"""
+
+
+def test_every_row_is_scored_in_order_and_stdout_is_one_json_object(tmp_path):
+    questions = ["right", "wrong", "crash", "hang", "right"]
+    task = write_jsonl(tmp_path / "t.jsonl", [{"question": q, "answer": "yes"} for q in questions])
+    (tmp_path / "h.py").write_text(MOODY)
+    flags = ["--task", task, "--harness", tmp_path / "h.py", "--trial_timeout=0.5", "--json"]
+    result = json.loads(subprocess.check_output([*COMMAND, "run", *flags]))
+    assert result["score"] == 0.4
+    assert [(t["question"], t["answer"], t["score"], t["outcome"]) for t in result["trials"]] == [
+        ("right", " YES ", 1, "ok"),
+        ("wrong", "no", 0, "ok"),
+        ("crash", None, 0, "error"),
+        ("hang", None, 0, "timeout"),
+        ("right", " YES ", 1, "ok"),
+    ]
+
+
+def test_the_seed_runs_on_a_local_solver_and_the_seed_flag_decides_its_draws(tmp_path):
+    solver, task = write_checkpoint(tmp_path / "model"), write_sums(tmp_path / "sums.jsonl")
+    flags = [f"--task={task}", f"--solver={solver}", "--limit=3", "--config.sampler.max_batch=1"]
+
+    def replies(seed):
+        result = result_of("run", *flags, "--config.solver_sampling.max_tokens=8", f"--seed={seed}")
+        assert [trial["outcome"] for trial in result["trials"]] == ["ok"] * 3
+        return [trial["calls"][0]["reply"] for trial in result["trials"]]
+
+    assert replies(1) == replies(1) != replies(2)
+
+
+@pytest.mark.parametrize(("served", "status", "score"), [("1000+0", 0, 1.0), ("nothing", 1, None)])
+def test_unavailable_trials_are_left_out_of_the_score(tmp_path, monkeypatch, served, status, score):
+    monkeypatch.setattr(endpoint, "_BACK_OFF", ())
+    task = write_sums(tmp_path / "sums.jsonl", count=3)
+    with serve(lambda request: "1000" if served in str(request) else Response(503)) as server:
+        finished = harness_jax("run", f"--task={task}", f"--solver=m@{server.url}", "--json")
+    assert (finished.status, finished.json["score"]) == (status, score)
+    assert [(t["outcome"], t["score"]) for t in finished.json["trials"][1:]] == [
+        ("unavailable", None)
+    ] * 2
+
+
+def test_a_harness_cannot_drive_the_terminal(tmp_path):
+    (tmp_path / "h.py").write_text("def solve(model, q):\n    raise ValueError('\\x1b[2Jgone')\n")
+    task = write_sums(tmp_path / "sums.jsonl", count=1)
+    printed = harness_jax("run", f"--task={task}", f"--harness={tmp_path / 'h.py'}").stdout
+    assert "[2Jgone" in printed and "\x1b" not in printed

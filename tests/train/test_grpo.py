@@ -1,0 +1,146 @@
+import shutil
+import subprocess
+import time
+from statistics import fmean
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from harness_jax import endpoint
+from harness_jax.cli.local_models import find_source
+from harness_jax.episode import Episode, Turn
+from harness_jax.settings import Settings
+from harness_jax.train.grpo import targets
+from tests.commands import COMMAND, harness_jax, journal, result_of
+from tests.mock_endpoint import Response, serve
+
+
+def adapter(run):
+    tensors = safetensors.numpy.load_file(run / "adapter" / "adapter_model.safetensors")
+    return np.concatenate([tensors[name].ravel() for name in sorted(tensors)])
+
+
+def samples(run):
+    return {
+        g["index"]: (g["prompt_ids"], g["token_ids"], g["rewards"]) for g in journal(run, "group")
+    }
+
+
+def assert_same_run(resumed, unbroken, start):
+    assert samples(resumed) == samples(unbroken)
+    change = np.linalg.norm(adapter(unbroken) - adapter(start))
+    assert np.linalg.norm(adapter(resumed) - adapter(unbroken)) < 0.01 * change
+
+
+def test_a_killed_run_resumes_to_the_unbroken_runs_result(
+    grpo_command, grpo_run, sft_run, tmp_path
+):
+    with subprocess.Popen([*COMMAND, *grpo_command, f"--workdir={tmp_path}"]) as process:
+        for _ in range(30_000):
+            if len(journal(tmp_path, "group")) >= 5 or process.poll() is not None:
+                break
+            time.sleep(0.01)
+        process.kill()
+    assert process.returncode == -9 and 2 <= len(journal(tmp_path, "update")) < 4
+    assert result_of(*grpo_command, f"--workdir={tmp_path}")["steps"] == 4
+    assert_same_run(tmp_path, grpo_run, sft_run)
+    assert len(journal(tmp_path, "group")) == 8  # None was sampled twice.
+
+
+def test_a_damaged_checkpoint_is_named_and_the_one_before_it_serves(
+    grpo_command, grpo_run, sft_run, tmp_path
+):
+    run = shutil.copytree(grpo_run, tmp_path / "run")
+    shutil.rmtree(run / "checkpoints" / "4" / "mu")
+    refused = harness_jax(*grpo_command, f"--workdir={run}")
+    assert refused.status == 2 and "checkpoints/4" in refused.stderr
+    shutil.rmtree(run / "checkpoints" / "4")
+    shutil.rmtree(run / "adapter")
+    result_of(*grpo_command, f"--workdir={run}")
+    assert_same_run(run, grpo_run, sft_run)
+
+
+def test_the_logged_metrics_describe_the_journalled_groups(grpo_run):
+    updates = journal(grpo_run, "update")
+    groups = sorted(journal(grpo_run, "group"), key=lambda group: group["index"])
+    statuses = {candidate["status"] for group in groups for candidate in group["candidates"]}
+    assert statuses == {"no_change", "no_edit"}
+    for update, first, second in zip(updates, groups[::2], groups[1::2], strict=True):
+        metrics, candidates = update["metrics"], first["candidates"] + second["candidates"]
+        failed = fmean(candidate["status"] == "no_edit" for candidate in candidates)
+        assert metrics["failed_edit_rate"] == failed == 1 - metrics["reward/loads"]
+        assert metrics["reward"] == pytest.approx(fmean(first["rewards"] + second["rewards"]))
+        assert metrics["reward"] == pytest.approx(
+            metrics["reward/loads"] + metrics["reward/solver"] + metrics["reward/short"]
+        )
+        equal = [min(group["rewards"]) == max(group["rewards"]) for group in (first, second)]
+        assert metrics["equal_reward_share"] == fmean(equal)
+        assert 0 < metrics["entropy"] < np.log(264) and metrics["clip_share"] == 0
+        assert {"time/feedback", "time/proposing", "time/trials", "time/learning"} <= set(metrics)
+    assert len(list((grpo_run / "tensorboard").iterdir())) == 4
+
+
+def test_each_update_samples_from_the_adapter_that_it_trains(grpo_run):
+    metrics = [update["metrics"] for update in journal(grpo_run, "update")]
+    assert max(each["logprob_gap"] for each in metrics) < 1e-4
+    assert metrics[0]["kl"] < 1e-8 and metrics[-1]["kl"] > 1e-4  # It did move from the reference.
+
+
+def test_a_missing_reward_is_left_out_of_its_group():
+    turns = [Turn((1,), (token,)) for token in range(4)]
+    group = [Episode((turn,), r) for turn, r in zip(turns, [1.0, None, 0.0, 0.0], strict=True)]
+    kept = targets(group)
+    assert [target.turn for target in kept] == [turns[0], turns[2], turns[3]]
+    assert [t.advantage for t in kept] == pytest.approx([1.4142, -0.7071, -0.7071], abs=1e-4)
+
+
+def test_an_outage_in_scoring_is_masked_and_counted(grpo_command, grpo_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(endpoint, "_BACK_OFF", ())
+    feedback = {t["question"] for group in journal(grpo_run, "group") for t in group["feedback"]}
+
+    def solve(request):
+        asked = request["messages"][-1]["content"].split("\n")[0]
+        return "0" if asked in feedback else Response(503)
+
+    with serve(solve) as server:
+        flags = [f"--workdir={tmp_path}", f"--config.solver=m@{server.url}", "--config.steps=1"]
+        metrics = result_of(*grpo_command, *flags)["metrics"]
+    groups = journal(tmp_path, "group")
+    responses = [
+        (candidate["status"], reward, len(ids))
+        for group in groups
+        for candidate, reward, ids in zip(
+            group["candidates"], group["rewards"], group["token_ids"], strict=True
+        )
+    ]
+    assert all((reward is None) == (status == "no_change") for status, reward, _ in responses)
+    assert metrics["missing_rewards"] == sum(reward is None for _, reward, _ in responses) > 0
+    assert metrics["tokens"] == sum(length for _, reward, length in responses if reward is not None)
+
+
+def test_a_run_that_never_updated_starts_afresh(grpo_command, files, tmp_path, monkeypatch):
+    monkeypatch.setattr(endpoint, "_BACK_OFF", ())
+    command = [*grpo_command, f"--workdir={tmp_path}", "--config.steps=1"]
+    with serve(lambda request: Response(503)) as server:
+        flags = [f"--config.solver=m@{server.url}", f"--config.proposer={files / 'model'}"]
+        assert harness_jax(*command, *flags, "--config.lora_rank=4").status == 1
+    result_of(*command)
+    start, warm = (
+        find_source(name, Settings()).adapter for name in (f"{tmp_path}#0", str(files / "sft"))
+    )
+    assert all(np.array_equal(start[name], warm[name]) for name in warm)
+
+
+def test_a_resume_with_another_learning_rate_is_refused(grpo_command, grpo_run):
+    refused = harness_jax(
+        *grpo_command, f"--workdir={grpo_run}", "--config.learner.learning_rate=1"
+    )
+    assert refused.status == 2 and "learner.learning_rate was 0.003" in refused.stderr
+
+
+def test_a_run_goes_on_on_a_two_by_two_mesh(grpo_command, grpo_run, sft_run, tmp_path):
+    result_of(*grpo_command, f"--workdir={tmp_path}", "--config.steps=2")
+    mesh = ["--config.devices.data=2", "--config.devices.model=2"]
+    result_of(*grpo_command, f"--workdir={tmp_path}", *mesh)
+    assert_same_run(tmp_path, grpo_run, sft_run)
