@@ -9,7 +9,7 @@ def get_config() -> ConfigDict:
             "method": "sft",
             "proposer": "HuggingFaceTB/SmolLM2-135M-Instruct",
             "lora_rank": 8,
-            "steps": 120,
+            "steps": 96,
             "contexts": 1,
             "learner": {"learning_rate": 4e-3, "schedule": "cosine", "warmup": 0.05},
         }

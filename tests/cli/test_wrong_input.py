@@ -10,8 +10,9 @@ from tests.commands import COMMAND, harness_jax, write_jsonl, write_sums
 from tests.tiny import write_checkpoint
 
 ADAPT = "adapt --task=sums.jsonl --solver=./model --proposer=./model --workdir=run"
-GRPO = "train --workdir=run --config.proposer=./model --config.solver=./model --config.tasks=sums.jsonl"
-SFT = "train --workdir=run --config.proposer=./model --config.method=sft"
+TRAIN = "train --workdir=run --config.proposer=./model"
+GRPO = f"{TRAIN} --config.solver=./model --config.tasks=sums.jsonl"
+SFT = f"{TRAIN} --config.method=sft"
 CASES = {
     "": "command is missing",
     "rnu": "'rnu' is not a command",
