@@ -44,7 +44,7 @@ def write_checkpoint(folder, family="llama", *, seed=0, tokenizer=True, **config
         **config_overrides,
     }
     (folder / "config.json").write_text(json.dumps(config))
-    tensors = random_tensors(_shapes(config), seed)
+    tensors = _random_tensors(_shapes(config), seed)
     safetensors.numpy.save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
     if tokenizer:
         write_tokenizer(folder)
@@ -66,7 +66,18 @@ def write_tokenizer(folder, template=CHATML, **config_overrides):
     (folder / "tokenizer_config.json").write_text(json.dumps(config | config_overrides))
 
 
-def random_tensors(shapes, seed):
+def random_adapter(folder, rank, seed):
+    """A LoRA on every projection of the checkpoint in `folder`, under PEFT's names."""
+    shapes = {}
+    for name, shape in _shapes(json.loads((folder / "config.json").read_text())).items():
+        if name.endswith("_proj.weight"):
+            stem = "base_model.model." + name.removesuffix(".weight")
+            shapes[f"{stem}.lora_A.weight"] = (rank, shape[1])
+            shapes[f"{stem}.lora_B.weight"] = (shape[0], rank)
+    return {name: value / 2 for name, value in _random_tensors(shapes, seed).items()}
+
+
+def _random_tensors(shapes, seed):
     rng = np.random.RandomState(seed)  # NumPy promises this stream for good, and fixtures need it.
     tensors = {}
     for name, shape in shapes.items():

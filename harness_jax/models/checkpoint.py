@@ -24,8 +24,8 @@ class Checkpoint:
 
     def weight_files(self) -> list[Path]:
         """The safetensors files, downloaded first if they are on the hub."""
-        index = read_json(self.folder / _INDEX, optional=True)
-        names = sorted(set(index["weight_map"].values())) if "weight_map" in index else [_SINGLE]
+        index = read_json(self.folder / _INDEX, optional=True).get("weight_map")
+        names = sorted(set(map(str, index.values()))) if isinstance(index, dict) else [_SINGLE]
         files = [self.folder / name for name in names]
         if not Path(self.name).is_absolute() and not all(file.exists() for file in files):
             _download(self.name, names, revision=self.folder.name)
@@ -61,8 +61,8 @@ def read_json(path: Any, *, optional: bool = False) -> dict[str, Any]:
         raise InputError(f"{path.parent} has no {path.name}, so it is not a model's folder.")
     try:
         content = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON ({error}). Download it again.") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} is not readable JSON ({error}). Download it again.") from None
     if not isinstance(content, dict):
         raise InputError(f"{path} does not hold a JSON object. Download it again.")
     return content

@@ -40,28 +40,31 @@ def parse_config(raw: Mapping[str, Any], name: str) -> ModelConfig:
     if missing := _unimplemented_feature(raw, rope):
         raise InputError(f"{name}: {missing} is not implemented. Use a checkpoint without it.")
     attention_bias = family != "qwen2" and raw.get("attention_bias", False)
-    try:
-        heads = raw["num_attention_heads"]
-        usual_head_dim = 128 if family == "qwen3" else raw["hidden_size"] // heads
-        return ModelConfig(
-            vocab_size=raw["vocab_size"],
-            hidden_size=raw["hidden_size"],
-            mlp_size=raw["intermediate_size"],
-            num_layers=raw["num_hidden_layers"],
-            num_heads=heads,
-            num_kv_heads=raw.get("num_key_value_heads") or heads,
-            head_dim=raw.get("head_dim") or usual_head_dim,
-            max_positions=raw.get("max_position_embeddings", 2048 if family == "llama" else 32768),
-            norm_eps=raw.get("rms_norm_eps", 1e-6),
-            rope_theta=float(rope.get("rope_theta") or raw.get("rope_theta") or 10_000),
-            tied_embeddings=raw.get("tie_word_embeddings", False),
-            qk_norm=family == "qwen3",
-            qkv_bias=family == "qwen2" or attention_bias,
-            output_bias=attention_bias,
-            mlp_bias=family == "llama" and raw.get("mlp_bias", False),
-        )
-    except KeyError as error:
-        raise InputError(f"{name}: config.json lacks {error}. Download it again.") from None
+
+    def size(field: str, default: int | None = None) -> int:
+        value = default if raw.get(field) is None else raw[field]
+        if not isinstance(value, int) or value < 1:
+            raise InputError(f"{name}: config.json has no valid {field}. Download it again.")
+        return value
+
+    hidden_size, heads = size("hidden_size"), size("num_attention_heads")
+    return ModelConfig(
+        vocab_size=size("vocab_size"),
+        hidden_size=hidden_size,
+        mlp_size=size("intermediate_size"),
+        num_layers=size("num_hidden_layers"),
+        num_heads=heads,
+        num_kv_heads=size("num_key_value_heads", heads),
+        head_dim=size("head_dim", 128 if family == "qwen3" else hidden_size // heads),
+        max_positions=size("max_position_embeddings", 2048 if family == "llama" else 32768),
+        norm_eps=raw.get("rms_norm_eps", 1e-6),
+        rope_theta=float(rope.get("rope_theta") or raw.get("rope_theta") or 10_000),
+        tied_embeddings=raw.get("tie_word_embeddings", False),
+        qk_norm=family == "qwen3",
+        qkv_bias=family == "qwen2" or attention_bias,
+        output_bias=attention_bias,
+        mlp_bias=family == "llama" and raw.get("mlp_bias", False),
+    )
 
 
 def _unimplemented_feature(raw: Mapping[str, Any], rope: Mapping[str, Any]) -> str | None:

@@ -19,6 +19,8 @@ Tree = dict[str, Any]
 Axes = tuple[str | None, ...]
 PastT = TypeVar("PastT", bound=Past)
 
+_COLDEST = 1e-4  # As good as greedy. Divided by much less, the logits' rounding overflows `exp`.
+
 
 class Params(struct.PyTreeNode):
     """The frozen weights. Each leaf under "layers" is stacked over the layers."""
@@ -40,7 +42,7 @@ class Adapter(struct.PyTreeNode):
 
 def _weight(module: nn.Module, name: str, shape: tuple[int, ...], axes: Axes) -> jax.Array:
     initializer = nn.initializers.ones if len(shape) == 1 else nn.initializers.normal(0.02)
-    return module.param(name, nn.with_partitioning(initializer, axes), shape)
+    return nn.meta.unbox(module.param(name, nn.with_partitioning(initializer, axes), shape))
 
 
 class Projection(nn.Module):
@@ -54,7 +56,7 @@ class Projection(nn.Module):
         if self.bias:
             y += _weight(self, "bias", (self.features,), self.axes[:1])
         if self.has_variable("lora", "lora_A"):
-            down, up = (self.get_variable("lora", n).astype(x.dtype) for n in ("lora_A", "lora_B"))
+            down, up = (self.variables["lora"][n].astype(x.dtype) for n in ("lora_A", "lora_B"))
             low_rank = jnp.inner(x, down)
             y += jnp.inner(low_rank if gate is None else low_rank * gate.astype(x.dtype), up)
         return y
@@ -153,7 +155,7 @@ def forward(
     def run_layer(carry: tuple[jax.Array, PastT], sliced: Any) -> tuple[Any, Any]:
         (x, past), (frozen, trained, own) = carry, sliced
         variables = {"params": frozen, "lora": trained}
-        x, past = Layer(config).apply(variables, x, gate, past.replace(layers=own))  # type: ignore[assignment]
+        x, past = Layer(config).bind(variables)(x, gate, past.replace(layers=own))
         return (x, past.replace(layers=None)), past.layers
 
     (x, carried), layers = jax.lax.scan(
@@ -161,7 +163,7 @@ def forward(
         (weights["embed_tokens"]["weight"][tokens], past.replace(layers=None)),
         (weights["layers"], lora, past.layers),
     )
-    hidden: Any = RMSNorm(config.norm_eps).apply({"params": weights["norm"]}, x)
+    hidden = RMSNorm(config.norm_eps).bind({"params": weights["norm"]})(x)
     return hidden, carried.replace(layers=layers)
 
 
@@ -173,4 +175,5 @@ def log_probabilities(params: Params, hidden: jax.Array, temperature: jax.Array)
     """
     head = params.weights["embed_tokens" if params.config.tied_embeddings else "lm_head"]
     logits = jnp.inner(hidden, head["weight"], preferred_element_type=jnp.float32)
-    return jax.nn.log_softmax(logits / jnp.where(temperature > 0, temperature, 1))
+    divisor = jnp.where(temperature > 0, jnp.maximum(temperature, _COLDEST), 1)
+    return jax.nn.log_softmax(logits / divisor)

@@ -1,17 +1,15 @@
-"""One description of the weights, from which they are initialised, sharded and loaded."""
+"""One description of the weights, from which they are sharded and loaded."""
 
 import functools
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import traverse_util
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jax.typing import DTypeLike
 
 from harness_jax.models.config import ModelConfig
-from harness_jax.models.decoder import Axes, Layer, Params, Tree
+from harness_jax.models.decoder import Axes, Layer, Tree
 from harness_jax.models.past import DensePast
 
 
@@ -51,15 +49,3 @@ def weight_slots(config: ModelConfig) -> dict[str, Slot]:
 
 def nest(flat: dict[str, jax.Array]) -> Tree:
     return traverse_util.unflatten_dict(flat, sep=".")
-
-
-def random_params(config: ModelConfig, mesh: Mesh, dtype: DTypeLike, seed: int = 0) -> Params:
-    """A model that needs no download, for benchmarks and tests."""
-    rng = np.random.default_rng(seed)
-
-    def draw(path: str, slot: Slot) -> jax.Array:
-        noise = rng.standard_normal(slot.shape, np.float32)
-        value = 1 + 0.1 * noise if "norm" in path else noise * slot.shape[-1] ** -0.5
-        return jax.device_put(value.astype(dtype), sharding(mesh, config, slot.axes))
-
-    return Params(config, nest({p: draw(p, s) for p, s in weight_slots(config).items()}))

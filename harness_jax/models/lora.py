@@ -51,6 +51,9 @@ def check_fits(tensors: Tensors, config: ModelConfig) -> None:
                 f"The adapter's tensor {name} of shape {value.shape} has no place in its base "
                 "model. Use a LoRA of one rank on this model's attention and MLP projections."
             )
+        for factor in "lora_A", "lora_B":
+            if (pair := f"{name.rsplit('.', 2)[0]}.{factor}.weight") not in tensors:
+                raise InputError(f"The adapter lacks the tensor {pair}. Save it again.")
 
 
 def to_mesh(tensors: Tensors, config: ModelConfig, mesh: Mesh) -> Adapter:

@@ -42,6 +42,8 @@ class Tokenizer:
         try:
             return self._template.render(
                 messages=messages,
+                tools=None,
+                documents=None,
                 add_generation_prompt=True,
                 enable_thinking=thinking,
                 **self._special,

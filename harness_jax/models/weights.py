@@ -38,7 +38,7 @@ def _open_tensors(checkpoint: Checkpoint, stack: contextlib.ExitStack) -> dict[s
     for path in checkpoint.weight_files():
         try:
             file = stack.enter_context(safetensors.safe_open(path, framework="numpy"))
-        except safetensors.SafetensorError as error:
+        except (OSError, safetensors.SafetensorError) as error:
             raise InputError(f"{path} is damaged ({error}). Download it again.") from None
         names = file.keys()
         stored.update({name.removeprefix("model."): file.get_slice(name) for name in names})

@@ -1,0 +1,161 @@
+import json
+
+import huggingface_hub
+import jax
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from harness_jax.errors import InputError
+from harness_jax.models.checkpoint import find_checkpoint
+from harness_jax.models.devices import make_mesh
+from tests import tiny
+from tests.models.loaded import ADAPTERS, EXPECTED, WEIGHTS, Model, llama
+
+INDEX = "model.safetensors.index.json"
+
+
+def change_config(folder, **changes):
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | changes))
+
+
+def shard(folder, dtype):
+    """Deals the tensors out, so that each layer spans files, under names that only an index has."""
+    (folder / "model.safetensors").unlink()
+    where = {name: f"part-{index % 3}.safetensors" for index, name in enumerate(WEIGHTS)}
+    for file in set(where.values()):
+        tensors = {name: WEIGHTS[name].astype(dtype) for name in where if where[name] == file}
+        safetensors.numpy.save_file(tensors, folder / file)
+    (folder / INDEX).write_text(json.dumps({"weight_map": where}))
+
+
+def pieces(array):
+    return array.addressable_shards[0].data.shape
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tiny.write_checkpoint(tmp_path)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+def test_files_named_by_an_index_load_onto_a_mesh(folder, dtype):
+    shard(folder, dtype)
+    weights = Model(folder, mesh=(2, 2)).params.weights
+    for path, loaded in jax.tree.leaves_with_path(weights):
+        name = jax.tree_util.keystr(path, simple=True, separator=".")
+        if name.startswith("layers."):
+            stored = np.stack([WEIGHTS[f"model.layers.{i}.{name[7:]}"] for i in range(2)])
+        else:
+            stored = WEIGHTS[name if name == "lm_head.weight" else f"model.{name}"]
+        np.testing.assert_array_equal(loaded, stored.astype(dtype).astype(np.float32), strict=True)
+
+
+def test_lora_is_sharded_like_its_base_weight():
+    model = llama(mesh=(2, 2))
+    layers, lora = model.params.weights["layers"], model.adapter(ADAPTERS["wide"]).layers
+    assert pieces(model.params.weights["embed_tokens"]["weight"]) == (132, 32)
+    for block, name, outputs, inputs in [
+        ("self_attn", "q_proj", 16, 32),
+        ("self_attn", "k_proj", 8, 32),
+        ("self_attn", "v_proj", 8, 32),
+        ("self_attn", "o_proj", 32, 16),
+        ("mlp", "gate_proj", 24, 32),
+        ("mlp", "up_proj", 24, 32),
+        ("mlp", "down_proj", 32, 24),
+    ]:
+        assert pieces(layers[block][name]["weight"]) == (2, outputs, inputs)
+        assert pieces(lora[block][name]["lora_A"]) == (2, 4, inputs)
+        assert pieces(lora[block][name]["lora_B"]) == (2, outputs, 4)
+
+
+def test_an_axis_that_does_not_divide_is_replicated():
+    model, expected = llama(mesh=(1, 4)), EXPECTED["llama"]
+    attention = model.params.weights["layers"]["self_attn"]
+    assert pieces(attention["q_proj"]["weight"]) == (2, 8, 32)
+    assert pieces(attention["k_proj"]["weight"]) == (2, 16, 32)  # 16 rows divide; 2 heads do not.
+    scored = model.score(expected["prompt"], expected["greedy"])
+    np.testing.assert_allclose(scored, expected["logprobs"][-12:], atol=1e-4)
+
+
+def test_a_mesh_larger_than_the_host_is_refused():
+    with pytest.raises(InputError, match="needs 6 devices, and this host has 4"):
+        make_mesh(3, 2)
+
+
+def test_stop_ids_are_those_of_both_configs(folder):
+    assert find_checkpoint(str(folder)).stop_ids == {tiny.IM_END}
+    (folder / "generation_config.json").write_text('{"eos_token_id": [0, 7]}')
+    assert find_checkpoint(str(folder)).stop_ids == {0, 7, tiny.IM_END}
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"model_type": "qwen3_5"}, "qwen3_5"),
+        ({"model_type": "qwen3_moe"}, "qwen3_moe"),
+        ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
+        ({"rope_scaling": {"type": "linear", "factor": 2}}, "linear"),
+        ({"rope_scaling": {"rope_type": "llama3"}}, "llama3"),
+        ({"rope_scaling": None, "rope_parameters": {"rope_type": "yarn"}}, "yarn"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"rope_parameters": {"partial_rotary_factor": 0.25}}, "partial_rotary_factor"),
+        ({"use_sliding_window": True}, "sliding"),
+        ({"layer_types": ["full_attention", "sliding_attention"]}, "sliding"),
+        ({"hidden_act": "gelu"}, "gelu"),
+        ({"quantization_config": {"quant_method": "awq"}}, "awq"),
+    ],
+)
+def test_what_is_not_implemented_is_refused_by_name(folder, changes, named):
+    change_config(folder, **changes)
+    with pytest.raises(InputError, match=f"{named}.* is not implemented"):
+        find_checkpoint(str(folder))
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"vocab_size": None}, "no valid vocab_size"),
+        ({"hidden_size": "32"}, "no valid hidden_size"),
+        ({"num_attention_heads": 0}, "no valid num_attention_heads"),
+        ({"intermediate_size": 64}, r"down_proj.weight of shape \(32, 64\), but it is \(32, 48\)"),
+        ({"num_hidden_layers": 3}, "layers.2.*missing"),
+        ({"attention_bias": True}, "bias.*missing"),
+    ],
+)
+def test_a_config_that_does_not_describe_the_weights_is_wrong_input(folder, changes, cause):
+    change_config(folder, **changes)
+    with pytest.raises(InputError, match=cause):
+        Model(folder)
+
+
+@pytest.mark.parametrize("file", ["config.json", "part-1.safetensors", INDEX])
+@pytest.mark.parametrize("damage", ["missing", "cut short", "a list", "a folder"])
+def test_a_damaged_file_is_wrong_input(folder, file, damage):
+    shard(folder, np.float32)
+    content = (folder / file).read_bytes()
+    (folder / file).unlink()
+    if damage == "a folder":
+        (folder / file).mkdir()
+    elif damage != "missing":
+        (folder / file).write_bytes(content[:-10] if damage == "cut short" else b"[]")
+    named = "model.safetensors" if (file, damage) == (INDEX, "missing") else file
+    with pytest.raises(InputError, match=named):
+        Model(folder)
+
+
+def test_a_path_that_is_no_folder_is_not_taken_for_a_hub_id(folder):
+    for path in folder / "absent", folder / "config.json":
+        with pytest.raises(InputError, match=r"is not a folder\. Give"):
+            find_checkpoint(str(path))
+
+
+def test_a_hub_id_that_cannot_be_had_is_wrong_input(monkeypatch):
+    def refuse(*args, **kwargs):
+        raise OSError("no such repository\nand much more")
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", refuse)
+    with pytest.raises(InputError, match=r"nobody/nothing .*: no such repository\nCheck"):
+        find_checkpoint("nobody/nothing")
