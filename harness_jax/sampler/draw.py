@@ -40,7 +40,8 @@ def truncate(logprobs: jax.Array, settings: Draws) -> jax.Array:
     top_k = jnp.where(settings.top_k > 0, settings.top_k, logprobs.shape[-1])
     logprobs = _keep_likeliest(logprobs, lambda kept: kept.sum(axis=-1) >= top_k)
     probs = jax.nn.softmax(logprobs)
-    nucleus = _keep_likeliest(logprobs, lambda kept: (probs * kept).sum(axis=-1) >= settings.top_p)
+    top_p = jnp.maximum(settings.top_p, 1e-30)  # A tiny one rounds to 0, and would keep nothing.
+    nucleus = _keep_likeliest(logprobs, lambda kept: (probs * kept).sum(axis=-1) >= top_p)
     return jnp.where(settings.top_p[:, None] < 1, nucleus, logprobs)
 
 

@@ -57,7 +57,8 @@ class Engine:
         return sequence
 
     def cancel(self, sequence: Sequence) -> None:
-        self._scheduler.remove(sequence)
+        if not sequence.finish_reason:
+            self._scheduler.remove(sequence)
 
     def step(self) -> list[Sequence]:
         """Prefills whatever has arrived, decodes one token, and returns what has ended."""

@@ -15,7 +15,8 @@ from harness_jax.sampler.engine import Engine
 from harness_jax.sampler.sequence import Request, Sequence
 
 _DEVICE_THREAD = ThreadPoolExecutor(max_workers=1, thread_name_prefix="devices")
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 async def on_devices(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -44,6 +45,7 @@ class Sampler:
 
     async def _drive(self) -> None:
         try:
+            await on_devices(lambda: None)  # A cancelled driver may have left its step running.
             while self._exchange():
                 for sequence in await on_devices(self.engine.step):
                     if not (future := self._waiters.pop(sequence)).done():
@@ -85,7 +87,10 @@ class LocalModel:
         assert sequence.finish_reason is not None
         text = self.tokenizer.decode(sequence.drawn, after=prompt_ids)
         end = min((text.index(stop) for stop in sampling.stop if stop in text), default=None)
-        reasoning, answer = split_reasoning(text[:end], opened=prompt.rstrip().endswith("<think>"))
+        opened = prompt.rstrip().endswith("<think>") or "<think>" in sampling.prefill
+        reasoning, answer = split_reasoning(
+            text[:end], opened=opened and "</think>" not in sampling.prefill
+        )
         turn = Turn(prompt_ids, tuple(sequence.drawn), tuple(sequence.logprobs))
         return Completion(
             answer, sequence.finish_reason, len(prompt_ids), len(turn.token_ids), reasoning, turn

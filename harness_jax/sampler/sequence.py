@@ -22,8 +22,10 @@ class Request:
             )
         if not 0 <= min(prompt) <= max(prompt) < vocab_size:
             raise BadRequestError(f"This model's token ids are from 0 to {vocab_size - 1}.")
-        if not (sampling.max_tokens >= 1 and sampling.temperature >= 0 and 0 < sampling.top_p <= 1):
-            raise BadRequestError("Use max_tokens >= 1, temperature >= 0 and 0 < top_p <= 1.")
+        if not (sampling.max_tokens >= 1 and sampling.temperature >= 0):
+            raise BadRequestError("Use max_tokens >= 1 and temperature >= 0.")
+        if not (sampling.top_k >= 0 and 0 < sampling.top_p <= 1):
+            raise BadRequestError("Use top_k >= 0 and 0 < top_p <= 1.")
 
 
 @dataclass(eq=False)

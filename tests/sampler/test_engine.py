@@ -1,0 +1,203 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from harness_jax.chat import Sampling
+from harness_jax.errors import BadRequestError
+from harness_jax.sampler.sequence import Request
+from tests.models import naive
+from tests.models.compilations import compilations
+from tests.models.loaded import ADAPTERS, SAMPLER, WEIGHTS, llama, random_ids
+
+GREEDY = Sampling(temperature=0, max_tokens=10)
+PROMPT = random_ids(21)
+MIXED = [
+    Request(random_ids(1), Sampling(0.6, 30, key=1), "wide"),
+    Request(PROMPT, Sampling(0, 9), "narrow"),
+    Request(PROMPT, Sampling(1.0, 12, key=2**62 + 5), "wide"),
+    Request(PROMPT, Sampling(1.5, 20, key=3)),
+    Request(PROMPT[:16], Sampling(0.6, 1, key=4)),
+    Request(random_ids(90, seed=1), Sampling(1.0, 25, key=5), "narrow"),
+    Request(PROMPT[:17], Sampling(1.0, 15, key=6, top_k=1), "wide"),
+]
+
+
+def naive_loop(request, adapters=ADAPTERS):
+    """Reads the whole sequence again for each token. Of truncations it knows only top_k=1."""
+    tokens, logprobs, sampling = list(request.prompt_ids), [], request.sampling
+    lora = adapters.get(request.adapter, {})
+    key = jax.random.wrap_key_data(np.array(divmod(sampling.key, 2**32), np.uint32))
+    for position in range(len(tokens) - 1, len(tokens) - 1 + sampling.max_tokens):
+        ids, temperature = naive.padded(tokens, 128), sampling.temperature or 1.0
+        row = np.asarray(naive.distributions(WEIGHTS, lora, ids, temperature))[position]
+        if sampling.temperature == 0 or sampling.top_k == 1:
+            tokens.append(int(row.argmax()))
+        else:
+            tokens.append(int(jax.random.categorical(jax.random.fold_in(key, position), row)))
+        logprobs.append(row[tokens[-1]])
+    return tokens, logprobs
+
+
+def assert_naive(sequences, adapters=ADAPTERS):
+    for sequence in sequences:
+        tokens, logprobs = naive_loop(sequence.request, adapters)
+        assert sequence.tokens == tokens
+        np.testing.assert_allclose(sequence.logprobs, logprobs, atol=1e-4)
+
+
+@pytest.mark.parametrize("mesh", [(1, 1), (2, 2)])
+def test_a_batch_of_mixed_adapters_and_settings_equals_the_naive_loop(mesh):
+    assert_naive(llama(mesh).engine().generate(MIXED))
+
+
+def test_a_request_draws_the_same_in_a_batch_as_alone():
+    truncated = [
+        Request(PROMPT, Sampling(1.0, 20, top_p=p, top_k=k)) for p, k in [(0.5, 0), (1, 9)]
+    ]
+    for sequence in llama().engine().generate(truncated + MIXED):
+        (alone,) = llama().engine().generate([sequence.request])
+        assert sequence.tokens == alone.tokens
+
+
+def test_requests_join_and_leave_between_steps():
+    engine, sequences = llama().engine(), []
+    for request in MIXED:
+        sequences.append(engine.add(request))
+        engine.step()
+    ends = []
+    while not all(sequence.finish_reason for sequence in sequences):
+        ends += engine.step()
+    assert ends.index(sequences[4]) < ends.index(sequences[0])
+    assert_naive(sequences)
+
+
+def test_a_group_prefills_its_prompt_once():
+    engine = llama().engine()
+    group = engine.generate(Request(PROMPT, Sampling(max_tokens=7, key=key)) for key in range(8))
+    assert engine.prefilled_pages == 5
+    assert len({tuple(sequence.drawn) for sequence in group}) == 8
+    assert_naive(group)
+
+
+def test_a_conversation_reuses_the_pages_of_its_last_turn():
+    engine = llama().engine()
+    (first,) = engine.generate([Request(PROMPT, replace(GREEDY, max_tokens=11))])
+    before = engine.prefilled_pages
+    (second,) = engine.generate([Request((*first.tokens, 1, 2, 3, 4, 5), GREEDY)])
+    assert engine.prefilled_pages - before == 2  # Of 9: the 32nd token was drawn but never read.
+    assert_naive([second])
+
+
+def test_a_replaced_adapter_never_reads_stale_pages():
+    engine, requests = llama().engine(), [Request(PROMPT, GREEDY, name) for name in ADAPTERS]
+    engine.generate(requests)
+    halved = {name: value / 2 for name, value in ADAPTERS["wide"].items()}
+    engine.set_adapter("wide", llama().adapter(halved))
+    assert_naive(engine.generate(requests), ADAPTERS | {"wide": halved})
+    assert engine.prefilled_pages == 3 * 5  # The other adapter kept its own.
+
+
+def test_preemption_changes_no_token():
+    engine, prompts = llama().engine(), [random_ids(85, seed) for seed in range(4)]
+    # The prompts fit the cache together, and their continuations do not.
+    assert_naive(engine.generate(Request(ids, Sampling(max_tokens=40), "wide") for ids in prompts))
+    assert engine.prefilled_pages > 4 * 21
+
+
+def test_a_sequence_that_fills_the_cache_ends_by_length():
+    request = Request(random_ids(370), Sampling(max_tokens=10**30))
+    (sequence,) = llama().engine().generate([request])
+    assert (len(sequence.tokens), sequence.finish_reason) == (SAMPLER.cache_tokens, "length")
+
+
+def test_every_stop_id_ends_a_sequence_and_is_kept():
+    requests = [Request(PROMPT, Sampling(max_tokens=8, key=key)) for key in range(4, 8)]
+    free = [sequence.drawn for sequence in llama().engine().generate(requests)]
+    engine = llama().engine(stop_ids={free[0][0], free[1][4], free[2][7]})
+    assert [(each.drawn, each.finish_reason) for each in engine.generate(requests)] == [
+        (free[0][:1], "stop"),
+        (free[1][:5], "stop"),
+        (free[2], "stop"),
+        (free[3], "length"),
+    ]
+
+
+def test_a_cancelled_sequence_gives_way_and_hurts_no_other():
+    engine = llama().engine()
+    sequences = [engine.add(Request(PROMPT, Sampling(max_tokens=6, key=key))) for key in range(6)]
+    engine.step()
+    running, waiting = sequences.pop(0), sequences.pop()
+    engine.cancel(running)
+    engine.cancel(waiting)
+    for _ in range(6):
+        engine.step()
+    assert (len(running.drawn), len(waiting.drawn)) == (1, 0)
+    assert_naive(sequences)
+
+
+@pytest.mark.parametrize("options", [{"temperature": 1e-12}, {"top_p": 1e-50}])
+def test_extreme_settings_are_greedy(options):
+    requests = [Request(PROMPT, GREEDY), Request(PROMPT, Sampling(max_tokens=10, **options))]
+    greedy, extreme = llama().engine().generate(requests)
+    assert extreme.tokens == greedy.tokens
+    assert np.isfinite(extreme.logprobs).all()
+
+
+@pytest.mark.parametrize(
+    ("prompt", "options", "cause"),
+    [
+        ((), {}, "has 0 tokens"),
+        ((1,) * 384, {}, "has 384 tokens, and must have 1 to 383"),
+        ((264,), {}, "from 0 to 263"),
+        ((-1,), {}, "from 0 to 263"),
+        ((1,), {"max_tokens": 0}, "max_tokens"),
+        ((1,), {"temperature": np.nan}, "temperature"),
+        ((1,), {"top_p": 0}, "top_p"),
+        ((1,), {"top_k": -(2**40)}, "top_k"),
+    ],
+)
+def test_a_bad_request_is_refused_with_its_cause(prompt, options, cause):
+    with pytest.raises(BadRequestError, match=cause):
+        llama().engine().add(Request(prompt, Sampling(**options)))
+
+
+@pytest.mark.parametrize("mesh", [(1, 1), (2, 2)])
+def test_nothing_compiles_after_warm_up(mesh):
+    engine = llama(mesh).engine()
+    longest = Request(random_ids(60), Sampling(0.7, max_tokens=317, top_p=0.9, top_k=10**12))
+    with compilations() as compiled:
+        *_, sequence = engine.generate([*MIXED, longest])
+        jax.jit(lambda: 0)()
+    assert len(sequence.drawn) == 317
+    assert compiled == ["jit(<lambda>)"]
+
+
+START = """
+import collections, json, jax.monitoring
+from harness_jax.models.devices import keep_compilations
+from tests.models.loaded import ONE_AT_A_TIME, llama
+
+events = collections.Counter()
+jax.monitoring.register_event_listener(lambda name, **_: events.update([name.split("/")[-1]]))
+keep_compilations()
+llama().engine(ONE_AT_A_TIME, adapters={})
+print(json.dumps([events["cache_hits"], events["cache_misses"]]))
+"""
+
+
+def test_a_second_process_finds_its_programs_on_disk(tmp_path):
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "JAX_COMPILATION_CACHE_DIR": ""}
+    command, root = [sys.executable, "-c", START], Path(__file__).parents[2]
+    (_, compiled), second = (
+        json.loads(subprocess.check_output(command, env=environment, cwd=root)) for _ in range(2)
+    )
+    assert compiled >= 2
+    assert second == [compiled, 0]
+    assert any((tmp_path / "harness-jax").iterdir())

@@ -1,0 +1,84 @@
+"""The bookkeeping alone, against a make-believe cache whose slots remember who wrote them."""
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness_jax.chat import Sampling
+from harness_jax.sampler.pages import SCRATCH, Pages
+from harness_jax.sampler.scheduler import Scheduler
+from harness_jax.sampler.sequence import Request, Sequence
+
+COUNT, SIZE, MAX_BATCH = 8, 2, 3
+BITS = st.lists(st.integers(0, 1), min_size=1, max_size=8)  # Two tokens, so prefixes often meet.
+ADD = st.tuples(st.just("add"), BITS, BITS, st.sampled_from([b"base", b"tuned"]))
+ACTIONS = ADD | st.tuples(st.just("step")) | st.tuples(st.just("cancel"), st.integers(0, 9))
+
+
+def new_sequence(prompt, limit=COUNT * SIZE, namespace=b""):
+    return Sequence(Request(tuple(prompt), Sampling()), list(prompt), limit, namespace)
+
+
+class Simulation:
+    def __init__(self):
+        self.pages = Pages(COUNT, SIZE)
+        self.scheduler = Scheduler(self.pages, MAX_BATCH)
+        self.cache, self.replies = {}, {}
+
+    def add(self, prompt, reply, namespace):
+        sequence = new_sequence(prompt, len(prompt) + len(reply), namespace)
+        self.replies[sequence] = list(reply)
+        self.scheduler.waiting.append(sequence)
+
+    def cancel(self, index):
+        if self.replies:
+            self._end(list(self.replies)[index % len(self.replies)])
+
+    def step(self):
+        for sequence, start in self.scheduler.schedule():
+            for position in range(start, start + SIZE):
+                self._write(sequence, position)
+            self._read(sequence, start)
+        running = list(self.scheduler.running)
+        assert bool(self.replies) <= len(running) <= MAX_BATCH
+        for sequence in running:
+            self._write(sequence, len(sequence.tokens) - 1)
+        for sequence in running:
+            self._read(sequence, len(sequence.tokens))
+            sequence.tokens.append(self.replies[sequence].pop())
+            if not self.replies[sequence]:
+                self._end(sequence)
+
+    def _end(self, sequence):
+        self.scheduler.remove(sequence)
+        del self.replies[sequence]
+
+    def _write(self, sequence, position):
+        page = sequence.pages[position // SIZE]
+        assert SCRATCH < page <= COUNT
+        self.cache[page, position % SIZE] = sequence.namespace, sequence.tokens[: position + 1]
+
+    def _read(self, sequence, end):
+        for position in range(end):
+            slot = self.cache[sequence.pages[position // SIZE], position % SIZE]
+            assert slot == (sequence.namespace, sequence.tokens[: position + 1])
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@given(st.lists(ACTIONS, min_size=20, max_size=50))
+def test_every_sequence_reads_its_own_past_and_no_page_leaks(actions):
+    simulation = Simulation()
+    for name, *arguments in actions:
+        getattr(simulation, name)(*arguments)
+    while simulation.replies:
+        simulation.step()
+    assert simulation.pages.admit(new_sequence([2] * COUNT * SIZE)) == 0
+
+
+def test_the_ending_of_the_oldest_prefix_is_overwritten_first():
+    pages = Pages(6, 2)
+    for token, length in (1, 5), (2, 5), (3, 3):
+        sequence = new_sequence([token] * length)
+        pages.admit(sequence)
+        pages.release(sequence)
+    assert pages.admit(new_sequence([2] * 5)) == 2
+    assert pages.admit(new_sequence([1] * 5)) == 0
