@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -107,6 +108,6 @@ def _remat_policy(params: Params, unit: Unit, settings: LearnerSettings) -> Rema
 
 
 @jax.jit
-def add(total, term):  # type: ignore[no-untyped-def]
+def add(total: Any, term: Any) -> Any:
     """Adds two pytrees. A total of None is zero."""
     return term if total is None else jax.tree.map(jnp.add, total, term)

@@ -55,6 +55,8 @@ class Learner:
             state, norm = _adam_step(state, gradient, learning_rate, self.settings.max_grad_norm)
             if not math.isfinite(norm):
                 raise FloatingPointError("The gradient is not finite, so the update was not made.")
+            # Back on the host, as it is in a fresh state, or the second step would compile again.
+            state = state.replace(count=np.int32(state.count))
             passes.append(metrics | {"grad_norm": float(norm)})
         return state, {name: float(np.mean([each[name] for each in passes])) for name in passes[0]}
 
@@ -102,11 +104,8 @@ def learning_rate(settings: LearnerSettings, step: int, steps: int) -> float:
     if step < warmup:
         return settings.learning_rate * (step + 1) / warmup
     if settings.schedule == "cosine":
-        return (
-            settings.learning_rate
-            * (1 + math.cos(math.pi * (step - warmup) / (steps - warmup)))
-            / 2
-        )
+        progress = (step - warmup) / (steps - warmup)
+        return settings.learning_rate * (1 + math.cos(math.pi * progress)) / 2
     return settings.learning_rate
 
 
