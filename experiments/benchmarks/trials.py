@@ -16,26 +16,12 @@ from absl import app, flags
 from harness_jax.chat import Sampling
 from harness_jax.harness.runner import Runner
 from harness_jax.sandbox.pool import Sandbox
-from harness_jax.tasks.task import Grade, Question, Split
+from harness_jax.tasks.table import TableTask
+from harness_jax.tasks.task import Question
 
 _TRIALS = flags.DEFINE_integer("trials", 10_000, "How many distinct trials to run.", lower_bound=1)
 _BATCH = 250
 _HARNESS = "def solve(model, question):\n    return question\n"
-
-
-class Echo:
-    """A task whose answer is its question."""
-
-    name = description = "echo"
-
-    def questions(self, limit: int | None, seed: int) -> list[Question]:
-        return [Question(str(number), str(number)) for number in range(seed, seed + (limit or 0))]
-
-    def draw(self, split: Split, count: int, seed: int, index: int = 0) -> list[Question]:
-        raise NotImplementedError
-
-    async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
-        return Grade(float(answer == question.expected))
 
 
 def resident_mb() -> float:
@@ -51,12 +37,13 @@ def resident_mb() -> float:
 
 
 async def measure(count: int) -> dict[str, float]:
-    task, memory = Echo(), []
+    task, memory = TableTask("echo", [], None), []
     async with Sandbox() as sandbox:
         runner = Runner(sandbox, None, Sampling())
         start = time.perf_counter()
         for first in range(0, count, _BATCH):
-            questions = task.questions(min(_BATCH, count - first), first)
+            numbers = range(first, min(first + _BATCH, count))
+            questions = [Question(str(number), str(number)) for number in numbers]
             for trial in await runner.trials(_HARNESS, task, questions, draw=0):
                 assert trial.score == 1, trial
             memory.append(resident_mb())

@@ -16,7 +16,7 @@ from harness_jax.sampler.local import LocalModel
 from harness_jax.settings import Settings
 from harness_jax.tasks.load import load_task
 from harness_jax.train.examples import read_examples
-from harness_jax.train.grpo import train_grpo
+from harness_jax.train.grpo import Job, train_grpo
 from harness_jax.train.sft import train_sft
 from harness_jax.train.trainer import Trainer
 
@@ -58,7 +58,7 @@ async def grpo(settings: Settings, workdir: str) -> Trainer:
             trainer = Trainer(learner, start, policy.checkpoint.name, folder, settings)
             reviser = Reviser(make_runner(sandbox, models["solver"], settings), proposer, settings)
             publish = functools.partial(engine.set_adapter, "proposer")
-            await train_grpo(trainer, publish, reviser, tasks, parent, reward, folder)
+            await train_grpo(Job(reviser, tasks, parent, reward, folder), trainer, publish)
     return trainer
 
 

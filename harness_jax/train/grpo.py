@@ -7,7 +7,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from harness_jax.adapt.reviser import Reviser
@@ -22,60 +22,58 @@ from harness_jax.runs.progress import progress
 from harness_jax.sampler.local import on_devices
 from harness_jax.tasks.task import Task
 from harness_jax.train.metrics import group_metrics, summary
-from harness_jax.train.trainer import Trainer
+from harness_jax.train.trainer import Metrics, Trainer
 
 Record = dict[str, Any]
 
 
-async def train_grpo(
-    trainer: Trainer,
-    publish: Callable[[Adapter], None],
-    reviser: Reviser,
-    tasks: Sequence[Task],
-    parent: str,
-    reward: Reward,
-    folder: RunFolder,
-) -> None:
-    """`publish` hands an adapter to the proposer's sampler.
+@dataclass(frozen=True)
+class Job:
+    """Where groups come from. A context's index decides its task, questions and keys."""
 
-    Context number N decides its own task, questions and keys, so a resume needs no cursor.
-    """
-    steps, contexts = reviser.settings.steps, reviser.settings.contexts
+    reviser: Reviser
+    tasks: Sequence[Task]
+    parent: str
+    reward: Reward
+    folder: RunFolder
+
+
+async def train_grpo(job: Job, trainer: Trainer, publish: Callable[[Adapter], None]) -> None:
+    """`publish` hands an adapter to the proposer's sampler."""
+    steps, contexts = job.reviser.settings.steps, job.reviser.settings.contexts
     finished = {  # Groups that were waiting for their update when the run stopped.
         record["index"]: record
-        for record in folder.journal.read("group")
+        for record in job.folder.journal.read("group")
         if record["index"] // contexts == trainer.step and None not in record["rewards"]
     }
 
     async def group(index: int) -> Record:
         if index in finished:
             return finished[index]
-        record = await sample_group(
-            reviser, tasks[index % len(tasks)], parent, reward, index, folder
-        )
-        folder.journal.append("group", **record)
+        record = await sample_group(job, index)
+        job.folder.journal.append("group", **record)
         return record
+
+    def learn(records: list[Record]) -> Metrics:
+        return trainer.update([targets(episodes(each)) for each in records], group_metrics(records))
 
     with progress("GRPO", total=steps, completed=trainer.step) as bar:
         for step in range(trainer.step, steps):
             await on_devices(publish, trainer.state.adapter)
-            records = await asyncio.gather(
-                *map(group, range(step * contexts, (step + 1) * contexts))
-            )
+            indices = range(step * contexts, (step + 1) * contexts)
+            records = await asyncio.gather(*map(group, indices))
             if all(reward is None for record in records for reward in record["rewards"]):
                 raise UnavailableError("No candidate of this update could be scored.")
-            batch = await on_devices(list, (targets(episodes(record)) for record in records))
-            metrics = await on_devices(trainer.update, batch, group_metrics(records))
+            metrics = await on_devices(learn, records)
             bar.note(summary(trainer.step, metrics))
             bar.advance()
 
 
-async def sample_group(
-    reviser: Reviser, task: Task, parent: str, reward: Reward, index: int, folder: RunFolder
-) -> Record:
+async def sample_group(job: Job, index: int) -> Record:
     """One context's G revisions with their rewards, as the journal keeps them."""
+    reviser, task = job.reviser, job.tasks[index % len(job.tasks)]
     started = time.perf_counter()
-    context = await reviser.context(task, parent, index)
+    context = await reviser.context(task, job.parent, index)
     reported = time.perf_counter()
     completions = await reviser.propose(context, reviser.settings.group_size, index)
     proposed = time.perf_counter()
@@ -83,17 +81,17 @@ async def sample_group(
     scored = time.perf_counter()
 
     turns = [completion.turn for completion in completions if completion.turn]
-    terms = [None if candidate.unavailable else reward(candidate) for candidate in candidates]
+    terms = [None if candidate.unavailable else job.reward(candidate) for candidate in candidates]
     return {
         "index": index,
         "task": task.name,
-        "parent": folder.save_harness(parent),
+        "parent": job.folder.save_harness(job.parent),
         "feedback": [asdict(trial) for trial in context.feedback],
         "prompt_ids": turns[0].prompt_ids,
         "token_ids": [turn.token_ids for turn in turns],
         "logprobs": [turn.logprobs for turn in turns],
         "finish_reasons": [completion.finish_reason for completion in completions],
-        "candidates": [candidate.record(folder) for candidate in candidates],
+        "candidates": [candidate.record(job.folder) for candidate in candidates],
         "terms": terms,
         "rewards": [None if each is None else math.fsum(each.values()) for each in terms],
         "seconds": {
