@@ -2,13 +2,13 @@
 
 import math
 import numbers
-import runpy
 import statistics
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from harness_jax.adapt.candidate import Candidate
 from harness_jax.errors import InputError
+from harness_jax.tasks.files import load_function
 
 Reward = Callable[[Candidate], dict[str, float]]
 
@@ -32,17 +32,9 @@ def load_reward(spec: str) -> Reward:
     if spec in _REWARDS:
         return _REWARDS[spec]
     file, _, name = spec.rpartition(":")
-    if not file.endswith(".py") or not Path(file).expanduser().is_file():
-        raise InputError(
-            f"The reward {spec!r} is not {' or '.join(_REWARDS)}, nor FILE.py:NAME of a file that "
-            "exists. Mend the config's `reward`."
-        )
-    try:
-        function = runpy.run_path(str(Path(file).expanduser())).get(name)
-    except Exception as error:
-        raise InputError(f"The reward file {file} fails to load: {error!r}. Mend it.") from None
-    if not callable(function):
-        raise InputError(f"{file} defines no `{name}`. Add `def {name}(candidate):`.")
+    if not file.endswith(".py"):
+        raise InputError(f"There is no reward {spec!r}. Use {', '.join(_REWARDS)} or FILE.py:NAME.")
+    function = load_function(Path(file).expanduser(), f"{name}(candidate)")
 
     def reward(candidate: Candidate) -> dict[str, float]:
         try:

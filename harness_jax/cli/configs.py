@@ -4,7 +4,6 @@ import dataclasses
 import difflib
 import math
 import re
-import runpy
 import typing
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Annotated, Any, Literal
 
 from harness_jax.errors import InputError
 from harness_jax.settings import Range, Settings
+from harness_jax.tasks.files import load_function
 
 _PACKAGE = Path(__file__).parents[1]
 _SHIPPED = (_PACKAGE / "configs", _PACKAGE.parent / "configs")  # In a wheel, and in a checkout.
@@ -35,14 +35,12 @@ def _read_config(config: str) -> Mapping[str, Any]:
             f"There is no config {config}. Give a file that defines get_config(), or one of: "
             f"{', '.join(sorted(shipped))}."
         )
+    get_config = load_function(path, "get_config()")
     try:
-        fields = runpy.run_path(str(path))["get_config"]()
+        fields = get_config()
         return fields.to_dict() if hasattr(fields, "to_dict") else dict(fields)
     except Exception as error:
-        raise InputError(
-            f"The config {config} fails to load: {error!r}. "
-            "It must be Python that defines get_config(), returning a ConfigDict."
-        ) from None
+        raise InputError(f"{path}: get_config() must return a ConfigDict: {error!r}") from None
 
 
 def _flatten(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

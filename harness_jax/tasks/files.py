@@ -1,10 +1,14 @@
-"""The text of a user's file, however their editor saved it."""
+"""A user's text or Python file, however their editor saved it."""
 
 import codecs
 import re
 import symtable
+import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 from harness_jax.errors import InputError
 
@@ -44,6 +48,23 @@ def read_python(path: Path, defining: str) -> str:
     if name not in names:
         raise InputError(f"{path} defines no `{name}`. Add `def {defining}:` at its top level.")
     return source
+
+
+def load_module(name: str, path: str, source: str) -> ModuleType:
+    """Executes trusted source in this process."""
+    module = sys.modules[name] = ModuleType(name)  # Dataclasses and pickle look modules up there.
+    module.__file__ = path
+    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def load_function(path: Path, signature: str) -> Callable[..., Any]:
+    """Executes a user's trusted file, and returns the function with this `signature`."""
+    source, name = read_python(path, signature), signature.partition("(")[0]
+    try:
+        return getattr(load_module(f"user_{name}", str(path), source), name)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{path} fails to load: {error!r}. Mend the file.") from None
 
 
 def top_level_names(source: str) -> set[str]:

@@ -18,7 +18,7 @@ from harness_jax.chat import address
 from harness_jax.errors import InputError
 from harness_jax.sandbox.pool import Result, Sandbox
 from harness_jax.tasks import grading, script_grader
-from harness_jax.tasks.files import read_python
+from harness_jax.tasks.files import load_module, read_python
 from harness_jax.tasks.splits import GeneratorSplits
 from harness_jax.tasks.task import DEFAULT_LIMIT, Grade, Question, Split
 
@@ -30,7 +30,7 @@ class ScriptTask:
         source = read_python(path, defining="questions(seed, n)")
         self._script = f"task_{address(str(self._path), source):x}", str(self._path), source
         with self._running("loading it"):
-            self._module = script_grader.load(*self._script)
+            self._module = load_module(*self._script)
         self._packages = _installed_imports(source)
         self._splits = GeneratorSplits(self.name, self._shuffled)
         own_description = getattr(self._module, "DESCRIPTION", "Answer each question.")

@@ -2,22 +2,15 @@
 
 import base64
 import pickle
-import sys
 from collections.abc import Sequence
-from types import ModuleType
 
-
-def load(name: str, path: str, source: str) -> ModuleType:
-    module = sys.modules[name] = ModuleType(name)  # Dataclasses and pickle look modules up there.
-    module.__file__ = path
-    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
-    return module
+from harness_jax.tasks.files import load_module
 
 
 def grade(script: Sequence[str], answer: str, packed_item: str) -> tuple[float, str] | str:
     """The score and the feedback, or else what the sandbox denied to the file."""
     try:
-        module = load(*script)
+        module = load_module(*script)
         item = pickle.loads(base64.b64decode(packed_item))
     except (Exception, SystemExit) as error:  # All this worked outside.
         return f"{type(error).__name__}: {error}"

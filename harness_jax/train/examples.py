@@ -22,7 +22,8 @@ def read_examples(path: Path, tokenizer: Tokenizer, thinking: bool, max_tokens: 
         try:
             turn = teacher_turn(_messages(json.loads(line)), tokenizer, thinking)
         except (ValueError, RecursionError, BadRequestError) as error:
-            raise InputError(f"{path}, line {number}: {error}\nEach line is {_FORM}.") from None
+            cause = f"not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
+            raise InputError(f"{path}, line {number}: {cause}.\nEach line is {_FORM}.") from None
         if (length := len(turn.prompt_ids) + len(turn.token_ids)) > max_tokens:
             raise InputError(
                 f"{path}, line {number}: {length} tokens do not fit the model's {max_tokens}. "
@@ -50,8 +51,8 @@ def _messages(row: Any) -> list[Message]:
         case {"messages": [_, *_, {"role": "assistant"}] as messages}:
             for message in messages:
                 match message:
-                    case {"role": str(), "content": str()}:
+                    case {"role": "system" | "user" | "assistant" | "tool", "content": str()}:
                         continue
-                raise ValueError("a message lacks a role or its text.")
+                raise ValueError("a message lacks its text, or the role system, user or assistant")
             return list(messages)
-    raise ValueError("it has no `messages` that end in the assistant's reply.")
+    raise ValueError("it has no `messages` that end in the assistant's reply")

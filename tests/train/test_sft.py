@@ -65,7 +65,8 @@ def test_examples_are_read_as_windows_saves_them(files, tmp_path, encoding):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        (GOOD[:-5], "line 2"),
+        (GOOD[:-5], "line 2: not JSON"),
+        (GOOD.replace("user", "human"), "line 2: a message lacks"),
         (GOOD.replace("assistant", "user"), "line 2: it has no `messages`"),
         (GOOD.replace("content", "text"), "line 2: a message lacks"),
         (GOOD.replace("\\u00e9", "a" * 60), "line 2: 140 tokens do not fit"),
