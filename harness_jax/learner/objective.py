@@ -1,6 +1,6 @@
 """The losses, as short functions of arrays. Shapes: B groups, G responses, T tokens."""
 
-import chex  # type: ignore[import-untyped]
+import chex
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike

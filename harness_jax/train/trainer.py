@@ -45,6 +45,8 @@ class Trainer:
         rate = learning_rate(self._settings.learner, self.step, self._settings.steps)
         self.state, learned = self._learner.update(self.state, groups, rate)
         self.step += 1
+        if self._settings.method == "sft":  # Nothing was sampled, so these say nothing.
+            del learned["clip_share"], learned["logprob_gap"]
         metrics = metrics | learned | {"learning_rate": rate}
         metrics["time/learning"] = time.perf_counter() - started
         metrics["time/checkpoint"] = self._checkpoint_seconds  # Of the one before this update.
