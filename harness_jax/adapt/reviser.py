@@ -10,6 +10,7 @@ from harness_jax.chat import Completion, LanguageModel, Sampling, address
 from harness_jax.errors import BadRequestError, InputError, UnavailableError
 from harness_jax.harness import edits
 from harness_jax.harness.runner import Runner
+from harness_jax.harness.seeds import SEED
 from harness_jax.settings import Settings
 from harness_jax.tasks.task import Task
 
@@ -29,6 +30,8 @@ class Reviser:
         trials = await self.runner.trials(parent, task, questions, address("feedback", index))
         if all(trial.score is None for trial in trials):
             raise UnavailableError(f"No feedback question could be run: {trials[0].detail}")
+        if parent == SEED and all(trial.outcome == "error" for trial in trials):
+            raise InputError(f"The solver refuses even the seed harness's call. {trials[0].detail}")
         return Context(task, parent, trials)
 
     async def propose(self, context: Context, count: int, index: int) -> list[Completion]:

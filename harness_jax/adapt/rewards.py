@@ -1,7 +1,6 @@
 """From a scored candidate to named terms, whose sum is its reward."""
 
 import math
-import numbers
 import statistics
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -45,7 +44,7 @@ def load_reward(spec: str) -> Reward:
                 f"{candidate.status!r}. Mend it, and run the same command to resume."
             ) from None
         terms = value if isinstance(value, Mapping) else {name: value}
-        if not all(isinstance(x, numbers.Real) and math.isfinite(x) for x in terms.values()):
+        if not all(hasattr(x, "__float__") and math.isfinite(x) for x in terms.values()):
             raise InputError(f"The reward {spec} gave {value!r}. Return finite numbers.")
         return {str(term): float(number) for term, number in terms.items()}
 

@@ -10,7 +10,7 @@ from harness_jax.adapt.intervals import gain_interval, score_interval
 from harness_jax.adapt.reviser import Reviser
 from harness_jax.chat import address
 from harness_jax.errors import UnavailableError
-from harness_jax.runs.folder import RunFolder
+from harness_jax.runs.folder import RunFolder, digest
 from harness_jax.runs.progress import progress
 from harness_jax.tasks.task import Task
 
@@ -21,18 +21,18 @@ async def adapt(reviser: Reviser, task: Task, seed: str, folder: RunFolder) -> R
     """Revises `seed` for the rounds that the journal lacks, then reports on held-out questions."""
     rounds, total = list(folder.journal.read("round")), reviser.settings.rounds
     harness = folder.harness(rounds[-1]["kept"]) if rounds else seed
-    folder.write("harness.py", harness)
-    with progress("Adapting", total=max(total, len(rounds)), completed=len(rounds)) as bar:
+    _write_harness(harness, folder)
+    with progress("Adapting", total=total, completed=len(rounds)) as bar:
         for number in range(len(rounds), total):
             record = await _round(reviser, task, harness, number, folder)
             folder.journal.append("round", **record)
             rounds.append(record)
             harness = folder.harness(record["kept"])
-            folder.write("harness.py", harness)
+            _write_harness(harness, folder)
             bar.note(_describe(record))
             bar.advance()
     for result in folder.journal.read("result"):
-        if result["rounds"] == len(rounds):
+        if result["rounds"] == len(rounds) and not result["heldout_unavailable"]:
             return result
     result = await _held_out(reviser, task, seed, harness, folder) | {
         "rounds": len(rounds),
@@ -53,8 +53,10 @@ async def _round(
     unchanged, *candidates = await reviser.score(
         context, ["NO CHANGE", *(completion.text for completion in completions)], index=0
     )
-    if lost := [trial for trial in unchanged.trials if trial.score is None]:
-        raise UnavailableError(f"The parent could not be scored: {lost[0].detail}")
+    revised = [each for each in candidates if each.loads and each.source != parent]
+    if unchanged.unavailable or (revised and all(each.unavailable for each in revised)):
+        lost = next(t for each in (unchanged, *revised) for t in each.trials if t.score is None)
+        raise UnavailableError(f"Round {number + 1} could not be scored: {lost.detail}")
     kept = select(unchanged.score, candidates) or unchanged
     return {
         "number": number,
@@ -93,6 +95,8 @@ async def _held_out(
     before, after = zip(*pairs, strict=True)
     return {
         "heldout_questions": len(pairs),
+        "heldout_unavailable": len(questions) - len(pairs),
+        "heldout_grader_faults": sum(trial.grader_fault for trial in (*first, *last)),
         "seed_heldout": statistics.fmean(before),
         "final_heldout": statistics.fmean(after),
         "final_heldout_interval": score_interval(after),
@@ -100,17 +104,27 @@ async def _held_out(
     }
 
 
+def _write_harness(source: str, folder: RunFolder) -> None:
+    """Replaces harness.py. If the user has edited it, their version stays beside it."""
+    path = folder.path / "harness.py"
+    if path.exists():
+        name = digest(path.read_bytes().decode(errors="replace"))
+        if not folder.has_harness(name):
+            path.replace(folder.path / f"harness.edited-{name}.py")
+    folder.save_harness(source)
+    folder.write(path.name, source)
+
+
 def _describe(record: Record) -> str:
     def outcome(candidate: Record) -> str:
+        if not candidate["harness"]:
+            return candidate["status"].replace("_", " ")
         if candidate["error"]:
-            return (
-                "does not load" if candidate["harness"] else candidate["status"].replace("_", " ")
-            )
+            return "does not load"
         return "unavailable" if candidate["score"] is None else f"{candidate['score']:.2f}"
 
-    parent = statistics.fmean(record["parent_scores"])
-    kept = "the parent" if record["kept"] == record["parent"] else "the best"
-    candidates = ", ".join(map(outcome, record["candidates"]))
     return (
-        f"Round {record['number'] + 1}: parent {parent:.2f}; candidates {candidates}; kept {kept}."
+        f"Round {record['number'] + 1}: parent {statistics.fmean(record['parent_scores']):.2f}; "
+        f"candidates {', '.join(map(outcome, record['candidates']))}; "
+        f"kept the {'parent' if record['kept'] == record['parent'] else 'best'}."
     )

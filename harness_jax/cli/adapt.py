@@ -21,7 +21,7 @@ async def execute(options: Options) -> Output:
     settings = options.settings
     options.require("task", "solver", "proposer", "workdir")
     task, seed = load_task(settings.task, settings.description or None), starting_harness(settings)
-    inputs = {"task": task_fingerprint(task, settings), "harness": seed}
+    inputs = {"task": task_fingerprint(settings.task, task, settings), "harness": seed}
     found = find_models(settings, "solver", "proposer")
 
     async with make_sandbox(settings) as sandbox:
@@ -44,12 +44,14 @@ def _describe(result: dict[str, Any], edit: str) -> str:
 
     low, high = result["gain_interval"]
     noise = ", which is within noise" if edit and low <= 0 <= high else ""
-    return "\n".join(
-        [
-            edit or "No revision scored above the starting harness, so it is unchanged.\n",
-            f"Scoring   {row('scoring')}, on the questions that chose it",
-            f"Held-out  {row('heldout')}, on {result['heldout_questions']} other questions",
-            f"Gain      {low:+.2f} to {high:+.2f} (95%, paired){noise}",
-            f"Harness   {result['harness']}",
-        ]
-    )
+    lines = [
+        edit or "No revision scored above the starting harness, so it is unchanged.\n",
+        f"Scoring   {row('scoring')}, on the questions that chose it",
+        f"Held-out  {row('heldout')}, on {result['heldout_questions']} other questions",
+        f"Gain      {low:+.2f} to {high:+.2f} (95%, paired){noise}",
+    ]
+    if lost := result["heldout_unavailable"]:
+        lines.append(f"Warning   An outage cost {lost} held-out questions. Run it again for them.")
+    if faults := result["heldout_grader_faults"]:
+        lines.append(f"Warning   The grader failed on {faults} held-out answers. `run` shows why.")
+    return "\n".join([*lines, f"Harness   {result['harness']}"])

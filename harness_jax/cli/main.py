@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import importlib
 import json
+import os
+import signal
 import sys
 from typing import NoReturn
 
@@ -22,7 +24,13 @@ _COMMANDS = {
 
 
 def main() -> NoReturn:
-    sys.exit(execute(sys.argv[1:]))
+    # asyncio's own handler would let a download or a compilation run to its end first.
+    signal.signal(signal.SIGINT, lambda number, frame: signal.default_int_handler(number, frame))
+    try:
+        sys.exit(execute(sys.argv[1:]))
+    except KeyboardInterrupt:
+        # Runs survive even `kill -9`, so there is no need to wait for the devices' thread.
+        os._exit(_fail("Interrupted. `train` and `adapt` resume with the same command.", 1))
 
 
 def execute(arguments: list[str]) -> int:
@@ -33,8 +41,6 @@ def execute(arguments: list[str]) -> int:
         return _fail(str(error), 2)
     except (UnavailableError, FloatingPointError, OSError) as error:
         return _fail(str(error), 1)
-    except KeyboardInterrupt:
-        return _fail("Interrupted. `train` and `adapt` resume with the same command.", 1)
 
 
 def _dispatch(arguments: list[str]) -> int:
@@ -60,5 +66,5 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    print(f"harness-jax: {printable(message)}", file=sys.stderr)
+    print(f"harness-jax: {printable(message)}", file=sys.stderr, flush=True)
     return status

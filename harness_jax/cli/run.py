@@ -47,14 +47,15 @@ async def execute(options: Options) -> Output:
 def _describe(trials: Sequence[Trial]) -> str:
     lines = []
     for trial in [trial for trial in trials if trial.score != 1][:_FAILURES_SHOWN]:
-        got = f"{trial.outcome}: {trial.detail}" if trial.answer is None else repr(trial.answer)
-        lines += [
-            f"Question  {excerpt(' '.join(trial.question.split()), 160)}",
-            f"Expected  {excerpt(repr(trial.expected), 160)}",
-            f"Got       {excerpt(got, 160)}\n",
-        ]
-    counts = Counter(trial.outcome for trial in trials).most_common()
-    outcomes = ", ".join(f"{count} {outcome}" for outcome, count in counts)
-    return "\n".join(
-        [*lines, f"Score {mean_score(trials):.3f} on {len(trials)} questions ({outcomes})"]
-    )
+        lines.append(f"Question  {excerpt(' '.join(trial.question.split()), 160)}")
+        lines.append(f"Expected  {excerpt(repr(trial.expected), 160)}")
+        if trial.answer is not None:
+            lines.append(f"Got       {excerpt(repr(trial.answer), 160)}")
+        if trial.detail:
+            label = "Grader" if trial.outcome == "ok" else trial.outcome.capitalize()
+            lines.append(f"{label:9} {excerpt(trial.detail, 800)}")
+        lines.append("")
+    counts = Counter("grader fault" if each.grader_fault else each.outcome for each in trials)
+    outcomes = ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
+    lines.append(f"Score {mean_score(trials):.3f} on {len(trials)} questions ({outcomes})")
+    return "\n".join(lines)

@@ -1,17 +1,21 @@
 """`harness-jax train`: SFT or GRPO, as the config says."""
 
+from etils import epath
+
 from harness_jax.cli.options import Options, Output
 from harness_jax.endpoint import is_endpoint
 from harness_jax.errors import InputError
 from harness_jax.settings import Settings
 
-FLAGS = ("workdir", "unconfined")
+FLAGS = ("workdir", "proposer", "solver", "unconfined")
 
 
 async def execute(options: Options) -> Output:
     settings = options.settings
     options.require("workdir")
     _check(settings)
+    if "[" in str(epath.Path(options["workdir"]).resolve()):  # Orbax reads it as a pattern.
+        raise InputError("Checkpoints are lost under a path with `[`. Choose another --workdir.")
     from harness_jax.cli import training  # JAX, which --help and a wrong config need not wait for.
 
     start = training.grpo if settings.method == "grpo" else training.sft

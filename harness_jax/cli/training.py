@@ -41,7 +41,8 @@ async def sft(settings: Settings, workdir: str) -> Trainer:
 async def grpo(settings: Settings, workdir: str) -> Trainer:
     tasks = [load_task(spec, settings.description or None) for spec in settings.tasks]
     parent, reward = starting_harness(settings), load_reward(settings.reward)
-    inputs = {"tasks": [task_fingerprint(task, settings) for task in tasks], "harness": parent}
+    named = zip(settings.tasks, tasks, strict=True)
+    inputs = {"tasks": [task_fingerprint(*each, settings) for each in named], "harness": parent}
     policy = _policy(settings)
     found = {"proposer": policy, **find_models(settings, "solver")}
 

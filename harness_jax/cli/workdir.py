@@ -1,7 +1,9 @@
 """Opens a command's run folder, and decides what a resume may change."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import asdict
+from pathlib import Path
 
 from harness_jax.chat import address
 from harness_jax.endpoint import Endpoint, is_endpoint
@@ -9,7 +11,7 @@ from harness_jax.runs.folder import RunFolder
 from harness_jax.settings import Settings
 from harness_jax.tasks.task import Task
 
-_MAY_CHANGE = (  # How long the run is and how it uses the machine, but not what it computes.
+_MAY_CHANGE = (  # How long the run is, and how it uses the machine.
     *("steps", "rounds", "keep_every", "sandbox", "sampler", "devices.data", "devices.model"),
     *("learner.micro_batch_tokens", "learner.logit_chunk", "learner.activation_gib"),
     *("solver_key_variable", "proposer_key_variable", "urls"),
@@ -30,7 +32,9 @@ def open_workdir(
     return RunFolder.open(path, command, config, _MAY_CHANGE)
 
 
-def task_fingerprint(task: Task, settings: Settings) -> object:
-    """A sample of its questions. Drawing it also refuses a task that is too small to split."""
+def task_fingerprint(spec: str, task: Task, settings: Settings) -> object:
+    """Its file, if it is one, and a sample. Drawing that also refuses a task too small to split."""
+    path = Path(spec).expanduser()
+    content = "" if spec.startswith("gym:") else hashlib.sha256(path.read_bytes()).hexdigest()
     questions = task.draw("scoring", settings.questions.scoring, settings.seed)
-    return [(question.text, question.expected) for question in questions]
+    return content, [(question.text, question.expected) for question in questions]

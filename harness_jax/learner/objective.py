@@ -3,7 +3,7 @@
 import chex
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 _DELTA = 1e-6
 
@@ -54,7 +54,8 @@ def clipped_objective(
     chex.assert_equal_shape([logprobs, old_logprobs, mask])
     chex.assert_shape(advantages, logprobs.shape[: max(advantages.ndim, 2)])
     advantages = jnp.where(mask, jax.lax.stop_gradient(jnp.atleast_3d(advantages)), 0)
-    ratio = jnp.exp(_masked_difference(logprobs, jax.lax.stop_gradient(old_logprobs), mask))
+    old_logprobs = jax.lax.stop_gradient(old_logprobs)
+    ratio = jnp.exp(_masked_difference(logprobs, old_logprobs, advantages != 0))
     surrogate = jnp.minimum(ratio * advantages, jnp.clip(ratio, 1 - clip, 1 + clip) * advantages)
     return group_mean(surrogate, mask)
 

@@ -96,9 +96,12 @@ class RunFolder:
     def save_harness(self, source: str) -> str:
         """Stores a program and returns its digest."""
         name = digest(source)
-        if not (self.path / "harnesses" / f"{name}.py").exists():
+        if not self.has_harness(name):
             self.write(f"harnesses/{name}.py", source)
         return name
+
+    def has_harness(self, name: str) -> bool:
+        return (self.path / "harnesses" / f"{name}.py").exists()
 
     def harness(self, name: str) -> str:
         """The program with this digest."""

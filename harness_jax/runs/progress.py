@@ -23,7 +23,7 @@ def printable(text: str) -> str:
 @contextlib.contextmanager
 def progress(label: str, *, total: int, completed: int = 0) -> Iterator["Bar"]:
     """Shows `total` steps of work, of which `completed` were done before a resume."""
-    with contextlib.closing(Bar(label, total, completed)) as bar:
+    with contextlib.closing(Bar(label, max(total, completed), completed)) as bar:
         yield bar
 
 

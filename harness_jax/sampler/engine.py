@@ -1,5 +1,6 @@
 """The sampler: add requests at any time, and each step draws one token for all that run."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 
@@ -73,6 +74,7 @@ class Engine:
                 sequence.finish_reason = "stop"
             elif len(sequence.tokens) == sequence.limit:
                 sequence.finish_reason = "length"
+                self._warn_if_the_cache_cut(sequence)
             if sequence.finish_reason:
                 self._scheduler.remove(sequence)
         return [sequence for sequence in running if sequence.finish_reason]
@@ -82,6 +84,12 @@ class Engine:
         while not all(sequence.finish_reason for sequence in sequences):
             self.step()
         return sequences
+
+    def _warn_if_the_cache_cut(self, sequence: Sequence) -> None:
+        early = len(sequence.logprobs) < sequence.request.sampling.max_tokens
+        if early and sequence.limit < self.params.config.max_positions:
+            message = f"A reply was cut off by sampler.cache_tokens={sequence.limit}. Raise that."
+            warnings.warn(message, stacklevel=1)  # Python shows each warning once.
 
     def _wrote_stop_string(self, sequence: Sequence) -> bool:
         if not (stops := sequence.request.sampling.stop):

@@ -115,7 +115,7 @@ def episodes(record: Record) -> Group:
 def targets(group: Group) -> list[Target]:
     """Every token gets its episode's advantage. An episode without a reward is left out."""
     rewards = [math.nan if episode.reward is None else episode.reward for episode in group]
-    (advantages,) = group_advantages([rewards]).tolist()  # type: ignore[arg-type]
+    (advantages,) = group_advantages([rewards]).tolist()
     return [
         Target(turn, advantage)
         for episode, advantage in zip(group, advantages, strict=True)

@@ -10,6 +10,7 @@ import pytest
 
 from harness_jax import endpoint
 from harness_jax.harness.seeds import SEED
+from harness_jax.tasks.load import load_task
 from tests.commands import harness_jax, journal, result_of, write_sums
 from tests.mock_endpoint import Response, serve
 
@@ -142,6 +143,46 @@ def test_an_outage_is_not_stored_as_a_score(command, tmp_path, monkeypatch):
         assert result_of(*command(server, "--rounds=1"))["seed_scoring"] == 1
 
 
+def test_an_outage_that_hits_only_the_candidates_does_not_use_up_the_round(command, monkeypatch):
+    monkeypatch.setattr(endpoint, "_BACK_OFF", ())
+    revision = program("def solve(model, q):\n    return model('Add') and str(eval(q))\n")
+    reply = Response(503)
+    with models(lambda _: revision, lambda asked: reply if "Add" in str(asked) else "") as server:
+        assert harness_jax(*command(server, "--rounds=1")).status == 1
+        reply = "Gladly."
+        assert result_of(*command(server, "--rounds=1"))["final_heldout"] == 1
+
+
+def test_held_out_questions_lost_to_an_outage_are_counted_and_retried(
+    command, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(endpoint, "_BACK_OFF", ())
+    lost = [q.text for q in load_task(str(tmp_path / "sums.jsonl")).draw("heldout", 5, seed=0)]
+
+    def solve(request):
+        return Response(503) if request["messages"][-1]["content"].split()[0] in lost else "0"
+
+    with models(lambda request: "NO CHANGE", solve) as server:
+        assert "An outage cost 5 held-out" in harness_jax(*command(server, "--rounds=1")).stdout
+        lost.clear()
+        assert result_of(*command(server, "--rounds=1"))["heldout_questions"] == 12
+
+
+def test_a_solver_that_refuses_every_call_is_wrong_input(command):
+    with models(lambda _: "NO CHANGE", lambda _: Response(400, "Unsupported: seed")) as server:
+        refused = harness_jax(*command(server))
+    assert refused.status == 2 and "Unsupported: seed" in refused.stderr
+
+
+def test_a_resume_keeps_the_users_edit_of_the_harness(command, tmp_path):
+    with models(lambda request: program(CALCULATOR)) as server:
+        result_of(*command(server, "--rounds=1"))
+        (tmp_path / "run" / "harness.py").write_text("# Mine.\n")
+        result_of(*command(server, "--rounds=2"))
+    files = sorted((tmp_path / "run").glob("*.py"))
+    assert [file.read_text() for file in files] == ["# Mine.\n", CALCULATOR]
+
+
 def test_a_prompt_that_is_too_long_shows_fewer_failures(command):
     def propose(request):
         too_long = request["messages"][-1]["content"].count("Question:") > 2
@@ -152,10 +193,12 @@ def test_a_prompt_that_is_too_long_shows_fewer_failures(command):
     assert prompts(server)[-1].count("Question:") == 2
 
 
-def test_a_resume_with_other_questions_is_refused(command, tmp_path):
+def test_a_resume_with_another_answer_in_the_file_is_refused(command, tmp_path):
     with models(lambda request: "NO CHANGE") as server:
         result_of(*command(server, "--rounds=1"))
-        write_sums(tmp_path / "sums.jsonl", count=31)
+        task = tmp_path / "sums.jsonl"
+        (question,) = load_task(str(task)).draw("heldout", 1, seed=0)
+        task.write_text(task.read_text().replace(f": {question.expected}", ": 0"))
         refused = harness_jax(*command(server, "--rounds=2"))
     assert refused.status == 2 and "contents.task" in refused.stderr
 

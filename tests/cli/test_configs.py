@@ -37,7 +37,13 @@ def test_overrides_are_read_by_the_type_of_their_field():
 
 def test_the_manual_names_every_field():
     manual = (Path(__file__).parents[2] / "docs" / "configs.md").read_text()
-    named = {part for code in re.findall(r"`([\w.]+)`", manual) for part in code.split(".")}
-    fields = dataclasses.asdict(Settings())
-    nested = [name for section in fields.values() if isinstance(section, dict) for name in section]
-    assert {*fields, *nested} - named == set()
+    named = set(re.findall(r"`([\w.]+)`", manual))
+    for first, others in re.findall(r"`(\w+)\.\w+`((?:, `\.\w+`)+)", manual):  # `a.b`, `.c`
+        named |= {first + other for other in re.findall(r"\.\w+", others)}
+    table = manual.partition("| In `proposer_sampling`")[2].partition("\n\n")[0]
+    for name in re.findall(r"`(\w+)`", table):
+        named |= {f"proposer_sampling.{name}", f"solver_sampling.{name}"}
+    fields = set()
+    for name, value in dataclasses.asdict(Settings()).items():
+        fields |= {f"{name}.{inner}" for inner in value} if isinstance(value, dict) else {name}
+    assert fields - named == set()

@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 
 import pytest
@@ -62,3 +63,26 @@ def test_a_harness_cannot_drive_the_terminal(tmp_path):
     task = write_sums(tmp_path / "sums.jsonl", count=1)
     printed = harness_jax("run", f"--task={task}", f"--harness={tmp_path / 'h.py'}").stdout
     assert "[2Jgone" in printed and "\x1b" not in printed
+
+
+def test_a_grader_that_crashes_is_shown_and_counted(tmp_path):
+    (tmp_path / "t.py").write_text(
+        "def questions(seed, n): return [{'question': 'q', 'answer': 'a'}]\n"
+        "def grade(answer, item): return item['gold']\n"
+    )
+    (tmp_path / "h.py").write_text("def solve(model, q): return 'a'\n")
+    printed = harness_jax("run", "--task", tmp_path / "t.py", "--harness", tmp_path / "h.py").stdout
+    assert "KeyError: 'gold'" in printed and "(1 grader fault)" in printed
+
+
+def test_ctrl_c_interrupts_work_that_never_awaits(tmp_path):
+    (tmp_path / "t.py").write_text(
+        "import time\nprint('started', flush=True)\ntime.sleep(60)\nprint('slept')\n"
+        "def questions(seed, n): ...\n"
+    )
+    command = [*COMMAND, "run", f"--task={tmp_path / 't.py'}"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert process.stderr.readline() == "started\n"
+        process.send_signal(signal.SIGINT)
+        assert process.stderr.read().startswith("harness-jax: Interrupted.")
+    assert process.returncode == 1

@@ -52,6 +52,7 @@ CASES = {
     f"{GRPO} --config.proposer_sampling.top_p=0.8": "top_p=1",
     f"{GRPO} --config.proposer_sampling.top_k=20": "top_k=0",
     f"{GRPO} --config.devices.model=64": "64 devices",
+    f"{GRPO} --workdir=run/[1]": "path with `[`",
     SFT: "needs `examples`",
     f"{SFT} --config.examples=sums.jsonl": "sums.jsonl, line 1",
     "sample --model=./model": "--prompt",

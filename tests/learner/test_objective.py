@@ -74,6 +74,10 @@ class TestClippedObjective(chex.TestCase):
         assert objective(NEW, OLD, ADVANTAGES, MASK & False) == 0
 
     @variants
+    def test_a_ratio_that_overflows_is_harmless_without_an_advantage(self):
+        assert self.variant(clipped_objective)(OLD + 100, OLD, 0 * ADVANTAGES, MASK) == 0
+
+    @variants
     def test_padding_may_hold_anything(self):
         both = self.variant(jax.value_and_grad(clipped_objective))
         for junk in np.nan, np.inf, -np.inf:

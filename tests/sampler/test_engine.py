@@ -113,7 +113,8 @@ def test_preemption_changes_no_token():
 
 def test_a_sequence_that_fills_the_cache_ends_by_length():
     request = Request(random_ids(370), Sampling(max_tokens=10**30))
-    (sequence,) = llama().engine().generate([request])
+    with pytest.warns(UserWarning, match="cut off by sampler.cache_tokens"):
+        (sequence,) = llama().engine().generate([request])
     assert (len(sequence.tokens), sequence.finish_reason) == (SAMPLER.cache_tokens, "length")
 
 
