@@ -15,7 +15,7 @@ def get_config() -> ConfigDict:
             "sampler": {"cache_tokens": 8192},
             # `train`
             "tasks": ("gym:products", "gym:gcd"),
-            "steps": 2,
+            "steps": 1,
             "contexts": 1,
             "group_size": 8,
             "lora_rank": 8,
