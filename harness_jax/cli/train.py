@@ -22,7 +22,7 @@ async def execute(options: Options) -> Output:
     trainer = await start(settings, options["workdir"])
     result = {"steps": trainer.step, "metrics": trainer.finish()}
     return Output(
-        result, f"Trained for {trainer.step} updates. Use it as --proposer={options['workdir']}"
+        result, f"Trained up to update {trainer.step}. Use it as --proposer={options['workdir']}"
     )
 
 
