@@ -19,13 +19,13 @@ demo: install
 	$(BIN)/harness-jax adapt --config=quickstart --proposer=$(DEMO)/train --workdir=$(DEMO)/adapt
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 format: install
 	$(BIN)/ruff check --fix

@@ -38,5 +38,7 @@ setup(
         "tensorboardX>=2.6",
         "tokenizers>=0.22,<1",  # 1.0 has no `Tokenizer.encode`.
     ],
-    extras_require={"dev": ["hypothesis", "import-linter", "mypy", "pytest", "ruff"]},
+    extras_require={
+        "dev": ["hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff"]
+    },
 )

@@ -8,29 +8,23 @@ from harness_jax.errors import InputError
 from harness_jax.settings import Settings
 
 FLAGS = ("workdir", "proposer", "solver", "unconfined")
+_NEEDS = {"grpo": ("proposer", "solver", "tasks"), "sft": ("proposer", "examples")}
 
 
 async def execute(options: Options) -> Output:
-    settings = options.settings
     options.require("workdir")
-    _check(settings)
-    if "[" in str(epath.Path(options["workdir"]).resolve()):  # Orbax reads it as a pattern.
-        raise InputError("Checkpoints are lost under a path with `[`. Choose another --workdir.")
+    settings, workdir = options.settings, options["workdir"]
+    _check(settings, workdir)
     from harness_jax.cli import training  # JAX, which --help and a wrong config need not wait for.
 
     start = training.grpo if settings.method == "grpo" else training.sft
-    trainer = await start(settings, options["workdir"])
+    trainer = await start(settings, workdir)
     result = {"steps": trainer.step, "metrics": trainer.finish()}
-    return Output(
-        result, f"Trained up to update {trainer.step}. Use it as --proposer={options['workdir']}"
-    )
+    return Output(result, f"Trained up to update {trainer.step}. Use it as --proposer={workdir}")
 
 
-def _check(settings: Settings) -> None:
-    needed = (
-        ("proposer", "solver", "tasks") if settings.method == "grpo" else ("proposer", "examples")
-    )
-    for name in needed:
+def _check(settings: Settings, workdir: str) -> None:
+    for name in _NEEDS[settings.method]:
         if not getattr(settings, name):
             raise InputError(
                 f"{settings.method.upper()} needs `{name}`. Give a --config that has it, such as "
@@ -39,10 +33,11 @@ def _check(settings: Settings) -> None:
     if is_endpoint(settings.proposer):
         raise InputError("An endpoint cannot be trained. Give a hub id or a folder as `proposer`.")
     sampling = settings.proposer_sampling
-    if settings.method == "grpo" and (
-        sampling.top_p < 1 or sampling.top_k or not sampling.temperature
-    ):
+    truncates = sampling.top_p < 1 or sampling.top_k or sampling.temperature == 0
+    if settings.method == "grpo" and truncates:
         raise InputError(
             "GRPO must sample from the distribution that it trains. In proposer_sampling, set "
             "top_p=1, top_k=0 and a temperature above 0."
         )
+    if "[" in str(epath.Path(workdir).resolve()):  # Orbax reads it as a pattern.
+        raise InputError("Checkpoints are lost under a path with `[`. Choose another --workdir.")

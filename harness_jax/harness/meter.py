@@ -109,9 +109,7 @@ class Meter:
         )
         if result.outcome == "ok":
             return Call("python", code, str(result.value))
-        name = {"timeout": "TimeoutError", "memory": "MemoryError", "error": "Error"}[
-            result.outcome
-        ]
+        name = {"timeout": "TimeoutError", "memory": "MemoryError"}.get(result.outcome, "Error")
         return Call("python", code, f"{name}: {result.detail}")
 
     def _count(self, name: str, limit: int) -> None:

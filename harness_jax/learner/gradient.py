@@ -52,10 +52,9 @@ def micro_batch_loss(
     if settings.importance_cap:
         advantages *= jnp.minimum(jnp.exp(gap), settings.importance_cap)
 
-    loss = -clipped_objective(
-        logprobs[None], old[None], advantages[None], mask[None], settings.clip
-    )
-    loss += sft_loss(logprobs[None], batch.likelihood[None], mask[None])
+    # To the kernels, a micro-batch is a batch of one group.
+    gain = clipped_objective(logprobs[None], old[None], advantages[None], mask[None], settings.clip)
+    loss = sft_loss(logprobs[None], batch.likelihood[None], mask[None]) - gain
     clipped = jnp.sign(advantages) * jnp.expm1(logprobs - old) > settings.clip
     sums = {"clip_share": clipped.sum(where=mask), "logprob_gap": jnp.abs(gap).sum(where=mask)}
     if batch.reference_logprobs is not None:
@@ -77,15 +76,8 @@ def _micro_batch_gradient(
     remat: Remat,
 ) -> tuple[tuple[Adapter, Prefix, Sums], jax.Array]:
     def loss_of(adapter: Adapter, prefix: Prefix) -> tuple[jax.Array, tuple[Sums, jax.Array]]:
-        logprobs, entropy = score_responses(
-            params,
-            adapter,
-            DensePast(prefix, length),
-            batch,
-            temperature,
-            settings.logit_chunk,
-            remat,
-        )
+        past, chunk = DensePast(prefix, length), settings.logit_chunk
+        logprobs, entropy = score_responses(params, adapter, past, batch, temperature, chunk, remat)
         loss, sums = micro_batch_loss(logprobs, batch, settings)
         sums |= {"loss": loss, "entropy": entropy.sum(where=batch.mask), "tokens": batch.mask.sum()}
         return loss, (sums, logprobs)
@@ -98,11 +90,9 @@ def _remat_policy(params: Params, unit: Unit, settings: LearnerSettings) -> Rema
     """Keeps the projections' outputs while they fit, since those are the costly part to redo."""
     model, itemsize = params.config, params.weights["norm"]["weight"].dtype.itemsize
     heads = model.num_heads + 2 * model.num_kv_heads
-    per_token = model.num_layers * (
-        heads * model.head_dim + 2 * (model.hidden_size + model.mlp_size)
-    )
+    outputs = heads * model.head_dim + 2 * (model.hidden_size + model.mlp_size)
     tokens = unit.prompt.tokens.size + max(batch.inputs.size for batch in unit.micro_batches)
-    if tokens * per_token * itemsize <= settings.activation_gib * 2**30:
+    if tokens * model.num_layers * outputs * itemsize <= settings.activation_gib * 2**30:
         return jax.checkpoint_policies.dots_with_no_batch_dims_saveable
     return jax.checkpoint_policies.nothing_saveable
 
