@@ -57,6 +57,16 @@ def address(*parts: object) -> int:
     return int.from_bytes(digest[:8]) >> 1
 
 
+def valid_text(text: str) -> str:
+    """Replaces lone surrogates, which JSON can carry and UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
+
+
+def find_stop(reply: str, stops: Sequence[str]) -> int | None:
+    """Where the first stop string begins, if there is one."""
+    return min((reply.index(stop) for stop in stops if stop and stop in reply), default=None)
+
+
 def split_reasoning(reply: str, *, opened: bool = False) -> tuple[str, str]:
     """Splits a reply into (reasoning, answer). Unfinished thinking is not an answer.
 

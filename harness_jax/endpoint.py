@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import httpx
 
-from harness_jax.chat import Completion, Message, Sampling, split_reasoning
+from harness_jax.chat import Completion, Message, Sampling, find_stop, split_reasoning, valid_text
 from harness_jax.errors import BadRequestError, InputError, UnavailableError
 
 MAX_CONCURRENT = 32
@@ -158,13 +158,14 @@ def _completion(reply: Any, sampling: Sampling) -> Completion:
     message, cut_off = choice["message"], choice.get("finish_reason") == "length"
     if choice.get("finish_reason") in ("abort", "error"):
         raise ValueError("The server broke off, which says nothing about the model.")
-    text = _valid(message.get("content")).removeprefix(sampling.prefill)  # llama.cpp echoes it.
-    reasoning = _valid(message.get("reasoning") or message.get("reasoning_content"))
+    text = valid_text(message.get("content") or "")
+    text = text.removeprefix(sampling.prefill)  # llama.cpp echoes it.
+    reasoning = valid_text(message.get("reasoning") or message.get("reasoning_content") or "")
     if not reasoning.strip():  # Without a reasoning parser, the thinking stays in the content.
         opened = sampling.thinking and not sampling.prefill and (cut_off or "</think>" in text)
         reasoning, text = split_reasoning(text, opened=opened)
-    if stops := [text.index(stop) for stop in sampling.stop if stop and stop in text]:
-        text, cut_off = text[: min(stops)], False
+    if (end := find_stop(text, sampling.stop)) is not None:
+        text, cut_off = text[:end], False
     return Completion(
         text,
         "length" if cut_off else "stop",
@@ -172,10 +173,6 @@ def _completion(reply: Any, sampling: Sampling) -> Completion:
         completion_tokens=int(usage.get("completion_tokens") or 0),
         reasoning=reasoning,
     )
-
-
-def _valid(text: str | None) -> str:
-    return (text or "").encode(errors="replace").decode()  # JSON can carry half a character.
 
 
 def _retry_after(response: httpx.Response) -> float | None:

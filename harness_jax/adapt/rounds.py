@@ -3,7 +3,6 @@
 import asyncio
 import statistics
 from dataclasses import asdict
-from typing import Any
 
 from harness_jax.adapt.candidate import select
 from harness_jax.adapt.intervals import gain_interval, score_interval
@@ -11,10 +10,9 @@ from harness_jax.adapt.reviser import Reviser
 from harness_jax.chat import address
 from harness_jax.errors import UnavailableError
 from harness_jax.runs.folder import RunFolder, digest
+from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import progress
 from harness_jax.tasks.task import Task
-
-Record = dict[str, Any]
 
 
 async def adapt(reviser: Reviser, task: Task, seed: str, folder: RunFolder) -> Record:

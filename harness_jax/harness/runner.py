@@ -38,18 +38,21 @@ class Runner:
         self._seed, self._share_replies = seed, share_replies
         self._solver = None if solver is None else Solver(solver, sampling, share_replies)
         self._trials = Shared[Trial](_KEPT_TRIALS)
+        self._load_errors = Shared[str | None](_KEPT_TRIALS)
 
     async def load_error(self, source: str) -> str | None:
         """Why `source` is not a harness, or None if it is. Its top level runs, confined."""
-        result = await _retry(
-            lambda: self._sandbox.call(
+
+        async def load() -> str | None:
+            result = await self._sandbox.call(
                 "harness_jax.harness.inside:check",
                 source,
                 limits=process_limits(self._limits, self._limits.seconds),
                 preload=preloads(source),
             )
-        )
-        return None if result.outcome == "ok" else result.detail
+            return None if result.outcome == "ok" else result.detail
+
+        return await self._load_errors.get(address(source), lambda: _retry(load))
 
     async def trials(
         self,

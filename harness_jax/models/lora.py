@@ -60,10 +60,11 @@ def to_mesh(tensors: Tensors, config: ModelConfig, mesh: Mesh) -> Adapter:
     """Stacks the layers. Projections that `tensors` leaves out get a fresh pair of factors."""
     check_fits(tensors, config)
     rank = stored_rank(tensors)
-    full = {**fresh_tensors(config, rank, seed=0), **tensors}
-    stacked = {}
-    for path, slot in lora_slots(config, rank).items():
-        layers = [full[_peft_name(layer, path)] for layer in range(config.num_layers)]
+    slots, stacked = lora_slots(config, rank), {}
+    if len(tensors) < len(slots) * config.num_layers:
+        tensors = {**fresh_tensors(config, rank, seed=0), **tensors}
+    for path, slot in slots.items():
+        layers = [tensors[_peft_name(layer, path)] for layer in range(config.num_layers)]
         stack = np.stack(layers).astype(np.float32)
         stacked[path] = jax.device_put(stack, sharding(mesh, config, slot.axes))
     return Adapter(nest(stacked))

@@ -10,7 +10,7 @@ import jinja2
 import jinja2.sandbox
 import tokenizers
 
-from harness_jax.chat import Message
+from harness_jax.chat import Message, valid_text
 from harness_jax.errors import BadRequestError, InputError
 from harness_jax.models.checkpoint import read_json
 
@@ -53,8 +53,7 @@ class Tokenizer:
 
     def encode(self, text: str) -> tuple[int, ...]:
         """Adds no special tokens: the template has written those that the model expects."""
-        valid = text.encode(errors="replace").decode()  # A lone surrogate is not UTF-8.
-        return tuple(self._codec.encode(valid, add_special_tokens=False).ids)
+        return tuple(self._codec.encode(valid_text(text), add_special_tokens=False).ids)
 
     def decode(self, ids: Sequence[int], after: Sequence[int] = ()) -> str:
         """The text that `ids` add. Without `after`, some tokenizers drop a leading space."""

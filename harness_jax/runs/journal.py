@@ -14,6 +14,8 @@ from etils import epath
 from harness_jax.errors import InputError
 from harness_jax.runs.storage import names_in, write_whole
 
+Record = dict[str, Any]
+
 _SEGMENT = re.compile(r"(\d{8})-([\w.-]+)\.json")
 _MEND = "Restore it, or delete the segments from that one on to repeat their work."
 
@@ -38,7 +40,7 @@ class Journal:
         write_whole(self._path / name, f"{json.dumps(fields, allow_nan=False)}\n".encode())
         self._length += 1
 
-    def read(self, kind: str) -> Iterator[dict[str, Any]]:
+    def read(self, kind: str) -> Iterator[Record]:
         """The fields of each record of one kind, oldest first, read one at a time."""
         for segment in self._segments():
             if segment[2] != kind:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import ParamSpec, TypeVar
 
-from harness_jax.chat import Completion, Message, Sampling, split_reasoning
+from harness_jax.chat import Completion, Message, Sampling, find_stop, split_reasoning
 from harness_jax.episode import Turn
 from harness_jax.errors import BadRequestError
 from harness_jax.models.tokenizer import Tokenizer
@@ -86,7 +86,7 @@ class LocalModel:
         sequence = await self.sampler.generate(Request(prompt_ids, sampling, self.adapter))
         assert sequence.finish_reason is not None
         text = self.tokenizer.decode(sequence.drawn, after=prompt_ids)
-        end = min((text.index(stop) for stop in sampling.stop if stop in text), default=None)
+        end = find_stop(text, sampling.stop)
         opened = prompt.rstrip().endswith("<think>") or "<think>" in sampling.prefill
         reasoning, answer = split_reasoning(
             text[:end], opened=opened and "</think>" not in sampling.prefill

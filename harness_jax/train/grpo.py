@@ -8,7 +8,6 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
 
 from harness_jax.adapt.reviser import Reviser
 from harness_jax.adapt.rewards import Reward
@@ -18,13 +17,12 @@ from harness_jax.learner import group_advantages
 from harness_jax.learner.batches import Target
 from harness_jax.models.decoder import Adapter
 from harness_jax.runs.folder import RunFolder
+from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import progress
 from harness_jax.sampler.local import on_devices
 from harness_jax.tasks.task import Task
 from harness_jax.train.metrics import group_metrics, summary
 from harness_jax.train.trainer import Metrics, Trainer
-
-Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
