@@ -18,6 +18,7 @@ setup(
     entry_points={"console_scripts": ["harness-jax = harness_jax.cli.main:main"]},
     install_requires=[
         "absl-py>=2.1",
+        "bm25s>=0.3",
         "chex>=0.1.90",
         "etils[epath]>=1.13",
         "flax>=0.12",
@@ -26,16 +27,21 @@ setup(
         "jax>=0.10.2",
         "jinja2>=3.1",
         "landlockpy>=0.2; sys_platform == 'linux'",
+        "matplotlib>=3.9",
         "ml-collections>=1.1",
         "numpy>=2.0",
         "optax>=0.2.6",
         "orbax-checkpoint>=0.12",
+        "pyarrow>=17",
         "pyseccomp>=0.1.2; sys_platform == 'linux'",
+        "PyStemmer>=2.2",
         "reasoning-gym==0.1.25",  # Scores depend on its generators and graders.
         "rich>=14",
         "safetensors>=0.6",
+        "sentencepiece>=0.2",
         "sympy>=1.13",
         "tensorboardX>=2.6",
+        "tensorflow-datasets>=4.9.10",
         "tokenizers>=0.22,<1",  # 1.0 has no `Tokenizer.encode`.
     ],
     extras_require={

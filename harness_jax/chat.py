@@ -9,6 +9,10 @@ from typing import Literal, Protocol, TypedDict
 from harness_jax.episode import Turn
 
 
+Feature = Literal["prefill", "top_k"]
+"""What a hosted API may lack."""
+
+
 class Message(TypedDict):
     role: str
     content: str
@@ -23,6 +27,7 @@ class Sampling:
     top_p: float = 1.0
     top_k: int = 0  # 0 keeps every token.
     thinking: bool = False
+    max_prompt_tokens: int = 0  # 0 is the model's own limit.
     stop: tuple[str, ...] = ()
     prefill: str = ""  # The reply's opening, which the model continues.
     key: int = 0  # From `address`.
@@ -44,6 +49,10 @@ class LanguageModel(Protocol):
 
     async def complete(self, messages: Sequence[Message], sampling: Sampling) -> Completion:
         """Raises `BadRequestError` for the caller's fault and `UnavailableError` for ours."""
+        ...
+
+    async def lacks(self) -> frozenset[Feature]:
+        """What `complete` cannot honour. It is found out once."""
         ...
 
 

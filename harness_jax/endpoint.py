@@ -14,7 +14,15 @@ from typing import Any, Self
 
 import httpx
 
-from harness_jax.chat import Completion, Message, Sampling, find_stop, split_reasoning, valid_text
+from harness_jax.chat import (
+    Completion,
+    Feature,
+    Message,
+    Sampling,
+    find_stop,
+    split_reasoning,
+    valid_text,
+)
 from harness_jax.errors import BadRequestError, InputError, UnavailableError
 
 MAX_CONCURRENT = 32
@@ -69,6 +77,9 @@ class Endpoint:
                 self.name,
             )
         return completion
+
+    async def lacks(self) -> frozenset[Feature]:
+        return frozenset()
 
     async def _ask(
         self, messages: Sequence[Message], sampling: Sampling, switch: bool

@@ -17,6 +17,7 @@ CountOrZero = Annotated[int, Range(0, 2**31 - 1)]
 Positive = Annotated[float, Range(0, above=True)]
 NonNegative = Annotated[float, Range(0)]
 Seconds = Annotated[float, Range(0, 10**6, above=True)]
+Share = Annotated[float, Range(0, 1)]
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,15 @@ class SamplingSettings:
     top_p: Annotated[float, Range(0, 1, above=True)] = 1.0
     top_k: CountOrZero = 0  # 0 keeps every token.
     thinking: bool = False
+    max_prompt_tokens: CountOrZero = 0  # A local model refuses more. 0 is its own limit.
+
+
+@dataclass(frozen=True)
+class EndpointSettings:
+    max_concurrent: Count = 32
+    timeout: Seconds = 600.0  # For one reply, which arrives in one piece at its end.
+    headers: tuple[str, ...] = ()  # Each "Name: value". $VARIABLE is read from the environment.
+    body: str = ""  # A JSON object of further fields for every request.
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,19 @@ class ReportSettings:
     failures: CountOrZero = 8  # Failed trials that the proposer sees.
     question_chars: Count = 1000
     excerpt_chars: Count = 400  # Of each call, answer and error.
+    passes: Count = 1  # Runs of each feedback question.
+    successes: bool = False  # Solved questions fill the places that failures leave.
+
+
+@dataclass(frozen=True)
+class RevisionSettings:
+    form: Literal["any", "edits", "program"] = "any"  # What is asked for. All are accepted.
+    manifest: bool = False  # Asks which failures it should fix, and what it may break.
+    history: CountOrZero = 0  # Earlier revisions that the prompt shows.
+    directive: Literal["none", "plain", "specific", "guarded"] = "none"  # Asks for helper tools.
+    max_lines: CountOrZero = 0  # A longer program does not load. 0 is no limit.
+    branches: bool = False  # Aims each response at another failure. Not in GRPO.
+    attempts: Count = 1  # A response that does not load is asked for again. Not in GRPO.
 
 
 @dataclass(frozen=True)
@@ -52,6 +75,8 @@ class TrialLimits:
     model_calls: CountOrZero = 32
     model_tokens: Count = 65_536  # Prompts and completions together.
     python_calls: CountOrZero = 32
+    retrievals: CountOrZero = 12
+    passages: Count = 20  # The most that one retrieval returns.
 
 
 @dataclass(frozen=True)
@@ -79,7 +104,7 @@ class SamplerSettings:
 class LearnerSettings:
     learning_rate: Positive = 1e-5
     schedule: Literal["constant", "cosine"] = "constant"
-    warmup: Annotated[float, Range(0, 1)] = 0.0  # The share of updates over which the rate rises.
+    warmup: Share = 0.0  # The share of updates over which the rate rises.
     max_grad_norm: Positive = 1.0
     passes: Count = 1  # Optimiser steps on each batch. With one, no ratio is ever clipped.
     clip: Positive = 0.2
@@ -92,20 +117,72 @@ class LearnerSettings:
 
 
 @dataclass(frozen=True)
+class PoolSettings:
+    size: CountOrZero = 0  # States, which the contexts visit in turn. 0 is one for each task.
+    revised_share: Share = 0.0  # Of a task's states. The others start from `harness`.
+    revised_tasks: tuple[str, ...] = ()  # Only these of `tasks` get such states. Empty is all.
+    rounds: Count = 1  # The length of the revision runs whose states they are.
+    parents: str = ""  # A teacher corpus, whose harnesses take the place of those runs.
+    advance: Literal["never", "offline", "online"] = "never"
+    refresh_step: Count = 9  # Offline: the update after which parents advance.
+    refresh_size: CountOrZero = 0  # Offline: the pool is then filled up to this.
+    min_gain: NonNegative = 0.01  # Offline: a parent gives way to a child that gains this.
+    min_headroom: NonNegative = 0.10  # Offline: a state stays if this far below its task's best.
+
+
+@dataclass(frozen=True)
+class SftSettings:
+    epochs: NonNegative = 0.0  # Training ends here, or at `steps`. 0 is no limit.
+    folds: CountOrZero = 0  # Family-disjoint folds that choose where to end. 0 is none.
+    share_prompts: bool = True  # Replies to one prompt are one context, not one each.
+
+
+@dataclass(frozen=True)
+class CollectSettings:
+    contexts: Count = 8  # For each task.
+    revisions: Count = 8  # For each context.
+    keep: Count = 6  # The most of those.
+    min_gain: NonNegative = 0.08
+    min_score: Share = 0.40
+    hint: str = ""  # For the teacher alone. The stored prompt lacks it.
+
+
+@dataclass(frozen=True)
+class EvaluateSettings:
+    protocol: Literal["both", "independent", "sequential"] = "both"
+    reports: Count = 1  # Independent: reports on the starting harness.
+    proposals: Count = 8  # Independent: for each report.
+    runs: Count = 1  # Sequential: each has `rounds` rounds of `candidates`.
+    rules: Literal["gym", "qa"] = "gym"  # The paper's for failed edits, selection and questions.
+    tool_loop: bool = False  # Also scores the fixed baseline.
+
+
+@dataclass(frozen=True)
 class Settings:
     seed: Annotated[int, Range(0, 2**63 - 1)] = 0
     proposer: str = ""
     solver: str = ""
     proposer_key_variable: str = "OPENAI_API_KEY"  # Where an endpoint's key is.
     solver_key_variable: str = "OPENAI_API_KEY"
+    corpus: str = ""  # Documents for `retrieve`, in place of a task's own.
+    index_folder: str = "~/.cache/harness-jax/indexes"
     harness: str = ""  # The parent's file. Empty is the seed harness.
     description: str = ""  # Replaces the task's own.
     share_replies: bool = True  # Sibling trials that ask the same thing get one reply.
 
-    # `run` and `adapt`
+    # `run`, `adapt` and `evaluate`
     task: str = ""
     rounds: Count = 5
     candidates: Count = 4  # In each round.
+    proposers: tuple[str, ...] = ()  # Each LABEL=MODEL. Empty is `proposer`.
+    evaluate: EvaluateSettings = EvaluateSettings()
+
+    # `collect`
+    teacher: str = ""
+    judge: str = ""  # Reviews what the teacher's revisions do on fresh questions.
+    teacher_key_variable: str = "OPENAI_API_KEY"
+    judge_key_variable: str = "OPENAI_API_KEY"
+    collect: CollectSettings = CollectSettings()
 
     # `train`
     method: Literal["grpo", "sft"] = "grpo"
@@ -113,15 +190,25 @@ class Settings:
     contexts: Count = 4  # Prompts in each update.
     lora_rank: Count = 32  # Of a new adapter. A proposer that has one keeps its own.
     keep_every: CountOrZero = 0  # Checkpoints to keep besides the first and the last two.
-    tasks: tuple[str, ...] = ()  # GRPO's, taken in turn.
+    keep_steps: tuple[Count, ...] = ()  # Likewise.
+    tasks: tuple[str, ...] = ()  # Taken in turn. `collect` and `evaluate` read them too.
     group_size: Annotated[int, Range(2, 2**31 - 1)] = 8
-    reward: str = "gym"  # Eq. 6 with Eq. 8, or FILE.py:NAME.
+    reward: str = "gym"  # One of the paper's, or FILE.py:NAME.
+    pool: PoolSettings = PoolSettings()
     examples: str = ""  # SFT's .jsonl of conversations.
+    sft: SftSettings = SftSettings()
 
     proposer_sampling: SamplingSettings = SamplingSettings(temperature=0.6, max_tokens=4096)
     solver_sampling: SamplingSettings = SamplingSettings(temperature=0.7, max_tokens=512)
+    teacher_sampling: SamplingSettings = SamplingSettings(temperature=0.6, max_tokens=4096)
+    judge_sampling: SamplingSettings = SamplingSettings(temperature=0.0, max_tokens=1024)
+    proposer_endpoint: EndpointSettings = EndpointSettings()
+    solver_endpoint: EndpointSettings = EndpointSettings()
+    teacher_endpoint: EndpointSettings = EndpointSettings()
+    judge_endpoint: EndpointSettings = EndpointSettings()
     questions: QuestionSettings = QuestionSettings()
     report: ReportSettings = ReportSettings()
+    revision: RevisionSettings = RevisionSettings()
     trial: TrialLimits = TrialLimits()
     sandbox: SandboxSettings = SandboxSettings()
     devices: DeviceSettings = DeviceSettings()

@@ -85,7 +85,7 @@ def _convert(value: Any, kind: Any) -> Any:
             value = quoted or [item.strip() for item in value.strip("()[]").split(",") if item]
         if not isinstance(value, list | tuple):
             raise ValueError("a list of names")
-        return tuple(_convert(item, str) for item in value)
+        return tuple(_convert(item, arguments[0]) for item in value)
     if kind is bool:
         if str(value).lower() not in ("true", "false", "1", "0"):
             raise ValueError("true or false")

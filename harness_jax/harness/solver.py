@@ -21,7 +21,9 @@ class Solver:
         """`repeat` is how often this trial has made this call before, so that votes differ."""
         if sampling.temperature == 0:
             repeat = 0
-        key = address(trial_key, self._model.name, messages, dataclasses.asdict(sampling), repeat)
+        settings = dataclasses.asdict(sampling)
+        del settings["max_prompt_tokens"]  # A limit changes no draw.
+        key = address(trial_key, self._model.name, messages, settings, repeat)
 
         async def complete() -> Completion:
             reply = await self._model.complete(messages, dataclasses.replace(sampling, key=key))

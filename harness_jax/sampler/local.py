@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import ParamSpec, TypeVar
 
-from harness_jax.chat import Completion, Message, Sampling, find_stop, split_reasoning
+from harness_jax.chat import Completion, Feature, Message, Sampling, find_stop, split_reasoning
 from harness_jax.episode import Turn
 from harness_jax.errors import BadRequestError
 from harness_jax.models.tokenizer import Tokenizer
@@ -83,6 +83,11 @@ class LocalModel:
     async def complete(self, messages: abc.Sequence[Message], sampling: Sampling) -> Completion:
         prompt = self.tokenizer.render(messages, thinking=sampling.thinking)
         prompt_ids = self.tokenizer.encode(prompt + sampling.prefill)
+        if 0 < sampling.max_prompt_tokens < len(prompt_ids):
+            raise BadRequestError(
+                f"The prompt has {len(prompt_ids)} tokens, and max_prompt_tokens is "
+                f"{sampling.max_prompt_tokens}."
+            )
         sequence = await self.sampler.generate(Request(prompt_ids, sampling, self.adapter))
         assert sequence.finish_reason is not None
         text = self.tokenizer.decode(sequence.drawn, after=prompt_ids)
@@ -95,3 +100,6 @@ class LocalModel:
         return Completion(
             answer, sequence.finish_reason, len(prompt_ids), len(turn.token_ids), reasoning, turn
         )
+
+    async def lacks(self) -> frozenset[Feature]:
+        return frozenset()

@@ -11,6 +11,8 @@ from harness_jax.tasks.task import DEFAULT_LIMIT, Grade, Question, Split
 class GymTask:
     """`spec` is `FAMILY` or `FAMILY?key=value&key=value`."""
 
+    corpus = None
+
     def __init__(self, spec: str, description: str | None) -> None:
         self.name = f"gym:{spec}"
         self._family, self._settings = gym_settings.parse(spec)

@@ -24,6 +24,8 @@ from harness_jax.tasks.task import DEFAULT_LIMIT, Grade, Question, Split
 
 
 class ScriptTask:
+    corpus = None
+
     def __init__(self, path: Path, description: str | None) -> None:
         self.name = path.name
         self._path = path.resolve()

@@ -9,6 +9,8 @@ from harness_jax.tasks.task import Grade, Question, Split
 
 
 class TableTask:
+    corpus = None
+
     def __init__(self, name: str, rows: Sequence[Question], description: str | None) -> None:
         self.name = name
         self.description = description or "Answer each question. Only an exact match counts."

@@ -14,10 +14,31 @@ DEFAULT_LIMIT = 100
 
 
 @dataclass(frozen=True)
+class Passage:
+    title: str
+    text: str
+
+    def __str__(self) -> str:
+        """As `retrieve` gives it to a harness."""
+        return f"{self.title} | {self.text}" if self.title else self.text
+
+
+class Corpus(Protocol):
+    async def search(self, query: str, k: int) -> list[Passage]:
+        """Up to `k` passages, best first."""
+        ...
+
+    def same(self, found: Passage, supporting: Passage) -> bool:
+        """Whether a retrieved passage counts as that supporting document."""
+        ...
+
+
+@dataclass(frozen=True)
 class Question:
     text: str  # All that a harness gets.
     expected: str | None  # The gold answer as shown in reports; some families have none.
     item: Mapping[str, Any] = field(default_factory=dict, compare=False)  # For the grader.
+    supporting: tuple[Passage, ...] = ()  # The documents that its answer rests on.
 
 
 @dataclass(frozen=True)
@@ -33,6 +54,11 @@ class Task(Protocol):
 
     @property
     def description(self) -> str: ...
+
+    @property
+    def corpus(self) -> Corpus | None:
+        """With one, a harness defines run(model, retrieve, question) in place of `solve`."""
+        ...
 
     def questions(self, limit: int | None, seed: int) -> list[Question]:
         """What `run` scores: a file's rows in order, or a generator's held-out questions."""
