@@ -24,10 +24,11 @@ from harness_jax.chat import (
     valid_text,
 )
 from harness_jax.errors import BadRequestError, InputError, UnavailableError
+from harness_jax.settings import EndpointSettings
 
-MAX_CONCURRENT = 32
 _BACK_OFF = (0.5, 1, 2, 4, 8)  # Seconds before each retry, unless the server names a wait.
 _LONGEST_WAIT = 120
+_DEFAULTS = EndpointSettings()
 _TIMEOUT = httpx.Timeout(600, connect=10)  # A long reply arrives in one piece, at its end.
 _SPEC = re.compile(r"(.*?)@(https?://.*)", re.IGNORECASE)
 _UNKNOWN_MODEL = re.compile(r"\bmodel\b.{0,100}not (found|exist)|(invalid|unknown) model", re.I)
@@ -38,16 +39,27 @@ def is_endpoint(spec: str) -> bool:
     return bool(re.search(r"(^|@)https?://", spec, re.IGNORECASE))
 
 
+def split_spec(spec: str) -> tuple[str, str]:
+    """The model's name, and the URL as typed but for its query, which may hold a secret."""
+    model, _ = _parse(spec)
+    return model, spec.strip().removeprefix(f"{model}@").partition("?")[0]
+
+
 class Endpoint:
     """A `LanguageModel`. Use as `async with Endpoint(spec) as model`."""
 
-    def __init__(self, spec: str, key_variable: str = "OPENAI_API_KEY") -> None:
+    def __init__(
+        self,
+        spec: str,
+        key_variable: str = "OPENAI_API_KEY",
+        settings: EndpointSettings = _DEFAULTS,
+    ) -> None:
         self._model, self._url = _parse(spec)
         self.name = spec.partition("?")[0]  # A query may hold a secret.
         self._key_variable, self._key = key_variable, os.environ.get(key_variable, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"${key_variable} holds characters that no key has. Set it again.")
-        self._slots = asyncio.Semaphore(MAX_CONCURRENT)
+        self._slots = asyncio.Semaphore(settings.max_concurrent)
         self._thinks_unasked = self._warned = False
 
     async def __aenter__(self) -> Self:

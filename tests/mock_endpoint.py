@@ -29,6 +29,11 @@ def completion(content, finish_reason="stop", **message):
     }
 
 
+def no_back_off(monkeypatch):
+    """An outage is reported at its first failed request."""
+    monkeypatch.setattr("harness_jax.endpoint._BACK_OFF", ())
+
+
 @contextlib.contextmanager
 def serve(reply):
     """`reply(request_body)` gives the content, a `completion(...)`, a `Response`, or None to

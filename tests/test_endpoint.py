@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from harness_jax import endpoint
 from harness_jax.chat import Completion, Sampling
 from harness_jax.endpoint import Endpoint, is_endpoint
 from harness_jax.errors import BadRequestError, InputError, UnavailableError
+from harness_jax.settings import EndpointSettings
 from tests.mock_endpoint import Response, completion, serve
 
 QUESTION = [{"role": "user", "content": "6 * 7?"}]
@@ -188,8 +188,7 @@ def test_a_refusal_is_not_retried_and_never_shows_the_key(response, error, messa
     assert KEY not in str(raised.value) + caplog.text
 
 
-def test_requests_overlap_up_to_the_bound(monkeypatch):
-    monkeypatch.setattr(endpoint, "MAX_CONCURRENT", 3)
+def test_requests_overlap_up_to_the_bound():
     three, live, counts = threading.Barrier(3, timeout=30), [], []
 
     def reply(_):
@@ -201,7 +200,7 @@ def test_requests_overlap_up_to_the_bound(monkeypatch):
         return "42"
 
     async def main(url):
-        async with Endpoint(f"m@{url}") as model:
+        async with Endpoint(f"m@{url}", settings=EndpointSettings(max_concurrent=3)) as model:
             await asyncio.gather(*(model.complete(QUESTION, Sampling()) for _ in range(9)))
 
     with serve(reply) as server:

@@ -22,7 +22,10 @@ async def execute(options: Options) -> Output:
             return _sample_locally(options, messages, sampling)
         if options["prompt"] is None:
             raise InputError("An endpoint takes no --prompt_ids. Use --prompt=TEXT.")
-        async with Endpoint(options["model"], settings.solver_key_variable) as endpoint:
+        endpoint = Endpoint(
+            options["model"], settings.solver_key_variable, settings.solver_endpoint
+        )
+        async with endpoint:
             reply = await endpoint.complete(messages, sampling)
     except BadRequestError as error:
         raise InputError(str(error)) from None

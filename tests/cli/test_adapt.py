@@ -8,11 +8,10 @@ import sys
 
 import pytest
 
-from harness_jax import endpoint
 from harness_jax.harness.seeds import SEED
 from harness_jax.tasks.load import load_task
 from tests.commands import harness_jax, journal, result_of, write_sums
-from tests.mock_endpoint import Response, serve
+from tests.mock_endpoint import Response, no_back_off, serve
 
 CALCULATOR = "def solve(model, question):\n    return str(eval(question))\n"
 
@@ -129,7 +128,7 @@ def test_a_run_resumes_after_a_round_in_which_every_proposal_failed(command, tmp
 
 
 def test_an_outage_is_not_stored_as_a_score(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(endpoint, "_BACK_OFF", ())
+    no_back_off(monkeypatch)
     down = True
 
     def solve(request):
@@ -144,7 +143,7 @@ def test_an_outage_is_not_stored_as_a_score(command, tmp_path, monkeypatch):
 
 
 def test_an_outage_that_hits_only_the_candidates_does_not_use_up_the_round(command, monkeypatch):
-    monkeypatch.setattr(endpoint, "_BACK_OFF", ())
+    no_back_off(monkeypatch)
     revision = program("def solve(model, q):\n    return model('Add') and str(eval(q))\n")
     reply = Response(503)
     with models(lambda _: revision, lambda asked: reply if "Add" in str(asked) else "") as server:
@@ -156,7 +155,7 @@ def test_an_outage_that_hits_only_the_candidates_does_not_use_up_the_round(comma
 def test_held_out_questions_lost_to_an_outage_are_counted_and_retried(
     command, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(endpoint, "_BACK_OFF", ())
+    no_back_off(monkeypatch)
     lost = [q.text for q in load_task(str(tmp_path / "sums.jsonl")).draw("heldout", 5, seed=0)]
 
     def solve(request):

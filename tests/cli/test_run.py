@@ -4,9 +4,8 @@ import subprocess
 
 import pytest
 
-from harness_jax import endpoint
 from tests.commands import COMMAND, harness_jax, result_of, write_jsonl, write_sums
-from tests.mock_endpoint import Response, serve
+from tests.mock_endpoint import Response, no_back_off, serve
 from tests.tiny import write_checkpoint
 
 MOODY = """
@@ -48,7 +47,7 @@ def test_the_seed_runs_on_a_local_solver_and_the_seed_flag_decides_its_draws(tmp
 
 @pytest.mark.parametrize(("served", "status", "score"), [("1000+0", 0, 1.0), ("nothing", 1, None)])
 def test_unavailable_trials_are_left_out_of_the_score(tmp_path, monkeypatch, served, status, score):
-    monkeypatch.setattr(endpoint, "_BACK_OFF", ())
+    no_back_off(monkeypatch)
     task = write_sums(tmp_path / "sums.jsonl", count=3)
     with serve(lambda request: "1000" if served in str(request) else Response(503)) as server:
         finished = harness_jax("run", f"--task={task}", f"--solver=m@{server.url}", "--json")

@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from harness_jax import endpoint
 from harness_jax.cli.local_models import find_source
 from harness_jax.episode import Episode, Turn
 from harness_jax.settings import Settings
 from harness_jax.train.grpo import targets
 from tests.commands import COMMAND, harness_jax, journal, result_of
-from tests.mock_endpoint import Response, serve
+from tests.mock_endpoint import Response, no_back_off, serve
 
 
 def adapter(run):
@@ -96,7 +95,7 @@ def test_a_missing_reward_is_left_out_of_its_group():
 
 
 def test_an_outage_in_scoring_is_masked_and_counted(grpo_command, grpo_run, tmp_path, monkeypatch):
-    monkeypatch.setattr(endpoint, "_BACK_OFF", ())
+    no_back_off(monkeypatch)
     feedback = {t["question"] for group in journal(grpo_run, "group") for t in group["feedback"]}
 
     def solve(request):
@@ -120,7 +119,7 @@ def test_an_outage_in_scoring_is_masked_and_counted(grpo_command, grpo_run, tmp_
 
 
 def test_a_run_that_never_updated_starts_afresh(grpo_command, files, tmp_path, monkeypatch):
-    monkeypatch.setattr(endpoint, "_BACK_OFF", ())
+    no_back_off(monkeypatch)
     command = [*grpo_command, f"--workdir={tmp_path}", "--config.steps=1"]
     with serve(lambda request: Response(503)) as server:
         flags = [f"--config.solver=m@{server.url}", f"--config.proposer={files / 'model'}"]
