@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import jax
@@ -12,12 +12,14 @@ import optax
 from flax import struct
 from jax.sharding import Mesh
 
-from harness_jax.learner.batches import Target, Unit, make_units
+from harness_jax.learner.batches import Responses, Target, Unit, make_units
 from harness_jax.learner.gradient import Sums, add, unit_gradient
 from harness_jax.learner.logprobs import read_prompt, score_responses
 from harness_jax.models.decoder import Adapter, Params
 from harness_jax.models.past import DensePast
 from harness_jax.settings import LearnerSettings
+
+_ABOUT_SAMPLES = ("clip_share", "logprob_gap")  # Metrics that say nothing of a teacher's text.
 
 
 class State(struct.PyTreeNode):
@@ -58,7 +60,18 @@ class Learner:
             # Back on the host, as it is in a fresh state, or the second step would compile again.
             state = state.replace(count=np.int32(state.count))
             passes.append(metrics | {"grad_norm": float(norm)})
-        return state, {name: float(np.mean([each[name] for each in passes])) for name in passes[0]}
+        sampled = any(target.turn.logprobs for group in groups for target in group)
+        names = [name for name in passes[0] if sampled or name not in _ABOUT_SAMPLES]
+        return state, {name: float(np.mean([each[name] for each in passes])) for name in names}
+
+    def loss(self, adapter: Adapter, groups: Sequence[Sequence[Target]]) -> float:
+        """The mean negative log-likelihood of a token of SFT targets. NaN if there is none."""
+        total, tokens = 0.0, 0
+        for unit in make_units(groups, self.mesh, self.settings):
+            for batch, logprobs in self._score(adapter, unit):
+                mask = np.asarray(batch.mask)
+                total, tokens = total - float(np.asarray(logprobs)[mask].sum()), tokens + mask.sum()
+        return float(total / tokens) if tokens else math.nan
 
     def prepare(self, groups: Sequence[Sequence[Target]]) -> list[Unit]:
         units = make_units(groups, self.mesh, self.settings)
@@ -83,19 +96,18 @@ class Learner:
         return gradient, {"loss": loss, "tokens": tokens, **means}, scored
 
     def _with_reference(self, unit: Unit) -> Unit:
-        past = DensePast(read_prompt(self.params, self.reference, unit.prompt), unit.prompt.length)
-        batches = []
+        scored = self._score(self.reference, unit)
+        batches = [batch.replace(reference_logprobs=logprobs) for batch, logprobs in scored]
+        return replace(unit, micro_batches=batches)
+
+    def _score(self, adapter: Adapter | None, unit: Unit) -> Iterator[tuple[Responses, jax.Array]]:
+        """Each micro-batch with its log-probabilities, forwards only."""
+        past = DensePast(read_prompt(self.params, adapter, unit.prompt), unit.prompt.length)
         for batch in unit.micro_batches:
             logprobs, _ = score_responses(
-                self.params,
-                self.reference,
-                past,
-                batch,
-                self.temperature,
-                self.settings.logit_chunk,
+                self.params, adapter, past, batch, self.temperature, self.settings.logit_chunk
             )
-            batches.append(batch.replace(reference_logprobs=logprobs.block_until_ready()))
-        return replace(unit, micro_batches=batches)
+            yield batch, logprobs.block_until_ready()
 
 
 def learning_rate(settings: LearnerSettings, step: int, steps: int) -> float:

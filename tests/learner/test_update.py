@@ -131,9 +131,31 @@ def test_updates_are_adam_on_the_clipped_gradient():
 
 def test_a_second_pass_takes_a_second_step_and_clips():
     learner, state = start(llama(), replace(DEFAULT, passes=2))
-    state, metrics = learner.update(state, [PAIR], 0.02)
+    sampled = [
+        replace(x, turn=replace(x.turn, logprobs=(-1.0,) * len(x.turn.token_ids))) for x in PAIR
+    ]
+    state, metrics = learner.update(state, [sampled], 0.02)
     assert state.count == 2
     assert metrics["clip_share"] == 0.5  # None in the first pass, and all in the second.
+
+
+def test_a_teachers_text_has_no_metrics_about_sampling():
+    learner, state = start(llama())
+    _, metrics = learner.update(state, [[Target(PAIR[0].turn, likelihood=1.0)]], 0.01)
+    assert set(metrics) == {"loss", "tokens", "entropy", "grad_norm"}
+
+
+def test_the_validation_loss_is_the_mean_over_all_tokens_whatever_their_groups():
+    learner, state = start(llama())
+    turns = [target.turn for target in PAIR] + [Turn(random_ids(9, seed=1), (7,))]
+    targets = [Target(turn, likelihood=1.0) for turn in turns]
+    scores = [
+        llama().score(turn.prompt_ids, turn.token_ids, ADAPTERS["wide"], temperature=0.6)
+        for turn in turns
+    ]
+    found = learner.loss(state.adapter, [targets[:2], targets[2:]])
+    assert found == pytest.approx(-np.concatenate(scores).mean(), abs=1e-4)
+    assert math.isnan(learner.loss(state.adapter, []))
 
 
 def test_the_rate_warms_up_and_then_decays_without_reaching_zero():
