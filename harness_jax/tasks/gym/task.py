@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from harness_jax.sandbox.pool import Sandbox
-from harness_jax.tasks import grading, gym_generator, gym_settings
+from harness_jax.tasks import grading
+from harness_jax.tasks.gym import generator, settings
 from harness_jax.tasks.splits import GeneratorSplits
 from harness_jax.tasks.task import DEFAULT_LIMIT, Grade, Question, Split
 
@@ -15,7 +16,7 @@ class GymTask:
 
     def __init__(self, spec: str, description: str | None) -> None:
         self.name = f"gym:{spec}"
-        self._family, self._settings = gym_settings.parse(spec)
+        self._family, self._settings = settings.parse(spec)
         self.description = description or (
             f"Reasoning Gym's {self._family.replace('_', ' ')} questions. "
             "The grader reads the returned string as the final answer."
@@ -31,7 +32,7 @@ class GymTask:
 
     async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
         result = await sandbox.call(
-            "harness_jax.tasks.gym_scorer:score",
+            "harness_jax.tasks.gym.scorer:score",
             self._family,
             answer,
             grading.pack((self._settings, question.item)),
@@ -40,6 +41,6 @@ class GymTask:
         return grading.to_grade(result)
 
     def _generate(self, seed: int, count: int) -> Iterator[Question]:
-        for entry in gym_generator.entries(self._family, self._settings, seed, count):
+        for entry in generator.entries(self._family, self._settings, seed, count):
             answer = entry["answer"]
             yield Question(entry["question"], None if answer is None else str(answer), entry)

@@ -1,0 +1,72 @@
+"""The best constant answer: what a harness scores without reading the question."""
+
+import asyncio
+import collections
+import random
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from harness_jax.sandbox.pool import Sandbox
+from harness_jax.tasks.task import Question, Task
+
+_GOLDS = 4  # How many of the commonest gold answers are tried.
+_BLANKS = ("", "0")  # Tried as well: some graders pay for nothing, or for anything.
+_PROBES = 5
+_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Constant:
+    answer: str
+    score: float
+    strict: float  # The share of questions on which it earns full credit.
+
+
+async def best_constant(task: Task, sandbox: Sandbox, questions: Sequence[Question]) -> Constant:
+    """The most promising of a few answers, graded on every question.
+
+    Its score is exact, and so a lower bound on the best of all answers. Choosing it takes at most
+    30 more gradings.
+    """
+    if not questions:
+        return Constant("", 0.0, 0.0)
+    shuffled = random.Random(0).sample(questions, len(questions))
+    promise = {
+        answer: await _promise(task, sandbox, shuffled, answer) for answer in _tries(shuffled)
+    }
+    answer = max(promise, key=promise.__getitem__)
+    scores = await _scores(task, sandbox, questions, answer)
+    return Constant(answer, statistics.fmean(scores), statistics.fmean(s == 1 for s in scores))
+
+
+def _tries(questions: Sequence[Question]) -> list[str]:
+    golds = [question.expected for question in questions if question.expected is not None]
+    spelling = {_folded(gold): gold for gold in golds}
+    commonest = collections.Counter(map(_folded, golds)).most_common(_GOLDS)
+    return list(dict.fromkeys([*(spelling[gold] for gold, _ in commonest), *_BLANKS]))
+
+
+async def _promise(
+    task: Task, sandbox: Sandbox, questions: Sequence[Question], answer: str
+) -> float:
+    """An estimate of the total: full credit where it is the gold answer, and a sample elsewhere."""
+    folded = _folded(answer)
+    others = [q for q in questions if q.expected is None or _folded(q.expected) != folded]
+    sample = await _scores(task, sandbox, others[:_PROBES], answer)
+    return len(questions) - len(others) * (1 - statistics.fmean(sample or [0]))
+
+
+async def _scores(
+    task: Task, sandbox: Sandbox, questions: Sequence[Question], answer: str
+) -> list[float]:
+    scores = []
+    for start in range(0, len(questions), _AT_ONCE):
+        batch = questions[start : start + _AT_ONCE]
+        grades = await asyncio.gather(*(task.grade(sandbox, q, answer) for q in batch))
+        scores += [grade.score for grade in grades]
+    return scores
+
+
+def _folded(answer: str) -> str:
+    return answer.strip().casefold()
