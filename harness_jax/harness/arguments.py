@@ -1,4 +1,4 @@
-"""Checks the arguments of `model(...)`. The proposer reads these errors, so they name the mend."""
+"""Checks the arguments of a harness's calls. The proposer reads these errors, so they name the mend."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -36,10 +36,8 @@ def read_sampling(request: Mapping[str, Any], defaults: Sampling) -> Sampling:
                 f"not {_show(temperature)}"
             )
         changes["temperature"] = temperature
-    if (max_tokens := request.get("max_tokens")) is not None:
-        if type(max_tokens) is not int or max_tokens < 1:
-            raise BadRequestError(f"max_tokens must be a positive integer, not {_show(max_tokens)}")
-        changes["max_tokens"] = max_tokens
+    if request.get("max_tokens") is not None:
+        changes["max_tokens"] = read_count(request, "max_tokens")
     if (stop := request.get("stop")) is not None:
         stops = stop if isinstance(stop, list) else [stop]
         if len(stops) > _MAX_STOPS or not all(isinstance(text, str) and text for text in stops):
@@ -58,6 +56,13 @@ def read_text(request: Mapping[str, Any], name: str) -> str:
     if not isinstance(text, str):
         raise BadRequestError(f"{name} must be a string, not {_show(text)}")
     return text
+
+
+def read_count(request: Mapping[str, Any], name: str) -> int:
+    count = request.get(name)
+    if type(count) is not int or count < 1:
+        raise BadRequestError(f"{name} must be a positive integer, not {_show(count)}")
+    return count
 
 
 def _read_message(message: Any) -> Message:

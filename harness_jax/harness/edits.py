@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from harness_jax.chat import split_reasoning
+from harness_jax.harness.entry import Entry, mix_up
 from harness_jax.tasks.files import top_level_names
 
 Status = Literal[
@@ -20,7 +21,7 @@ Status = Literal[
 _MARKER = re.compile(r"^[ \t]*(?:<{5,9} ?(SEARCH)|>{5,9} ?(REPLACE))[ \t]*$", re.MULTILINE)
 _DIVIDER = re.compile(r"^[ \t]*={7}[ \t]*$", re.MULTILINE)
 _FENCE = re.compile(r"^[ \t]*`{3,}[ \t]*[\w+-]*[ \t]*$", re.MULTILINE)
-_DEF_SOLVE = re.compile(r"^def solve\b", re.MULTILINE)
+_DEF = re.compile(r"^def (\w+)", re.MULTILINE)
 _NO_CHANGE = re.compile(r"^[ \t*`#]*NO[ _]CHANGE[ \t*`.]*$", re.MULTILINE)
 
 
@@ -42,7 +43,7 @@ class _EditError(Exception):
         self.status, self.detail = status, detail
 
 
-def apply(parent: str, response: str) -> Revision:
+def apply(parent: str, response: str, entry: Entry = "solve") -> Revision:
     """Applies all of a response's edits, or none. Any text gives a `Revision`."""
     answer = _final_answer(response.replace("\r\n", "\n"))
     openings = (pattern.search(answer) for pattern in (_MARKER, _FENCE, _NO_CHANGE))
@@ -54,15 +55,17 @@ def apply(parent: str, response: str) -> Revision:
             status, source = "edited", original
             for number, block in enumerate(blocks, 1):
                 source = _apply_block(source, block, number)
-        elif program := _whole_program(answer):
+        elif program := _whole_program(answer, entry):
             status, source = "rewritten", program
         elif _NO_CHANGE.search(answer):
             return Revision("no_change", parent, "The response declares NO CHANGE.", diagnosis)
+        elif cause := mix_up(entry, _DEF.findall(answer)):
+            raise _EditError("no_edit", f"The program {cause}.")
         else:
             raise _EditError(
                 "no_edit",
                 "The final answer has no SEARCH/REPLACE block, no fenced program that defines "
-                "`solve`, and no NO CHANGE line.",
+                f"`{entry}`, and no NO CHANGE line.",
             )
     except _EditError as error:
         return Revision(error.status, None, error.detail, diagnosis)
@@ -155,8 +158,8 @@ def _first_difference(source: str, search: str) -> str:
     return "its SEARCH lines do not follow one another in the program."
 
 
-def _whole_program(answer: str) -> str | None:
-    """The last fenced block that defines `solve`: an earlier one is a quotation or a draft."""
+def _whole_program(answer: str, entry: Entry) -> str | None:
+    """The last fenced block that defines `entry`: an earlier one is a quotation or a draft."""
     program, opening = None, None
     for fence in _FENCE.finditer(answer):
         if opening is None:
@@ -164,12 +167,12 @@ def _whole_program(answer: str) -> str | None:
             continue
         code = textwrap.dedent(answer[opening.end() + 1 : fence.start()])
         try:
-            defines_solve = "solve" in top_level_names(code)
+            defines_entry = entry in top_level_names(code)
         except SyntaxError as error:
             if "unterminated triple-quoted" in error.msg:
                 continue  # This fence is inside one of the program's strings.
-            defines_solve = bool(_DEF_SOLVE.search(code))
-        program, opening = code if defines_solve else program, None
-    if opening and _DEF_SOLVE.search(answer, opening.end()):
+            defines_entry = entry in _DEF.findall(code)
+        program, opening = code if defines_entry else program, None
+    if opening and entry in _DEF.findall(answer, opening.end()):
         raise _EditError("malformed", "The program is cut off before its closing fence.")
     return program

@@ -1,4 +1,4 @@
-"""What runs in the sandbox: a harness with its `model`, or the solver's Python."""
+"""What runs in the sandbox: a harness with its `model` and `retrieve`, or the solver's Python."""
 
 import concurrent.futures.thread  # noqa: F401 (imported once here, not by every voting harness)
 import contextlib
@@ -12,11 +12,12 @@ from types import ModuleType
 from typing import Any
 
 from harness_jax.errors import BadRequestError
+from harness_jax.harness.entry import SIGNATURES, Entry, mix_up
 from harness_jax.sandbox.inside import causes
 
 
 class Model:
-    """A harness's only way out. The other end, `Meter`, trusts none of it."""
+    """A harness's way to the solver. The other end, `Meter`, trusts none of it."""
 
     def __init__(self, ask: Callable[[Any], Any]):
         self._ask = ask
@@ -31,7 +32,8 @@ class Model:
         max_tokens: int | None = None,
         stop: str | list[str] | None = None,
     ) -> str:
-        return self._request(
+        return _request(
+            self._ask,
             kind="model",
             prompt=prompt_or_messages,
             system=system,
@@ -42,26 +44,31 @@ class Model:
         )
 
     def python(self, code: str) -> str:
-        return self._request(kind="python", code=code)
-
-    def _request(self, **request: Any) -> str:
-        threaded = threading.current_thread() is not threading.main_thread()
-        reply = self._ask(request | {"threaded": threaded})
-        if "error" in reply:
-            raise BadRequestError(reply["error"])
-        return reply["text"]
+        return _request(self._ask, kind="python", code=code)
 
 
-def check(source: str) -> None:
+def _request(ask: Callable[[Any], Any], **request: Any) -> Any:
+    threaded = threading.current_thread() is not threading.main_thread()
+    reply = ask(request | {"threaded": threaded})
+    if "error" in reply:
+        raise BadRequestError(reply["error"])
+    return reply["value"]
+
+
+def check(source: str, entry: Entry) -> None:
     _seed(0)
-    _load(source)
+    _load(source, entry)
 
 
-def solve(ask: Callable[[Any], Any], source: str, question: str, key: int) -> str:
+def trial(ask: Callable[[Any], Any], source: str, entry: Entry, question: str, key: int) -> str:
+    def retrieve(query: str, k: int = 5) -> list[str]:
+        return _request(ask, kind="retrieve", query=query, k=k)
+
     _seed(key)
-    answer = _load(source)(Model(ask), question)
+    tools = (Model(ask), retrieve) if entry == "run" else (Model(ask),)
+    answer = _load(source, entry)(*tools, question)
     if not isinstance(answer, str):
-        raise TypeError(f"solve must return a string, not {type(answer).__name__}")
+        raise TypeError(f"{entry} must return a string, not {type(answer).__name__}")
     return answer
 
 
@@ -94,17 +101,20 @@ class _Printed(io.StringIO):
         return written
 
 
-def _load(source: str) -> Callable[[Model, str], object]:
-    entry = getattr(_execute(source, "harness"), "solve", None)
-    if not callable(entry):
-        raise NameError("the harness must define solve(model, question)")
-    if inspect.iscoroutinefunction(entry):
-        raise TypeError("solve must be a plain function, not async")
+def _load(source: str, entry: Entry) -> Callable[..., object]:
+    names, signature = vars(_execute(source, "harness")), SIGNATURES[entry]
+    if cause := mix_up(entry, names):
+        raise NameError(f"the harness {cause}")
+    if not callable(function := names.get(entry)):
+        raise NameError(f"the harness must define {signature}")
+    if inspect.iscoroutinefunction(function):
+        raise TypeError(f"{entry} must be a plain function, not async")
     try:
-        inspect.signature(entry).bind("model", "question")
+        inspect.signature(function).bind(*signature.split(","))
     except TypeError:
-        raise TypeError("solve must take two arguments: solve(model, question)") from None
-    return entry
+        count = "three" if entry == "run" else "two"
+        raise TypeError(f"{entry} must take {count} arguments: {signature}") from None
+    return function
 
 
 def _execute(source: str, name: str) -> ModuleType:

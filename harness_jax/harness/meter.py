@@ -1,4 +1,4 @@
-"""Our end of one trial's `model`: it serves the harness's requests, within the budget."""
+"""Our end of one trial's `model` and `retrieve`: it serves requests, within the budget."""
 
 import asyncio
 import dataclasses
@@ -10,10 +10,14 @@ from typing import Any
 from harness_jax.chat import address
 from harness_jax.errors import BadRequestError, InputError
 from harness_jax.harness import arguments
+from harness_jax.harness.provenance import Provenance
+from harness_jax.harness.retrieval import Retriever, title
 from harness_jax.harness.solver import Solver
 from harness_jax.harness.trial import Call
 from harness_jax.sandbox.pool import Limits, Sandbox
 from harness_jax.settings import TrialLimits
+
+_Served = tuple[Call, str | list[str]]  # The record, and what the harness gets.
 
 
 class OverBudgetError(Exception):
@@ -30,7 +34,16 @@ def process_limits(trial: TrialLimits, seconds: float) -> Limits:
 
 
 class Meter:
-    def __init__(self, sandbox: Sandbox, solver: Solver | None, limits: TrialLimits, key: int):
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        solver: Solver | None,
+        retriever: Retriever,
+        provenance: Provenance,
+        limits: TrialLimits,
+        key: int,
+    ):
+        self._retriever, self._provenance = retriever, provenance
         self._sandbox, self._solver, self._limits, self._key = sandbox, solver, limits, key
         self._calls: list[tuple[bool, Call]] = []  # Each with whether a thread made it.
         self._counts: Counter[str] = Counter()
@@ -46,37 +59,49 @@ class Meter:
             ordered += sorted(calls, key=dataclasses.astuple) if threaded else calls
         return tuple(ordered)
 
-    async def serve(self, request: Any) -> dict[str, str]:
+    async def serve(self, request: Any) -> dict[str, Any]:
         """Requests run at once but settle in order, so that it never matters which was quick."""
         request = request if isinstance(request, dict) else {}
         earlier, settled = self._last_settled, asyncio.Event()
         self._last_settled = settled
         try:
-            call: Call | Exception = await self._call(request)
+            served: _Served | Exception = await self._call(request)
         except (BadRequestError, OverBudgetError) as error:
-            call = error
+            served = error
         if earlier:
             await earlier.wait()
-        reply = self._settle(call, threaded=bool(request.get("threaded")))
+        reply = self._settle(served, threaded=bool(request.get("threaded")))
         settled.set()
         return reply
 
-    def _settle(self, call: Call | Exception, threaded: bool) -> dict[str, str]:
-        if isinstance(call, OverBudgetError):
-            raise call
-        if isinstance(call, Exception):
-            return {"error": str(call)}
+    def _settle(self, served: _Served | Exception, threaded: bool) -> dict[str, Any]:
+        if isinstance(served, OverBudgetError):
+            raise served
+        if isinstance(served, Exception):
+            return {"error": str(served)}
+        call, value = served
+        self._provenance.note(call.kind, [value] if isinstance(value, str) else value)
         self._calls.append((threaded, call))
         if sum(call.tokens for _, call in self._calls) > self._limits.model_tokens:
             raise OverBudgetError(f"used more than {self._limits.model_tokens} model tokens")
-        return {"text": call.reply}
+        return {"value": value}
 
-    async def _call(self, request: dict[str, Any]) -> Call:
+    async def _call(self, request: dict[str, Any]) -> _Served:
+        if request.get("kind") == "retrieve":
+            self._count("retrieve", self._limits.retrievals)
+            return await self._retrieve(request)
         if request.get("kind") == "python":
             self._count("model.python", self._limits.python_calls)
-            return await self._python(arguments.read_text(request, "code"))
-        self._count("model", self._limits.model_calls)
-        return await self._model(request)
+            call = await self._python(arguments.read_text(request, "code"))
+        else:
+            self._count("model", self._limits.model_calls)
+            call = await self._model(request)
+        return call, call.reply
+
+    async def _retrieve(self, request: dict[str, Any]) -> _Served:
+        query = arguments.read_text(request, "query")
+        passages = await self._retriever.search(query, arguments.read_count(request, "k"))
+        return Call("retrieve", query, "\n".join(map(title, passages))), list(map(str, passages))
 
     async def _model(self, request: dict[str, Any]) -> Call:
         if self._solver is None:
@@ -89,6 +114,7 @@ class Meter:
                 f"but a trial has {self._limits.model_tokens} model tokens in all"
             )
         repeat = self._repeat(messages, dataclasses.asdict(sampling))
+        saw = self._provenance.origins([*(m["content"] for m in messages), sampling.prefill])
         reply = await self._solver.complete(self._key, messages, sampling, repeat)
         return Call(
             "model",
@@ -96,6 +122,8 @@ class Meter:
             reply.text,
             cut_off=reply.finish_reason == "length",
             tokens=reply.prompt_tokens + reply.completion_tokens,
+            reasoning_only=bool(reply.reasoning) and not reply.text.strip(),
+            saw=saw,
         )
 
     async def _python(self, code: str) -> Call:

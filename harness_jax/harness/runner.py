@@ -8,12 +8,15 @@ from typing import TypeVar
 from harness_jax.chat import LanguageModel, Sampling, address
 from harness_jax.errors import UnavailableError
 from harness_jax.harness.meter import Meter, OverBudgetError, preloads, process_limits
+from harness_jax.harness.provenance import Provenance
+from harness_jax.harness.retrieval import Retriever
 from harness_jax.harness.sharing import Shared
 from harness_jax.harness.solver import Solver
+from harness_jax.harness.source import entry_name
 from harness_jax.harness.trial import Outcome, Trial
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import TrialLimits
-from harness_jax.tasks.task import Question, Task
+from harness_jax.tasks.task import Grade, Question, Task
 
 T = TypeVar("T")
 
@@ -37,22 +40,24 @@ class Runner:
         self._sandbox, self._limits = sandbox, limits
         self._seed, self._share_replies = seed, share_replies
         self._solver = None if solver is None else Solver(solver, sampling, share_replies)
-        self._trials = Shared[Trial](_KEPT_TRIALS)
+        self._trials = Shared[tuple[Task, Trial]](_KEPT_TRIALS)
         self._load_errors = Shared[str | None](_KEPT_TRIALS)
 
-    async def load_error(self, source: str) -> str | None:
-        """Why `source` is not a harness, or None if it is. Its top level runs, confined."""
+    async def load_error(self, source: str, task: Task) -> str | None:
+        """Why `source` is no harness for `task`, or None if it is. Its top level runs, confined."""
+        entry = entry_name(task)
 
         async def load() -> str | None:
             result = await self._sandbox.call(
                 "harness_jax.harness.inside:check",
                 source,
+                entry,
                 limits=process_limits(self._limits, self._limits.seconds),
                 preload=preloads(source),
             )
             return None if result.outcome == "ok" else result.detail
 
-        return await self._load_errors.get(address(source), lambda: _retry(load))
+        return await self._load_errors.get(address(source, entry), lambda: _retry(load))
 
     async def trials(
         self,
@@ -64,12 +69,15 @@ class Runner:
     ) -> list[Trial]:
         """One trial for each question, in order. Harnesses that share a `draw` share their luck."""
 
+        async def execute(question: Question) -> tuple[Task, Trial]:
+            # Names may clash, so a task is known by its id, which is its own while it is kept.
+            return task, await _retry(lambda: self._execute(source, task, question, draw))
+
         async def trial(question: Question) -> Trial:
+            supporting = [str(passage) for passage in question.supporting]
+            key = address(source, id(task), question.text, question.expected, supporting, draw)
             try:
-                trial = await self._trials.get(
-                    address(source, task.name, question.text, question.expected, draw),
-                    lambda: _retry(lambda: self._execute(source, task, question, draw)),
-                )
+                _, trial = await self._trials.get(key, lambda: execute(question))
             except UnavailableError as error:
                 trial = Trial(
                     question.text, question.expected, None, None, "unavailable", str(error)
@@ -87,15 +95,30 @@ class Runner:
 
     async def _execute(self, source: str, task: Task, question: Question, draw: int) -> Trial:
         key = address(self._seed, draw, question.text, None if self._share_replies else source)
-        meter = Meter(self._sandbox, self._solver, self._limits, key)
+        entry, retriever = entry_name(task), Retriever(task.corpus, self._limits.passages)
+        provenance = Provenance(source, question.text)
+        meter = Meter(self._sandbox, self._solver, retriever, provenance, self._limits, key)
 
-        def failed(outcome: Outcome, cause: str) -> Trial:
-            return Trial(question.text, question.expected, None, 0.0, outcome, cause, meter.calls)
+        def record(outcome: Outcome, grade: Grade, answer: str | None = None) -> Trial:
+            found, missed = retriever.found_and_missed(question.supporting)
+            return Trial(
+                question.text,
+                question.expected,
+                answer,
+                grade.score,
+                outcome,
+                grade.feedback,
+                meter.calls,
+                grade.fault,
+                found,
+                missed,
+            )
 
         try:
             result = await self._sandbox.call(
-                "harness_jax.harness.inside:solve",
+                "harness_jax.harness.inside:trial",
                 source,
+                entry,
                 question.text,
                 key,
                 limits=process_limits(self._limits, self._limits.seconds),
@@ -103,22 +126,12 @@ class Runner:
                 serve=meter.serve,
             )
         except OverBudgetError as error:
-            return failed("budget", str(error))
+            return record("budget", Grade(0.0, str(error)))
         if result.outcome != "ok":
-            return failed(result.outcome, result.detail)
+            return record(result.outcome, Grade(0.0, result.detail))
         if not isinstance(result.value, str):  # The check inside was within the harness's reach.
-            return failed("error", "solve must return a string")
-        grade = await task.grade(self._sandbox, question, result.value)
-        return Trial(
-            question.text,
-            question.expected,
-            result.value,
-            grade.score,
-            "ok",
-            grade.feedback,
-            meter.calls,
-            grade.fault,
-        )
+            return record("error", Grade(0.0, f"{entry} must return a string"))
+        return record("ok", await task.grade(self._sandbox, question, result.value), result.value)
 
 
 async def _retry(attempt: Callable[[], Awaitable[T]]) -> T:

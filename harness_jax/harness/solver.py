@@ -27,6 +27,7 @@ class Solver:
 
         async def complete() -> Completion:
             reply = await self._model.complete(messages, dataclasses.replace(sampling, key=key))
-            return dataclasses.replace(reply, reasoning="", turn=None)  # Large, and never read.
+            # Both are large, and a trial asks only whether there was any reasoning.
+            return dataclasses.replace(reply, reasoning=reply.reasoning.strip()[:1], turn=None)
 
         return await (self._replies.get(key, complete) if self._replies else complete())

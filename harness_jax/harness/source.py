@@ -1,15 +1,38 @@
 """A harness as text: reading the user's file, and showing what a revision changed."""
 
+import contextlib
 import difflib
 import os
 from pathlib import Path
 
-from harness_jax.tasks.files import read_python
+from harness_jax.errors import InputError
+from harness_jax.harness.entry import SIGNATURES, Entry, mix_up
+from harness_jax.tasks.files import read_python, top_level_names
+from harness_jax.tasks.task import Task
 
 
-def read_harness(path: str | os.PathLike[str]) -> str:
+def entry_name(task: Task) -> Entry:
+    return "solve" if task.corpus is None else "run"
+
+
+def entry_point(task: Task) -> str:
+    """The signature of the function that a harness for `task` defines."""
+    return SIGNATURES[entry_name(task)]
+
+
+def read_harness(path: str | os.PathLike[str], task: Task) -> str:
     """The source of a user's harness. It is parsed here, and runs only in the sandbox."""
-    return read_python(Path(path).expanduser(), defining="solve(model, question)")
+    file = Path(path).expanduser()
+    try:
+        return read_python(file, defining=entry_point(task))
+    except InputError:
+        for signature in SIGNATURES.values():
+            with contextlib.suppress(InputError):
+                names = top_level_names(read_python(file, defining=signature))
+                break
+        else:
+            raise
+    raise InputError(f"{file} {mix_up(entry_name(task), names)}.")
 
 
 def diff(old: str, new: str) -> str:

@@ -7,16 +7,21 @@ from typing import Literal
 
 Outcome = Literal["ok", "error", "timeout", "memory", "budget", "unavailable"]
 
+Origin = Literal["reply", "python", "passages", "computed"]
+"""Where some of a prompt came from, other than the question and the harness's own wording."""
+
 
 @dataclass(frozen=True)
 class Call:
-    """One use of the solver or of its Python."""
+    """One use of the solver, of its Python or of the corpus."""
 
-    kind: Literal["model", "python"]
-    request: str  # The last message and the prefill, or the code.
-    reply: str
+    kind: Literal["model", "python", "retrieve"]
+    request: str  # The last message and the prefill, the code, or the query.
+    reply: str  # Of a retrieval, only the titles, one to a line.
     cut_off: bool = False  # The solver ran into its token limit.
     tokens: int = 0  # Prompt and completion together.
+    reasoning_only: bool = False  # The solver reasoned, and gave no answer.
+    saw: tuple[Origin, ...] = ()  # In the whole prompt, of which `request` is only the end.
 
 
 @dataclass(frozen=True)
@@ -29,9 +34,24 @@ class Trial:
     detail: str = ""  # The cause of a bad outcome, or the grader's feedback.
     calls: tuple[Call, ...] = ()
     grader_fault: bool = False
+    found: tuple[str, ...] = ()  # The titles of the supporting documents that were retrieved,
+    missed: tuple[str, ...] = ()  # and of those that were not.
 
 
 def mean_score(trials: Sequence[Trial]) -> float | None:
     """Eq. 3, over the trials that have a score. None if there is no such trial."""
-    scores = [trial.score for trial in trials if trial.score is not None]
-    return statistics.fmean(scores) if scores else None
+    return _mean([trial.score for trial in trials if trial.score is not None])
+
+
+def strict_score(trials: Sequence[Trial]) -> float | None:
+    """As `mean_score`, but only full marks count."""
+    return _mean([trial.score >= 1 for trial in trials if trial.score is not None])
+
+
+def recall(trials: Sequence[Trial]) -> float | None:
+    """The mean share of supporting documents retrieved. None if no trial has any."""
+    return _mean([len(t.found) / len(t.found + t.missed) for t in trials if t.found or t.missed])
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return statistics.fmean(values) if values else None

@@ -34,7 +34,7 @@ class Solver:
 
 
 class Task:
-    name = "task"
+    name, corpus = "task", None
 
     def __init__(self):
         self.graded = 0
@@ -160,7 +160,9 @@ def test_a_fault_of_the_harness_scores_zero_with_its_cause(trial, body, outcome,
     ],
 )
 def test_a_source_that_does_not_load_is_told_why(run, sandbox, source, error):
-    assert run(Runner(sandbox, None, DEFAULTS, TrialLimits(0.5)).load_error(source)) == error
+    assert (
+        run(Runner(sandbox, None, DEFAULTS, TrialLimits(0.5)).load_error(source, Task())) == error
+    )
 
 
 def test_a_call_overrides_the_defaults_and_is_recorded(trial):

@@ -1,14 +1,17 @@
+from types import SimpleNamespace
+
 import pytest
 
 from harness_jax.errors import InputError
 from harness_jax.harness.source import diff, read_harness
 
+PLAIN = SimpleNamespace(corpus=None)
 SOURCE = 'def solve(model, question):\n    return "café €"\n'
 
 
 def read(tmp_path, raw):
     (tmp_path / "mine.py").write_bytes(raw)
-    return read_harness(tmp_path / "mine.py")
+    return read_harness(tmp_path / "mine.py", PLAIN)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -51,7 +54,7 @@ def test_a_wrong_harness_is_refused_with_its_cause(tmp_path, raw, message):
 @pytest.mark.parametrize("name", ["absent.py", "."])
 def test_a_path_that_is_no_file_is_refused(tmp_path, name):
     with pytest.raises(InputError, match="Cannot read"):
-        read_harness(tmp_path / name)
+        read_harness(tmp_path / name, PLAIN)
 
 
 def test_diff_is_unified_even_without_a_final_newline():

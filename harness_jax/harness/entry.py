@@ -1,0 +1,19 @@
+"""The two entry points of a harness. Both sides of the sandbox read this file."""
+
+from collections.abc import Container
+from typing import Literal
+
+Entry = Literal["solve", "run"]
+
+SIGNATURES: dict[Entry, str] = {
+    "solve": "solve(model, question)",
+    "run": "run(model, retrieve, question)",
+}
+
+
+def mix_up(entry: Entry, names: Container[str]) -> str | None:
+    """The explanation, if a program that binds `names` has only the other entry point."""
+    other, corpus = ("run", "no corpus") if entry == "solve" else ("solve", "a corpus")
+    if entry in names or other not in names:
+        return None
+    return f"defines `{other}`, but this task has {corpus}, so it needs {SIGNATURES[entry]}"
