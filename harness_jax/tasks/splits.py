@@ -20,8 +20,8 @@ class ListSplits:
         self._name = name
         alike: dict[str, dict[str, Question]] = {}
         for question in questions:
-            alike.setdefault(_wording(question), {}).setdefault(question.text, question)
-        self._groups = [list(alike[wording].values()) for wording in sorted(alike)]
+            alike.setdefault(wording(question), {}).setdefault(question.text, question)
+        self._groups = [list(alike[words].values()) for words in sorted(alike)]
 
     def draw(self, split: Split, count: int, seed: int, index: int) -> list[Question]:
         if len(self._groups) < len(_SPLITS):
@@ -60,13 +60,13 @@ class GeneratorSplits:
         return questions
 
     def _split(self, question: Question) -> Split:
-        wording = _wording(question)
-        return self._dealt.get(wording) or _SPLITS[address(wording) % len(_SPLITS)]
+        words = wording(question)
+        return self._dealt.get(words) or _SPLITS[address(words) % len(_SPLITS)]
 
     @functools.cached_property
     def _dealt(self) -> dict[str, Split]:
         """One question for each split, since a hash could leave a small family's split empty."""
-        return dict(zip(map(_wording, self._distinct(0)), _SPLITS, strict=False))
+        return dict(zip(map(wording, self._distinct(0)), _SPLITS, strict=False))
 
     def _distinct(self, key: int) -> Iterator[Question]:
         """Ends once a whole batch brings nothing new. Batches grow, in case seeds are ignored."""
@@ -82,6 +82,6 @@ class GeneratorSplits:
                 return
 
 
-def _wording(question: Question) -> str:
+def wording(question: Question) -> str:
     """Questions that differ only in case or spacing would give each other away."""
     return " ".join(question.text.casefold().split())

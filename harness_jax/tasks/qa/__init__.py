@@ -1,0 +1,1 @@
+"""HotpotQA, MuSiQue and 2WikiMultihopQA."""

@@ -1,0 +1,183 @@
+"""The records of a data set's download, one at a time, however large it is.
+
+Its first bytes say what a file is: JSON lines, a JSON array or Parquet, or a gzip, bzip2 or tar
+file around those. A folder is read like a tar file.
+"""
+
+import bz2
+import gzip
+import io
+import json
+import math
+import re
+import sys
+import tarfile
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path, PurePath
+from typing import IO, Any, TypeVar
+
+from harness_jax.chat import valid_text
+from harness_jax.errors import InputError
+from harness_jax.runs.progress import Bar, printable
+
+MAX_RECORD_CHARS = 8_000_000
+
+Record = Mapping[str, Any]
+T = TypeVar("T")
+
+_CHUNK = 2**16
+_BETWEEN_RECORDS = re.compile(r"[\s,\ufeff]*")
+_DECODER = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None)  # As in jsonl.py.
+_DATA_FILE = re.compile(r"wiki_\d+|[^.].*\.(jsonl?|ndjson|parquet|bz2|t?gz|tar)", re.IGNORECASE)
+_DAMAGE = (EOFError, OSError, tarfile.TarError, zlib.error)
+_AGAIN = "Download it again, or mend it"
+
+
+def read_records(path: Path, parse: Callable[[Record], T], bar: Bar | None = None) -> Iterator[T]:
+    """`parse` raises `ValueError` for a bad record. `bar` advances to `megabytes(path)`."""
+    before = shown = 0
+    for file in files_of(path):
+        with _open(file) as stream:
+            for where, records in _members(stream, str(file)):
+                for parsed in _parsed(records, parse, where):
+                    yield parsed
+                    if bar and (done := (before + stream.tell()) // 10**6) > shown:
+                        bar.advance(done - shown)
+                        shown = done
+        before += file.stat().st_size
+    if bar and (rest := math.ceil(before / 10**6) - shown):
+        bar.advance(rest)
+
+
+def files_of(path: Path) -> list[Path]:
+    """The file itself, or the data files anywhere in a folder."""
+    if path.is_dir():
+        inside = (file for file in path.rglob("*") if _DATA_FILE.fullmatch(file.name))
+        return sorted(filter(Path.is_file, inside))
+    if not path.is_file():
+        cause = "it is not a regular file" if path.exists() else "No such file or directory"
+        raise InputError(f"Cannot read {path}: {cause}. Check the path.")
+    return [path]
+
+
+def megabytes(path: Path) -> int:
+    return math.ceil(sum(file.stat().st_size for file in files_of(path)) / 10**6)
+
+
+def field(record: Record, name: str) -> Any:
+    if record.get(name) is None:
+        keys = [key for key, value in record.items() if value is not None]
+        raise ValueError(f"no `{name}` among the keys {keys!r:.200}. Mend or remove the record")
+    return record[name]
+
+
+def text_of(value: Any, name: str) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError(f"`{name}` holds {value!r:.60} in place of text. Mend the record")
+    return valid_text(str(value))
+
+
+def tell(path: Path, counts: Counter[str]) -> None:
+    """Says what was left out of a file. Each key has a `{}` for its count."""
+    for remark, count in sorted(counts.items()):
+        if count:
+            print(printable(f"{path}: {remark.format(f'{count:,}')}."), file=sys.stderr)
+
+
+def _open(file: Path) -> IO[bytes]:
+    try:
+        return file.open("rb", buffering=_CHUNK)
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
+
+
+def _parsed(records: Iterator[Any], parse: Callable[[Record], T], where: str) -> Iterator[T]:
+    number = 1
+    try:
+        for record in records:
+            if not isinstance(record, dict):
+                raise ValueError(f"not a JSON object. {_AGAIN}")
+            yield parse(record)
+            number += 1
+    except UnicodeError:
+        cause = "is not UTF-8 text, or is cut short. Save it as UTF-8, or download it again"
+        raise InputError(f"{where}, record {number} or later: the file {cause}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{where}, record {number}: {error}.") from None
+    except _DAMAGE as error:
+        raise _damaged(f"{where}, record {number} or later", error) from None
+
+
+def _members(source: Any, where: str) -> Iterator[tuple[str, Iterator[Any]]]:
+    """The name and the records of each file in `source`, or of `source` itself."""
+    reached = f"{where}, record 1 or later"
+    try:
+        stream = io.BufferedReader(source, _CHUNK)
+        head = stream.peek(512)
+        if head.startswith((b"\x1f\x8b", b"BZh")):
+            unpack = bz2.open if head.startswith(b"BZh") else gzip.open
+            yield from _members(unpack(stream), where)
+        elif head[257:262] == b"ustar":
+            for member in (archive := tarfile.open(fileobj=stream, mode="r|")):  # noqa: SIM115
+                if member.isfile() and _DATA_FILE.fullmatch(PurePath(member.name).name):
+                    yield from _members(archive.extractfile(member), f"{where}, {member.name}")
+                    reached = f"{where}, after the last record of {member.name}"
+            while stream.read(_CHUNK):  # The compression's checksum comes last.
+                pass
+        elif head.startswith(b"PK\3\4"):
+            raise InputError(f"{where} is a zip file. Unpack it, and name the file inside.")
+        elif head.startswith(b"PAR1"):
+            yield where, _parquet(stream)
+        else:
+            yield where, _json(io.TextIOWrapper(stream, json.detect_encoding(head)))
+    except _DAMAGE as error:
+        raise _damaged(reached, error) from None
+
+
+def _damaged(where: str, error: Exception) -> InputError:
+    return InputError(f"{where}: the file is cut short or damaged ({error}). Download it again.")
+
+
+def _parquet(stream: IO[bytes]) -> Iterator[Any]:
+    import pyarrow.parquet
+
+    try:
+        table = pyarrow.parquet.ParquetFile(stream, pre_buffer=False)
+        for batch in table.iter_batches(batch_size=256, use_threads=False):
+            yield from batch.to_pylist()
+    except pyarrow.ArrowException as error:
+        raise OSError(str(error).partition(".")[0]) from None
+
+
+def _json(stream: IO[str]) -> Iterator[Any]:
+    """Values that follow each other, bare or in an array."""
+    text, at, in_array = "", 0, False
+    while True:
+        at = gap.end() if (gap := _BETWEEN_RECORDS.match(text, at)) else at
+        if at == len(text):
+            text, at = stream.read(_CHUNK), 0
+            if not text:
+                break
+        elif text[at] == ("]" if in_array else "["):
+            at, in_array = at + 1, not in_array
+        else:
+            try:
+                value, at = _DECODER.raw_decode(text, at)
+            except json.JSONDecodeError as error:
+                text, at = _longer(text[at:], stream, error), 0
+            else:
+                yield value
+    if in_array:
+        raise ValueError(f"the file is cut short before its closing ]. {_AGAIN}")
+
+
+def _longer(start: str, stream: IO[str], error: json.JSONDecodeError) -> str:
+    """More of a record that did not parse, in case its end was still to come."""
+    cause = error.msg.removesuffix(" at").removesuffix(" starting")
+    if len(start) > MAX_RECORD_CHARS:
+        raise ValueError(f"not JSON ({cause}), or over {MAX_RECORD_CHARS:,} characters. {_AGAIN}")
+    if not (more := stream.read(max(_CHUNK, len(start)))):
+        raise ValueError(f"cut short, or not JSON ({cause}). {_AGAIN}")
+    return start + more

@@ -1,0 +1,104 @@
+"""What takes long to make from a download is made once, and kept in the index folder."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import sys
+import uuid
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from harness_jax.chat import address
+from harness_jax.errors import InputError
+from harness_jax.runs.progress import printable
+from harness_jax.settings import Settings
+from harness_jax.tasks.records import files_of
+
+_CHECKSUMS = "checksums.json"
+_SMALL_BYTES = 64_000_000
+
+
+def place(index_folder: str, kind: str, source: Path, *key: object) -> Path:
+    """The folder for what is made from `source`. Another `key` or source gives another folder."""
+    if index_folder == Settings().index_folder:
+        index_folder = os.environ.get("HARNESS_JAX_INDEX_FOLDER") or index_folder
+    if not index_folder or "://" in index_folder:
+        raise InputError(f"index_folder is {index_folder!r}. Name a folder on a local disk.")
+    return Path(index_folder).expanduser() / f"{kind}-{address(identity(source), *key):016x}"
+
+
+def identity(source: Path) -> object:
+    """A small source's contents. A large one's path, sizes and times of change."""
+    files = {file: file.stat() for file in files_of(source)}
+    if sum(status.st_size for status in files.values()) > _SMALL_BYTES:
+        return [(str(file.resolve()), s.st_size, s.st_mtime_ns) for file, s in files.items()]
+    try:
+        return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+    except OSError as error:
+        raise InputError(f"Cannot read {source}: {error.strerror}. Check the path.") from None
+
+
+def ensure(folder: Path, write: Callable[[Path], None]) -> None:
+    """Leaves `folder` as `write` fills an empty one. It appears whole or not at all."""
+    if _is_intact(folder):
+        return
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with _turn(folder):
+            if not _is_intact(folder):  # The command that we waited for may have made it.
+                _make(folder, write)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write in {folder.parent}: {error.strerror}. Mend that, or set index_folder."
+        ) from None
+
+
+def _make(folder: Path, write: Callable[[Path], None]) -> None:
+    if folder.exists():
+        print(printable(f"{folder} is damaged, and is made again."), file=sys.stderr)
+        shutil.rmtree(folder)
+    partial = folder.with_name(f"{folder.name}.partial-{uuid.uuid4().hex}")
+    try:
+        partial.mkdir()
+        write(partial)
+        checksums = {file.name: _checksum(file) for file in partial.iterdir()}
+        (partial / _CHECKSUMS).write_text(json.dumps(checksums))
+        if not folder.exists():  # Without locks, another command may have been quicker.
+            partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _turn(folder: Path) -> Iterator[None]:
+    """Waits until no other command makes `folder`, and clears what a killed one left."""
+    with folder.with_suffix(".lock").open("a") as lock:
+        with contextlib.suppress(OSError):  # Some network file systems have no locks.
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                print(printable(f"Waiting for another command to make {folder}."), file=sys.stderr)
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            for abandoned in folder.parent.glob(f"{folder.name}.partial-*"):
+                shutil.rmtree(abandoned)
+        yield
+
+
+def _is_intact(folder: Path) -> bool:
+    try:
+        checksums = json.loads((folder / _CHECKSUMS).read_bytes())
+        return bool(checksums) and all(_checksum(folder / n) == c for n, c in checksums.items())
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
+def _checksum(file: Path) -> int:
+    checksum = 0
+    with file.open("rb") as stream:
+        while chunk := stream.read(2**20):
+            checksum = zlib.crc32(chunk, checksum)
+    return checksum
