@@ -5,6 +5,7 @@ file around those. A folder is read like a tar file.
 """
 
 import bz2
+import codecs
 import gzip
 import io
 import json
@@ -25,6 +26,7 @@ from harness_jax.runs.progress import Bar, printable
 MAX_RECORD_CHARS = 8_000_000
 
 Record = Mapping[str, Any]
+Members = Iterator[tuple[str, Iterator[Any]]]
 T = TypeVar("T")
 
 _CHUNK = 2**16
@@ -110,30 +112,38 @@ def _parsed(records: Iterator[Any], parse: Callable[[Record], T], where: str) ->
         raise _damaged(f"{where}, record {number} or later", error) from None
 
 
-def _members(source: Any, where: str) -> Iterator[tuple[str, Iterator[Any]]]:
+def _members(source: Any, where: str) -> Members:
     """The name and the records of each file in `source`, or of `source` itself."""
-    reached = f"{where}, record 1 or later"
-    try:
-        stream = io.BufferedReader(source, _CHUNK)
-        head = stream.peek(512)
+    with io.BufferedReader(source, _CHUNK) as stream:
+        try:
+            head = stream.peek(512)
+        except _DAMAGE as error:
+            raise _damaged(f"{where}, record 1 or later", error) from None
         if head.startswith((b"\x1f\x8b", b"BZh")):
             unpack = bz2.open if head.startswith(b"BZh") else gzip.open
             yield from _members(unpack(stream), where)
         elif head[257:262] == b"ustar":
-            for member in (archive := tarfile.open(fileobj=stream, mode="r|")):  # noqa: SIM115
-                if member.isfile() and _DATA_FILE.fullmatch(PurePath(member.name).name):
-                    yield from _members(archive.extractfile(member), f"{where}, {member.name}")
-                    reached = f"{where}, after the last record of {member.name}"
-            while stream.read(_CHUNK):  # The compression's checksum comes last.
-                pass
+            yield from _tar(stream, where)
         elif head.startswith(b"PK\3\4"):
             raise InputError(f"{where} is a zip file. Unpack it, and name the file inside.")
         elif head.startswith(b"PAR1"):
             yield where, _parquet(stream)
-        else:
-            yield where, _json(io.TextIOWrapper(stream, json.detect_encoding(head)))
+        else:  # TextIOWrapper asks whether it can seek, which a tar stream cannot answer.
+            yield where, _json(codecs.getreader(json.detect_encoding(head))(stream))
+
+
+def _tar(stream: IO[bytes], where: str) -> Members:
+    reached = "record 1"
+    try:
+        with tarfile.open(fileobj=stream, mode="r|") as archive:
+            for member in archive:
+                if member.isfile() and _DATA_FILE.fullmatch(PurePath(member.name).name):
+                    yield from _members(archive.extractfile(member), f"{where}, {member.name}")
+                    reached = f"after the last record of {member.name}"
+        while stream.read(_CHUNK):  # The compression's checksum comes last.
+            pass
     except _DAMAGE as error:
-        raise _damaged(reached, error) from None
+        raise _damaged(f"{where}, {reached}", error) from None
 
 
 def _damaged(where: str, error: Exception) -> InputError:
@@ -151,7 +161,7 @@ def _parquet(stream: IO[bytes]) -> Iterator[Any]:
         raise OSError(str(error).partition(".")[0]) from None
 
 
-def _json(stream: IO[str]) -> Iterator[Any]:
+def _json(stream: codecs.StreamReader) -> Iterator[Any]:
     """Values that follow each other, bare or in an array."""
     text, at, in_array = "", 0, False
     while True:
@@ -173,7 +183,7 @@ def _json(stream: IO[str]) -> Iterator[Any]:
         raise ValueError(f"the file is cut short before its closing ]. {_AGAIN}")
 
 
-def _longer(start: str, stream: IO[str], error: json.JSONDecodeError) -> str:
+def _longer(start: str, stream: codecs.StreamReader, error: json.JSONDecodeError) -> str:
     """More of a record that did not parse, in case its end was still to come."""
     cause = error.msg.removesuffix(" at").removesuffix(" starting")
     if len(start) > MAX_RECORD_CHARS:
