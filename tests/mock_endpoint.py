@@ -31,7 +31,7 @@ def completion(content, finish_reason="stop", **message):
 
 def no_back_off(monkeypatch):
     """An outage is reported at its first failed request."""
-    monkeypatch.setattr("harness_jax.endpoint._BACK_OFF", ())
+    monkeypatch.setattr("harness_jax.endpoint.connection._BACK_OFF", ())
 
 
 @contextlib.contextmanager

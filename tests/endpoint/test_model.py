@@ -7,41 +7,11 @@ import time
 import pytest
 
 from harness_jax.chat import Completion, Sampling
-from harness_jax.endpoint import Endpoint, is_endpoint
+from harness_jax.endpoint import Endpoint, is_endpoint, split_spec
 from harness_jax.errors import BadRequestError, InputError, UnavailableError
 from harness_jax.settings import EndpointSettings
-from tests.mock_endpoint import Response, completion, serve
-
-QUESTION = [{"role": "user", "content": "6 * 7?"}]
-KEY = "sk-not-a-real-key"
-
-
-@pytest.fixture(autouse=True)
-def waits(monkeypatch):
-    """Sets a key, and records each wait between attempts in place of sleeping."""
-    waits, sleep = [], asyncio.sleep
-
-    async def record(seconds):
-        if seconds:
-            waits.append(seconds)
-        await sleep(0)
-
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    monkeypatch.setattr(asyncio, "sleep", record)
-    return waits
-
-
-def in_turn(*replies):
-    remaining = iter(replies)
-    return lambda _: next(remaining)
-
-
-def ask(url, *, times=1, key_variable="OPENAI_API_KEY", **sampling):
-    async def main():
-        async with Endpoint(f"org/model@{url}", key_variable) as model:
-            return [await model.complete(QUESTION, Sampling(**sampling)) for _ in range(times)]
-
-    return asyncio.run(main())[-1]
+from tests.endpoint.asking import KEY, QUESTION, ask, in_turn
+from tests.mock_endpoint import Response, completion, no_back_off, serve
 
 
 def test_a_plain_request_has_only_the_fields_that_every_api_knows():
@@ -158,7 +128,7 @@ def test_an_outage_backs_off_and_ends_as_our_fault(failure, waits):
     assert waits == sorted(waits)
 
 
-def test_a_dropped_connection_is_retried():
+def test_a_dropped_connection_is_retried(waits):
     with serve(in_turn(None, "42")) as server:
         assert ask(server.url).text == "42"
 
@@ -229,3 +199,70 @@ def test_a_key_in_the_url_or_with_a_line_break_is_refused_unseen(monkeypatch):
     with pytest.raises(InputError, match="OPENAI_API_KEY") as broken:
         Endpoint("m@http://localhost/v1")
     assert KEY not in f"{in_url.value}{broken.value}"
+
+
+def test_a_spec_splits_into_its_model_and_its_url_without_the_query():
+    assert split_spec("org/m@2@https://host/v1?key=secret") == ("org/m@2", "https://host/v1")
+
+
+def test_the_pool_holds_more_connections_than_httpx_would_by_itself():
+    everyone = threading.Barrier(110, timeout=30)
+
+    async def main(url):
+        async with Endpoint(f"m@{url}", settings=EndpointSettings(max_concurrent=110)) as model:
+            return await asyncio.gather(*(model.complete(QUESTION, Sampling()) for _ in range(110)))
+
+    with serve(lambda _: str(everyone.wait())) as server:
+        assert {int(reply.text) for reply in asyncio.run(main(server.url))} == set(range(110))
+
+
+def test_a_reply_that_outlasts_the_timeout_is_an_outage(monkeypatch):
+    no_back_off(monkeypatch)
+    given_up = threading.Event()
+    with serve(lambda _: str(given_up.wait(30))) as server:
+        with pytest.raises(UnavailableError, match=r"no reply in 0\.05 seconds"):
+            ask(server.url, settings=EndpointSettings(timeout=0.05))
+        given_up.set()
+
+
+def test_a_retry_after_that_says_nothing_leaves_the_back_off(waits):
+    limits = [Response(429, headers={"Retry-After": wait}) for wait in ("0", "soon")]
+    with serve(in_turn(*limits, "42")) as server:
+        assert ask(server.url).text == "42"
+    assert 0.5 <= waits[0] <= 0.75 and 1 <= waits[1] <= 1.5
+
+
+def test_content_in_parts_is_joined_and_missing_counts_are_zero():
+    parts = [{"type": "text", "text": "4"}, {"type": "other"}, {"type": "text", "text": "2"}]
+    with serve(lambda _: completion(parts) | {"usage": None}) as server:
+        assert ask(server.url) == Completion("42", "stop", 0, 0)
+
+
+def test_body_fields_are_added_replace_ours_and_remove_them():
+    body = '{"min_p": 0.1, "temperature": 0.3, "seed": null, "chat_template_kwargs": {"a": 1}}'
+    with serve(lambda _: "42") as server:
+        ask(server.url, settings=EndpointSettings(body=body), thinking=True)
+    assert server.requests == [
+        {
+            "model": "org/model",
+            "messages": QUESTION,
+            "temperature": 0.3,
+            "max_tokens": 256,
+            "chat_template_kwargs": {"enable_thinking": True, "a": 1},
+            "min_p": 0.1,
+        }
+    ]
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("{'a': 1}", "not JSON"),
+        ('{"a": NaN}', "not JSON"),
+        ("[1]", "not a JSON object"),
+        ('{"stream": true}', "may not set stream"),
+    ],
+)
+def test_a_bad_body_is_refused_before_any_request(body, message):
+    with pytest.raises(InputError, match=message):
+        Endpoint("m@http://localhost/v1", settings=EndpointSettings(body=body))

@@ -1,0 +1,75 @@
+"""Finds out what an API does with a prefill and with top-k, usually in one short request.
+
+The model is asked to count to a hundred, with the first twenty numbers as the prefill. Those are
+more than it may write, so a reply that holds them all is the server's echo.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from harness_jax.chat import Completion, Message, Sampling
+from harness_jax.endpoint.client import Client
+from harness_jax.endpoint.dialect import SWITCH
+from harness_jax.errors import BadRequestError
+
+_QUESTION = "Count from 1 to 100, with commas between."
+_OPENING = ", ".join(map(str, range(1, 21)))
+_PLAIN = Sampling(max_tokens=16)
+_EACH_ALONE = {
+    "top_k": replace(_PLAIN, top_k=1),
+    SWITCH: replace(_PLAIN, thinking=True),
+    "prefill": replace(_PLAIN, prefill=_OPENING),
+}
+_TURN_TOKENS = 3  # A chat template spends at least this many on ending a turn and starting one.
+
+
+async def discover(client: Client) -> None:
+    """Adds to `client.dialect`. What stays in doubt is taken to be offered."""
+    reply = await _probe(client, replace(_PLAIN, top_k=1, prefill=_OPENING))
+    reply = reply or await _find_refused_fields(client)
+    if reply is None or "prefill" in client.dialect.lacking or reply.text.startswith(_OPENING):
+        return
+    if reply.text.startswith(", 21"):  # No fresh turn begins so.
+        client.dialect = replace(client.dialect, may_echo=False)
+    elif await _ignored_prefill(client, reply):
+        client.dialect = client.dialect.without("prefill")
+
+
+def counts_tokens(messages: Sequence[Message], reply: Completion) -> bool:
+    """Whether `usage` could be a real count of a prompt with a prefill, and so worth a probe."""
+    words = sum(len(message["content"].split()) for message in messages)
+    return reply.prompt_tokens >= words + _TURN_TOKENS * (len(messages) + 1)
+
+
+async def _find_refused_fields(client: Client) -> Completion | None:
+    """For an API that refuses without saying what. Returns its reply to the prefill, if any."""
+    if reply := await _probe(client, _PLAIN):
+        for field, sampling in _EACH_ALONE.items():
+            if not (reply := await _probe(client, sampling)):
+                client.dialect = client.dialect.without(field)
+    return reply
+
+
+async def _ignored_prefill(client: Client, reply: Completion) -> bool:
+    """A continued prefill costs the prompt as many tokens as the same words in the question.
+
+    One that became a finished turn costs more, and one that was dropped costs fewer.
+    """
+    if reply.finish_reason != "length" or not reply.prompt_tokens:
+        return False  # No model counted here, so the numbers prove nothing.
+    control = await _probe(client, _PLAIN, _QUESTION + _OPENING, switch=True)
+    if control is None or not control.prompt_tokens:
+        return False
+    return abs(reply.prompt_tokens - control.prompt_tokens) >= _TURN_TOKENS
+
+
+async def _probe(
+    client: Client, sampling: Sampling, question: str = _QUESTION, *, switch: bool = False
+) -> Completion | None:
+    """None if it is refused."""
+    messages: list[Message] = [{"role": "user", "content": question}]
+    try:
+        reply, _ = await client.send(messages, sampling, switch=switch, patient=False)
+    except BadRequestError:
+        return None
+    return reply
