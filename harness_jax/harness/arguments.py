@@ -1,4 +1,4 @@
-"""Checks the arguments of a harness's calls. The proposer reads these errors, so they name the mend."""
+"""Checks a harness's arguments. The proposer reads these errors, so they name the mend."""
 
 import dataclasses
 from collections.abc import Mapping

@@ -32,11 +32,12 @@ class Provenance:
 
     def origins(self, parts: Sequence[str]) -> tuple[Origin, ...]:
         """What a prompt holds besides the question and the harness's own wording."""
-        prompt = _GAP.join(map(_spaced, parts))
+        literals, phrases = _wording(self._source)
+        prompt = _GAP.join(_spaced(part) for part in parts if part not in literals)
         prompt = rest = _without(prompt, self._question)
         for reply in sorted(self._replies, key=len, reverse=True):
             rest = _without(rest, reply, times=1)  # A tool may say the same, and that counts.
-        for phrase in _phrases(self._source):
+        for phrase in phrases:
             prompt, rest = _without(prompt, phrase), _without(rest, phrase)
         words = Counter(re.findall(r"\w+", rest))
         held: dict[Origin, bool] = {
@@ -77,9 +78,9 @@ def _marks(text: str) -> set[str]:
 
 
 @functools.lru_cache(64)
-def _phrases(source: str) -> list[str]:
-    """The harness's own wording, longest first. A lone word may as well be a tool's result."""
-    literals = syntax.strings(syntax.parse(source))
+def _wording(source: str) -> tuple[set[str], list[str]]:
+    """A harness's strings, and its phrases, longest first. A lone word may be a tool's result."""
+    literals = set(syntax.strings(syntax.parse(source)))
     pieces = {piece for text in literals for piece in re.split(r"\{\w*\}|%[sdr]", text)}
     phrases = {_spaced(p) for p in pieces if len(_tokens(p)) > 1 and re.search(r"[^\W\d]", p)}
-    return sorted(phrases, key=lambda phrase: (-len(phrase), phrase))[:_MAX_PHRASES]
+    return literals, sorted(phrases, key=lambda phrase: (-len(phrase), phrase))[:_MAX_PHRASES]

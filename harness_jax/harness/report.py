@@ -3,20 +3,24 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from harness_jax.harness.trial import Call, Trial, mean_score
+from harness_jax.harness.trial import Call, Trial, mean_score, recall
 from harness_jax.settings import ReportSettings
 
 _CALLS_AT_EACH_END = 2
+_QA_CALLS_AT_EACH_END = 12  # So all that the paper's budget allows are shown,
+_QA_FULL_CALLS = 6  # in the room that this many would take.
 
 
 def execution_report(trials: Sequence[Trial], settings: ReportSettings) -> str:
-    """The score, the count of each outcome, and some failures. Our own faults are left out."""
+    """The score, the count of each outcome, and some questions. Our own faults are left out."""
     trials = [trial for trial in trials if trial.score is not None]
-    counts = Counter(trial.outcome for trial in trials)
-    outcomes = ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
-    summary = f"Score {mean_score(trials) or 0:.2f} on {len(trials)} questions ({outcomes})."
+    shown = shown_failures(trials, settings)
+    if settings.successes:
+        failed = {trial.question for trial in trials if _failed(trial)}
+        solved = _each_once([trial for trial in trials if trial.question not in failed], settings)
+        shown += solved[: settings.failures - len(shown)]
     return "\n\n".join(
-        [summary, *(_failure(t, settings) for t in shown_failures(trials, settings))]
+        [_summary(trials, settings), *(_question(t, trials, settings) for t in shown)]
     )
 
 
@@ -28,8 +32,11 @@ def shown_failures(trials: Sequence[Trial], settings: ReportSettings) -> list[Tr
         seen[trial.outcome] += 1
         return seen[trial.outcome]
 
-    failures = [trial for trial in trials if trial.score is not None and trial.score < 1]
-    return sorted(failures, key=turn)[: settings.failures]
+    failures = [trial for trial in trials if _failed(trial)]
+    if settings.passes > 1:  # A question that always fails says more than one that was unlucky.
+        times = Counter(trial.question for trial in failures)
+        failures.sort(key=lambda trial: -times[trial.question])
+    return _each_once(sorted(failures, key=turn), settings)[: settings.failures]
 
 
 def excerpt(text: str, limit: int) -> str:
@@ -39,12 +46,38 @@ def excerpt(text: str, limit: int) -> str:
     return f"{text[: limit - limit // 2]} [...] {text[len(text) - limit // 2 :]}"
 
 
-def _failure(trial: Trial, settings: ReportSettings) -> str:
+def _failed(trial: Trial) -> bool:
+    return trial.score is not None and trial.score < 1
+
+
+def _each_once(trials: list[Trial], settings: ReportSettings) -> list[Trial]:
+    """The first pass of each question."""
+    first: dict[str, Trial] = {}
+    for trial in trials:
+        first.setdefault(trial.question, trial)
+    return list(first.values()) if settings.passes > 1 else trials
+
+
+def _summary(trials: Sequence[Trial], settings: ReportSettings) -> str:
+    counts = Counter(trial.outcome for trial in trials)
+    outcomes = ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
+    size = f"{len(trials)} questions"
+    if settings.passes > 1:
+        size = f"{settings.passes} passes of {len({t.question for t in trials})} questions"
+    summary = f"Score {mean_score(trials) or 0:.2f} on {size} ({outcomes})."
+    if (share := recall(trials)) is not None:
+        summary += f" Recall of supporting documents {share:.2f}."
+    return summary
+
+
+def _question(trial: Trial, trials: Sequence[Trial], settings: ReportSettings) -> str:
     limit = settings.excerpt_chars
-    calls = [_call(call, trial.question, limit) for call in trial.calls]
-    if (skipped := len(calls) - 2 * _CALLS_AT_EACH_END) > 0:
-        calls[_CALLS_AT_EACH_END:-_CALLS_AT_EACH_END] = [f"({skipped} more calls)"]
-    lines = [f"Question: {excerpt(trial.question.strip(), settings.question_chars)}", *calls]
+    label = "Question" if _failed(trial) else "Solved question"
+    lines = [f"{label}: {excerpt(trial.question.strip(), settings.question_chars)}"]
+    if settings.passes > 1:
+        passes = [other for other in trials if other.question == trial.question]
+        lines.append(f"Failed {sum(map(_failed, passes))} of {len(passes)} passes.")
+    lines += _calls(trial, limit)
     if trial.answer is not None:
         lines.append(f"Returned: {excerpt(trial.answer, limit)!r}")
     if trial.detail:
@@ -52,10 +85,30 @@ def _failure(trial: Trial, settings: ReportSettings) -> str:
         lines.append(f"{label}: {excerpt(trial.detail, limit)}")
     if trial.expected is not None:
         lines.append(f"Expected: {excerpt(trial.expected, settings.question_chars)!r}")
+    if trial.found or trial.missed:
+        lines.append(
+            f"Supporting documents found: {list(trial.found)}; missed: {list(trial.missed)}"
+        )
     return "\n".join(lines)
+
+
+def _calls(trial: Trial, limit: int) -> list[str]:
+    calls, ends = trial.calls, _CALLS_AT_EACH_END
+    if any(call.kind == "retrieve" for call in calls):
+        ends = _QA_CALLS_AT_EACH_END
+        limit = limit * _QA_FULL_CALLS // max(_QA_FULL_CALLS, len(calls[: 2 * ends]))
+    lines = [_call(call, trial.question, limit) for call in calls]
+    if skipped := calls[ends:-ends]:
+        silent = sum(call.reasoning_only for call in skipped)
+        note = f", {silent} with reasoning and no answer" if silent else ""
+        lines[ends:-ends] = [f"({len(skipped)} more calls{note})"]
+    return lines
 
 
 def _call(call: Call, question: str, limit: int) -> str:
     request = excerpt(call.request.replace(question, "{question}", bool(question)), limit)
+    if call.kind == "retrieve":
+        return f"retrieve({request!r}) -> {excerpt(repr(call.reply.splitlines()), limit)}"
+    silent = " (only reasoning, and no answer)" if call.reasoning_only else ""
     cut_off = " (cut off at max_tokens)" if call.cut_off else ""
-    return f"{call.kind}({request!r}) -> {excerpt(call.reply, limit)!r}{cut_off}"
+    return f"{call.kind}({request!r}) -> {excerpt(call.reply, limit)!r}{silent}{cut_off}"

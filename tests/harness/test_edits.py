@@ -171,3 +171,12 @@ def test_an_edit_equals_splicing_the_lines(texts, data):
     end = data.draw(st.integers(start + 1, len(lines)))
     revision = apply("".join(lines), block("".join(lines[start:end]), "new \\1\n"))
     assert revision.source == "".join([*lines[:start], "new \\1\n", *lines[end:]])
+
+
+def test_a_whole_program_needs_the_entry_point_of_its_task():
+    program = "def run(model, retrieve, question):\n    return ''\n"
+    assert apply("", f"```python\n{program}```", "run").source == program
+    assert apply("", f"```python\n{program}", "run").status == "malformed"
+    wrong = apply("", "```python\ndef solve(model, question): pass\n```", "run")
+    assert wrong.status == "no_edit"
+    assert "has a corpus, so it needs run(model, retrieve, question)" in wrong.detail

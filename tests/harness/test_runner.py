@@ -48,20 +48,6 @@ def harness(body):
     return "def solve(model, question):\n" + textwrap.indent(textwrap.dedent(body).strip(), "    ")
 
 
-@pytest.fixture(scope="module")
-def run():
-    """Awaits things on one loop, so that the tests can share one sandbox."""
-    with asyncio.Runner() as loop:
-        yield lambda work: loop.run(asyncio.wait_for(work, 60))
-
-
-@pytest.fixture(scope="module")
-def sandbox(run):
-    sandbox = run(Sandbox().__aenter__())
-    yield sandbox
-    run(sandbox.__aexit__())
-
-
 @pytest.fixture
 def trial(run, sandbox):
     def trial(body, solver=None, *, question=QUESTION, draw=0, seed=0, **limits):

@@ -3,9 +3,10 @@ from types import SimpleNamespace
 import pytest
 
 from harness_jax.errors import InputError
-from harness_jax.harness.source import diff, read_harness
+from harness_jax.harness.source import diff, entry_point, read_harness
 
 PLAIN = SimpleNamespace(corpus=None)
+WITH_CORPUS = SimpleNamespace(corpus=object())
 SOURCE = 'def solve(model, question):\n    return "café €"\n'
 
 
@@ -60,3 +61,13 @@ def test_a_path_that_is_no_file_is_refused(tmp_path, name):
 def test_diff_is_unified_even_without_a_final_newline():
     assert diff("a\nb", "a\nc\n") == "--- parent\n+++ revision\n@@ -1,2 +1,2 @@\n a\n-b\n+c\n"
     assert diff(SOURCE, SOURCE) == ""
+
+
+def test_a_file_with_the_other_entry_point_is_told_which_one_its_task_needs(tmp_path):
+    read(tmp_path, SOURCE.encode())
+    with pytest.raises(InputError, match=r"defines `solve`, but this task has a corpus, .* run\("):
+        read_harness(tmp_path / "mine.py", WITH_CORPUS)
+    source = f"def {entry_point(WITH_CORPUS)}: pass"
+    with pytest.raises(InputError, match=r"defines `run`, but this task has no corpus, .* solve\("):
+        read(tmp_path, source.encode())
+    assert read_harness(tmp_path / "mine.py", WITH_CORPUS) == source

@@ -12,8 +12,9 @@ _hidden: dict[str, str] = {}
 
 
 def compile_program(source: str) -> CodeType:
-    """Compiles generated code so that `describe` can quote its lines."""
-    linecache.cache[_PROGRAM] = (len(source), None, re.split(r"\r\n?|\n", source), _PROGRAM)
+    """Compiles generated code so that `describe` and `inspect.getsource` can quote its lines."""
+    lines = [f"{line}\n" for line in re.split(r"\r\n?|\n", source)]
+    linecache.cache[_PROGRAM] = (len(source), None, lines, _PROGRAM)
     return compile(source, _PROGRAM, "exec", dont_inherit=True)
 
 
