@@ -8,7 +8,6 @@ from typing import Literal, Protocol, TypedDict
 
 from harness_jax.episode import Turn
 
-
 Feature = Literal["prefill", "top_k"]
 """What a hosted API may lack."""
 

@@ -134,6 +134,7 @@ class PoolSettings:
 class SftSettings:
     epochs: NonNegative = 0.0  # Training ends here, or at `steps`. 0 is no limit.
     folds: CountOrZero = 0  # Family-disjoint folds that choose where to end. 0 is none.
+    max_tokens: CountOrZero = 0  # A longer example is skipped. 0 is no limit.
     share_prompts: bool = True  # Replies to one prompt are one context, not one each.
 
 
@@ -168,6 +169,7 @@ class Settings:
     index_folder: str = "~/.cache/harness-jax/indexes"
     harness: str = ""  # The parent's file. Empty is the seed harness.
     description: str = ""  # Replaces the task's own.
+    at_once: Count = 8  # Contexts in hand, in `collect`, `evaluate` and the making of a pool.
     share_replies: bool = True  # Sibling trials that ask the same thing get one reply.
 
     # `run`, `adapt` and `evaluate`

@@ -13,7 +13,7 @@ from typing import Any
 from absl import app, flags
 from etils import epath
 
-from experiments.starter import teacher
+from harness_jax.adapt import recipes
 from harness_jax.adapt.reviser import Reviser
 from harness_jax.cli.configs import read_settings
 from harness_jax.cli.local_models import STARTER
@@ -43,7 +43,8 @@ async def collect_family(reviser: Reviser, family: str) -> list[dict[str, Any]]:
 
     async def revise(parent: str, index: int) -> list[dict[str, Any]]:
         context = await reviser.context(task, parent, index)
-        responses = teacher.responses(context, report)
+        responses = recipes.responses(context, report)
+        prompt = context.messages(reviser.settings)
         unchanged, *candidates = await reviser.score(context, ["NO CHANGE", *responses.values()], 0)
         return [
             {
@@ -51,7 +52,7 @@ async def collect_family(reviser: Reviser, family: str) -> list[dict[str, Any]]:
                 "recipe": recipe,
                 "gain": candidate.score - unchanged.score,
                 "source": candidate.source,
-                "messages": [*context.messages(report), {"role": "assistant", "content": response}],
+                "messages": [*prompt, {"role": "assistant", "content": response}],
             }
             for (recipe, response), candidate in zip(responses.items(), candidates, strict=True)
             if not candidate.unavailable
@@ -73,7 +74,7 @@ async def collect(workdir: epath.Path) -> epath.Path:
     found = find_models(settings, "solver")
     async with make_sandbox(settings) as sandbox, open_models(found, settings) as models:
         solver = models["solver"]
-        reviser = Reviser(make_runner(sandbox, solver, settings), solver, settings)
+        reviser = Reviser(make_runner(sandbox, solver, settings), solver, solver, settings)
         with progress("Families", total=len(FAMILIES), completed=len(done)) as bar:
             for family in [family for family in FAMILIES if family not in done]:
                 revisions = await collect_family(reviser, family)

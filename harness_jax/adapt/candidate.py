@@ -44,8 +44,7 @@ class Candidate:
         }
 
 
-def select(parent_score: float, candidates: Sequence[Candidate]) -> Candidate | None:
-    """Eq. 7: the best candidate, if it beats the parent. A tie keeps the parent."""
-    comparable = [candidate for candidate in candidates if not candidate.unavailable]
-    best = max(comparable, key=lambda candidate: candidate.score, default=None)
-    return best if best and best.score > parent_score else None
+def best(candidates: Sequence[Candidate]) -> Candidate | None:
+    """The first with the highest score, among those that load and lost no trial to an outage."""
+    comparable = [each for each in candidates if each.loads and not each.unavailable]
+    return max(comparable, key=lambda candidate: candidate.score, default=None)

@@ -1,71 +1,125 @@
-"""The three moves of Eq. 4, which adapting and training share: report, propose, score."""
+"""The three moves of Eq. 4, which every command shares: report, propose, score."""
 
 import asyncio
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
+from harness_jax.adapt import prompt
 from harness_jax.adapt.candidate import Candidate
+from harness_jax.adapt.history import History
 from harness_jax.adapt.prompt import Context
-from harness_jax.chat import Completion, LanguageModel, Sampling, address
+from harness_jax.chat import Completion, LanguageModel, Message, Sampling, address
 from harness_jax.errors import BadRequestError, InputError, UnavailableError
 from harness_jax.harness import edits
 from harness_jax.harness.runner import Runner
-from harness_jax.harness.seeds import SEED
+from harness_jax.harness.seeds import seed_harness
+from harness_jax.harness.source import entry_name
+from harness_jax.harness.trial import Trial
 from harness_jax.settings import Settings
-from harness_jax.tasks.task import Task
+from harness_jax.tasks.task import Split, Task
+
+
+@dataclass(frozen=True)
+class Proposal:
+    prompt: list[Message]  # The context's own, without a hint, a branch or a retry.
+    completion: Completion
+    attempts: int = 1
 
 
 @dataclass(frozen=True)
 class Reviser:
-    """An `index` addresses a sample of questions, and the solver's luck on them."""
+    """An `index` addresses a sample of questions, and the models' luck on them."""
 
     runner: Runner
+    solver: LanguageModel
     proposer: LanguageModel
     settings: Settings
 
-    async def context(self, task: Task, parent: str, index: int) -> Context:
-        """Runs the parent on feedback questions."""
-        count, seed = self.settings.questions.feedback, self.settings.seed
-        questions = task.draw("feedback", count, seed, index)
-        trials = await self.runner.trials(parent, task, questions, address("feedback", index))
+    async def trials(
+        self, task: Task, source: str, split: Split, index: int = 0, again: int = 0
+    ) -> list[Trial]:
+        """Runs a harness on a sample of one split. Another `again` is another pass over it."""
+        count = getattr(self.settings.questions, split)
+        questions = task.draw(split, count, self.settings.seed, index)
+        draw = address(split, index, again) if again else address(split, index)
+        return await self.runner.trials(source, task, questions, draw)
+
+    async def context(
+        self, task: Task, parent: str, index: int, history: History = (), split: Split = "feedback"
+    ) -> Context:
+        """Runs the parent on the questions of its report."""
+        assert split != "heldout"
+        passes = range(self.settings.report.passes)
+        runs = await asyncio.gather(*(self.trials(task, parent, split, index, k) for k in passes))
+        trials = [trial for run in runs for trial in run]
         if all(trial.score is None for trial in trials):
             raise UnavailableError(f"No feedback question could be run: {trials[0].detail}")
-        if parent == SEED and all(trial.outcome == "error" for trial in trials):
+        if parent == seed_harness(task) and all(trial.outcome == "error" for trial in trials):
             raise InputError(f"The solver refuses even the seed harness's call. {trials[0].detail}")
-        return Context(task, parent, trials)
+        return Context(task, parent, trials, history, await self.solver.lacks())
 
-    async def propose(self, context: Context, count: int, index: int) -> list[Completion]:
-        """Samples responses to one prompt. If that is too long, the report shows fewer failures."""
-        sampling = Sampling(**asdict(self.settings.proposer_sampling))
-        keys = [address(self.settings.seed, "proposer", index, member) for member in range(count)]
-        report = self.settings.report
+    async def propose(
+        self, context: Context, count: int, index: int, hint: str = ""
+    ) -> list[Proposal]:
+        """Samples responses. If the prompt is too long, its report and history are halved."""
+        settings = self.settings
+        branches = settings.revision.branches and count > 1
+
+        async def ask(member: int) -> Proposal:
+            aside = f"{hint} {context.branch(member, settings) if branches else ''}".strip()
+            key = address(settings.seed, "proposer", index, member)
+            return await self._ask(context, settings, aside, key)
+
         while True:
-            messages = context.messages(report)
             try:
-                return await asyncio.gather(
-                    *(self.proposer.complete(messages, replace(sampling, key=key)) for key in keys)
-                )
+                return await asyncio.gather(*map(ask, range(count)))
             except BadRequestError as error:
-                if not report.failures:
+                report, revision = settings.report, settings.revision
+                if not (report.failures or revision.history):
                     raise InputError(f"The proposer refuses its prompt. {error}") from None
                 report = replace(report, failures=report.failures // 2)
+                revision = replace(revision, history=revision.history // 2)
+                settings = replace(settings, report=report, revision=revision)
 
     async def score(
         self, context: Context, responses: Sequence[str], index: int
     ) -> list[Candidate]:
         """Applies each response, and runs what loads. All get the same questions and luck."""
-        count, seed = self.settings.questions.scoring, self.settings.seed
-        questions = context.task.draw("scoring", count, seed, index)
 
         async def score_one(response: str) -> Candidate:
-            revision = edits.apply(context.parent, response)
-            candidate = Candidate(response, revision.status, revision.parses, revision.source)
-            if revision.source is None:
-                return replace(candidate, error=revision.detail)
-            if error := await self.runner.load_error(revision.source):
-                return replace(candidate, error=error)
-            draw = address("scoring", index)
-            trials = await self.runner.trials(revision.source, context.task, questions, draw)
+            candidate = await self.apply(context, response)
+            if candidate.source is None or candidate.error:
+                return candidate
+            trials = await self.trials(context.task, candidate.source, "scoring", index)
             return replace(candidate, trials=trials)
 
         return await asyncio.gather(*map(score_one, responses))
+
+    async def apply(self, context: Context, response: str) -> Candidate:
+        """A candidate without trials. Its `error` is empty if it can be run."""
+        revision = edits.apply(context.parent, response, entry_name(context.task))
+        source, most = revision.source, self.settings.revision.max_lines
+        if source is None:
+            error = revision.detail
+        elif source != context.parent and 0 < most < (lines := len(source.splitlines())):
+            error = f"The program has {lines} lines, and may have {most}."
+        else:
+            error = await self.runner.load_error(source, context.task) or ""
+        return Candidate(response, revision.status, revision.parses, source, error)
+
+    async def _ask(self, context: Context, settings: Settings, aside: str, key: int) -> Proposal:
+        messages = context.messages(settings, aside)
+        sampling = Sampling(**asdict(settings.proposer_sampling), key=key)
+        completion, attempts = await self.proposer.complete(messages, sampling), 1
+        while attempts < settings.revision.attempts:
+            if not (error := (await self.apply(context, completion.text)).error):
+                break
+            if completion.finish_reason == "length":
+                error += " The response ran into its token limit, so be briefer."
+            again = prompt.retry(messages, completion.text, error)
+            try:
+                luck = replace(sampling, key=address(key, attempts))
+                completion, attempts = await self.proposer.complete(again, luck), attempts + 1
+            except BadRequestError:  # The failed response leaves no room for another.
+                break
+        return Proposal(context.messages(settings), completion, attempts)

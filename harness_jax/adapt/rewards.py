@@ -1,5 +1,6 @@
 """From a scored candidate to named terms, whose sum is its reward."""
 
+import functools
 import math
 import statistics
 from collections.abc import Callable, Mapping
@@ -7,23 +8,57 @@ from pathlib import Path
 
 from harness_jax.adapt.candidate import Candidate
 from harness_jax.errors import InputError
+from harness_jax.harness.classify import composes, functional_composition
 from harness_jax.tasks.files import load_function
 
 Reward = Callable[[Candidate], dict[str, float]]
 
+_QA_MAX_LINES = 200
+
 
 def gym_reward(candidate: Candidate) -> dict[str, float]:
     """Eq. 6: the score, plus Eq. 8's credit for each stage of validity that it reached."""
-    finished = [trial.outcome == "ok" for trial in candidate.trials]
     return {
         "score": candidate.score,
         "parses": 0.05 * candidate.parses,
         "loads": 0.10 * candidate.loads,
-        "finishes": 0.15 * statistics.fmean(finished or [0]),
+        "finishes": 0.15 * _finished_share(candidate),
     }
 
 
-_REWARDS: dict[str, Reward] = {"gym": gym_reward}
+def hard_reward(candidate: Candidate) -> dict[str, float]:
+    """Eq. 9: less for being valid, and something for wiring helpers into the solver's loop."""
+    return {
+        "score": candidate.score,
+        "loads": 0.05 * candidate.loads,
+        "finishes": 0.10 * _finished_share(candidate),
+        "structural": 0.15 * composes(_program(candidate)),
+    }
+
+
+def composition_reward(candidate: Candidate, w_f: float, w_s: float) -> dict[str, float]:
+    """Eq. 10: Eq. 6, plus composition that works (F) and composition that is there (C)."""
+    program = _program(candidate)
+    return gym_reward(candidate) | {
+        "functional": w_f * functional_composition(program, candidate.trials),
+        "structural": w_s * composes(program),
+    }
+
+
+def qa_reward(candidate: Candidate) -> dict[str, float]:
+    """Eq. 11. Trials run side by side, so the scoring run finishes unless one runs out of time."""
+    short = len(_program(candidate).splitlines()) <= _QA_MAX_LINES
+    valid = candidate.loads and short and all(t.outcome != "timeout" for t in candidate.trials)
+    return {"score": candidate.score * valid, "valid": 0.1 * valid}
+
+
+_REWARDS: dict[str, Reward] = {
+    "gym": gym_reward,
+    "gym_hard": hard_reward,
+    "gym_functional": functools.partial(composition_reward, w_f=0.3, w_s=0.0),
+    "gym_composition": functools.partial(composition_reward, w_f=1.0, w_s=0.15),
+    "qa": qa_reward,
+}
 
 
 def load_reward(spec: str) -> Reward:
@@ -49,3 +84,12 @@ def load_reward(spec: str) -> Reward:
         return {str(term): float(number) for term, number in terms.items()}
 
     return reward
+
+
+def _finished_share(candidate: Candidate) -> float:
+    return statistics.fmean([trial.outcome == "ok" for trial in candidate.trials] or [0])
+
+
+def _program(candidate: Candidate) -> str:
+    """What does not load earns nothing by its looks."""
+    return (candidate.source or "") if candidate.loads else ""

@@ -72,3 +72,11 @@ class Task(Protocol):
         ...
 
     async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade: ...
+
+
+@dataclass(frozen=True)
+class Start:
+    """A task, and the harness that revision starts from: the seed, or the user's own."""
+
+    task: Task
+    harness: str

@@ -6,9 +6,11 @@ A recipe sees only what the proposer's prompt shows, so that a proposer can lear
 import json
 
 from harness_jax.adapt.prompt import Context
+from harness_jax.adapt.reviser import Proposal
+from harness_jax.chat import Completion
 from harness_jax.harness.report import shown_failures
 from harness_jax.harness.seeds import SEED
-from harness_jax.settings import ReportSettings
+from harness_jax.settings import ReportSettings, Settings
 
 _INTERPRETER = """\
 The solver miscalculates. Let it write Python, and run that.
@@ -66,6 +68,12 @@ Replies ramble. Prefill the answer's opening.
 =======
     reply = model(question, prefill="The answer is", stop=[".", ",", "\\n"], max_tokens=12)
 >>>>>>> REPLACE"""
+
+
+def proposals(context: Context, settings: Settings) -> list[Proposal]:
+    """The recipes, as if a model had written them."""
+    prompt, texts = context.messages(settings), responses(context, settings.report).values()
+    return [Proposal(prompt, Completion(text, "stop", 0, 0)) for text in texts]
 
 
 def responses(context: Context, report: ReportSettings) -> dict[str, str]:

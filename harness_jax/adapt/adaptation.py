@@ -4,25 +4,31 @@ import asyncio
 import statistics
 from dataclasses import asdict
 
-from harness_jax.adapt.candidate import select
+from harness_jax.adapt import history
 from harness_jax.adapt.intervals import gain_interval, score_interval
 from harness_jax.adapt.reviser import Reviser
+from harness_jax.adapt.round import play
 from harness_jax.chat import address
 from harness_jax.errors import UnavailableError
 from harness_jax.runs.folder import RunFolder, digest
 from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import progress
-from harness_jax.tasks.task import Task
+from harness_jax.sandbox.pool import Sandbox
+from harness_jax.tasks.constant import best_constant
+from harness_jax.tasks.task import Start
 
 
-async def adapt(reviser: Reviser, task: Task, seed: str, folder: RunFolder) -> Record:
-    """Revises `seed` for the rounds that the journal lacks, then reports on held-out questions."""
+async def adapt(reviser: Reviser, start: Start, sandbox: Sandbox, folder: RunFolder) -> Record:
+    """Plays the rounds that the journal lacks, then reports on held-out questions."""
     rounds, total = list(folder.journal.read("round")), reviser.settings.rounds
-    harness = folder.harness(rounds[-1]["kept"]) if rounds else seed
+    harness = folder.harness(rounds[-1]["kept"]) if rounds else start.harness
     _write_harness(harness, folder)
     with progress("Adapting", total=total, completed=len(rounds)) as bar:
         for number in range(len(rounds), total):
-            record = await _round(reviser, task, harness, number, folder)
+            earlier = history.from_json(rounds[-1].get("history", ()) if rounds else ())
+            context = await reviser.context(start.task, harness, number, earlier)
+            played = await play(reviser, context, reviser.settings.candidates, number)
+            record = {"number": number, **played.record(folder)}
             folder.journal.append("round", **record)
             rounds.append(record)
             harness = folder.harness(record["kept"])
@@ -32,7 +38,7 @@ async def adapt(reviser: Reviser, task: Task, seed: str, folder: RunFolder) -> R
     for result in folder.journal.read("result"):
         if result["rounds"] == len(rounds) and not result["heldout_unavailable"]:
             return result
-    result = await _held_out(reviser, task, seed, harness, folder) | {
+    result = await _held_out(reviser, start, harness, sandbox, folder) | {
         "rounds": len(rounds),
         "seed_scoring": statistics.fmean(rounds[0]["parent_scores"]),
         "final_scoring": statistics.fmean(rounds[-1]["kept_scores"]),
@@ -42,36 +48,11 @@ async def adapt(reviser: Reviser, task: Task, seed: str, folder: RunFolder) -> R
     return result
 
 
-async def _round(
-    reviser: Reviser, task: Task, parent: str, number: int, folder: RunFolder
-) -> Record:
-    context = await reviser.context(task, parent, number)
-    completions = await reviser.propose(context, reviser.settings.candidates, number)
-    # Every round has the same scoring questions, so a harness's score is computed once.
-    unchanged, *candidates = await reviser.score(
-        context, ["NO CHANGE", *(completion.text for completion in completions)], index=0
-    )
-    revised = [each for each in candidates if each.loads and each.source != parent]
-    if unchanged.unavailable or (revised and all(each.unavailable for each in revised)):
-        lost = next(t for each in (unchanged, *revised) for t in each.trials if t.score is None)
-        raise UnavailableError(f"Round {number + 1} could not be scored: {lost.detail}")
-    kept = select(unchanged.score, candidates) or unchanged
-    return {
-        "number": number,
-        "parent": folder.save_harness(parent),
-        "parent_scores": [trial.score for trial in unchanged.trials],
-        "feedback": [asdict(trial) for trial in context.feedback],
-        "candidates": [candidate.record(folder) for candidate in candidates],
-        "kept": folder.save_harness(kept.source or parent),
-        "kept_scores": [trial.score for trial in kept.trials],
-    }
-
-
 async def _held_out(
-    reviser: Reviser, task: Task, seed: str, final: str, folder: RunFolder
+    reviser: Reviser, start: Start, final: str, sandbox: Sandbox, folder: RunFolder
 ) -> Record:
     """The only place that held-out questions reach, after every choice has been made."""
-    settings = reviser.settings
+    settings, task, seed = reviser.settings, start.task, start.harness
     questions = task.draw("heldout", settings.questions.heldout, settings.seed)
     with progress("Held-out trials", total=2 * len(questions)) as bar:
         first, last = await asyncio.gather(
@@ -97,6 +78,9 @@ async def _held_out(
         "heldout_grader_faults": sum(trial.grader_fault for trial in (*first, *last)),
         "seed_heldout": statistics.fmean(before),
         "final_heldout": statistics.fmean(after),
+        "seed_strict": statistics.fmean(score == 1 for score in before),
+        "final_strict": statistics.fmean(score == 1 for score in after),
+        "constant": asdict(await best_constant(task, sandbox, questions)),
         "final_heldout_interval": score_interval(after),
         "gain_interval": (0.0, 0.0) if final == seed else gain_interval(before, after),
     }

@@ -1,0 +1,40 @@
+"""Which of a teacher's revisions are fit to learn from."""
+
+import ast
+import re
+from collections.abc import Sequence
+
+from harness_jax.adapt.candidate import Candidate
+from harness_jax.harness.memorising import is_lookup_table
+from harness_jax.settings import CollectSettings
+from harness_jax.tasks.task import Question
+
+_VIOLATION = re.compile("must return a string|BadRequestError|ModuleNotFoundError|PermissionError")
+_ROUNDING = 1e-9  # 0.58 - 0.5 is to count as 0.08.
+
+
+def objections(
+    parent: Candidate,
+    candidates: Sequence[Candidate],
+    shown: Sequence[Question],
+    settings: CollectSettings,
+) -> list[str]:
+    """The first rule that each candidate breaks, or nothing. `shown` are the report's questions."""
+    bar = max(parent.score + settings.min_gain, settings.min_score) - _ROUNDING
+    seen: set[str] = set()
+
+    def objection(candidate: Candidate) -> str:
+        if not (candidate.loads and candidate.source):
+            return "does not load"
+        if any(t.outcome == "error" and _VIOLATION.search(t.detail) for t in candidate.trials):
+            return "violates the interface"
+        if is_lookup_table(candidate.source, shown):
+            return "lookup table"
+        if candidate.score < bar or candidate.source == parent.source:
+            return "score too low"
+        if (program := ast.dump(ast.parse(candidate.source))) in seen:  # Comments do not count.
+            return "duplicate"
+        seen.add(program)
+        return ""
+
+    return [objection(candidate) for candidate in candidates]
