@@ -82,7 +82,7 @@ def text_of(value: Any, name: str) -> str:
 
 
 def tell(path: Path, counts: Counter[str]) -> None:
-    """Says what was left out of a file. Each key has a `{}` for its count."""
+    """Says what was skipped or amiss in a file. Each key has a `{}` for its count."""
     for remark, count in sorted(counts.items()):
         if count:
             print(printable(f"{path}: {remark.format(f'{count:,}')}."), file=sys.stderr)

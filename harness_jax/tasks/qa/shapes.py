@@ -129,7 +129,7 @@ def _table(record: Record, name: str, *columns: str) -> list[Any]:
             return rows
     except (KeyError, ValueError):
         pass
-    raise ValueError(f"each entry of `{name}` needs {' and '.join(columns)}. Mend the record")
+    raise ValueError(f"each entry of `{name}` needs {', '.join(columns)}. Mend the record")
 
 
 def _list(value: Any, name: str) -> list[Any]:

@@ -48,19 +48,20 @@ def _index(path: Path, index_folder: str, dataset: str, paragraphs: Paragraphs) 
 
 def _distinct(path: Path, paragraphs: Paragraphs) -> Iterator[Passage]:
     seen: set[bytes] = set()
-    skipped: Counter[str] = Counter()
+    remarks: Counter[str] = Counter()
     with progress(f"Indexing {path.name}, MB", total=megabytes(path)) as bar:
         for passages in read_records(path, paragraphs, bar):
             for passage in passages:
                 digest = hashlib.sha1(f"{passage.title}\0{passage.text}".encode()).digest()
                 if not passage.text:
-                    skipped["passages skipped for having no text: {}"] += 1
+                    remarks["passages skipped for having no text: {}"] += 1
                 elif digest in seen:
-                    skipped["passages skipped as repeats: {}"] += 1
+                    remarks["passages skipped as repeats: {}"] += 1
                 else:
                     seen.add(digest)
+                    remarks["passages without a `title`: {}"] += not passage.title
                     yield passage
-    tell(path, skipped)
+    tell(path, remarks)
     print(printable(f"{path}: passages to index: {len(seen):,}."), file=sys.stderr)
 
 

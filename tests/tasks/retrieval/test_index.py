@@ -124,6 +124,12 @@ def test_the_dump_is_read_packed_unpacked_and_as_one_file(tmp_path, capsys):
     assert "dump.tar.bz2: passages skipped as repeats: 1." in said
 
 
+def test_passages_need_no_title_but_are_counted(tmp_path, capsys):
+    path = write_records(tmp_path / "notes.jsonl", [{"text": "Untitled notes."}])
+    assert search(open_corpus(path, FOLDER), "note") == [Passage("", "Untitled notes.")]
+    assert "without a `title`: 1." in capsys.readouterr().err
+
+
 def test_a_named_corpus_matches_supporting_documents_by_title(tmp_path):
     corpus = corpus_of(tmp_path, ANIMALS)
     assert corpus.same(ANIMALS[2], Passage("E\u0301mile &amp; Zoë", "Other words."))
