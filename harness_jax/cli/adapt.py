@@ -2,38 +2,30 @@
 
 from typing import Any
 
-from harness_jax.adapt.reviser import Reviser
-from harness_jax.adapt.rounds import adapt
-from harness_jax.cli.models import find_models, open_models
+from harness_jax.adapt.adaptation import adapt
+from harness_jax.cli.models import find_models
 from harness_jax.cli.options import Options, Output
-from harness_jax.cli.trials import check_loads, make_runner, make_sandbox, starting_harness
-from harness_jax.cli.workdir import open_workdir, task_fingerprint
+from harness_jax.cli.trials import load_starts, open_run
+from harness_jax.harness.report import excerpt
 from harness_jax.harness.source import diff
-from harness_jax.tasks.load import load_task
 
 FLAGS = (
-    *("task", "description", "harness", "solver", "proposer", "rounds", "candidates", "workdir"),
-    *("solver_key_variable", "proposer_key_variable", "trial_timeout", "unconfined"),
+    *("task", "description", "corpus", "harness", "solver", "proposer", "rounds", "candidates"),
+    *("workdir", "solver_key_variable", "proposer_key_variable", "trial_timeout", "unconfined"),
 )
 
 
 async def execute(options: Options) -> Output:
     settings = options.settings
     options.require("task", "solver", "proposer", "workdir")
-    task, seed = load_task(settings.task, settings.description or None), starting_harness(settings)
-    inputs = {"task": task_fingerprint(settings.task, task, settings), "harness": seed}
-    found = find_models(settings, "solver", "proposer")
+    starts = load_starts([settings.task], settings)
+    start, found = starts[settings.task], find_models(settings, "solver", "proposer")
+    async with open_run("adapt", options["workdir"], starts, found, settings) as run:
+        result = await adapt(run.reviser(), start, run.sandbox, run.folder)
 
-    async with make_sandbox(settings) as sandbox:
-        await check_loads(seed, sandbox, settings)
-        folder = open_workdir(options["workdir"], "adapt", settings, inputs)
-        async with open_models(found, settings) as models:
-            runner = make_runner(sandbox, models["solver"], settings)
-            result = await adapt(Reviser(runner, models["proposer"], settings), task, seed, folder)
-
-    path = folder.path / "harness.py"
+    path = run.folder.path / "harness.py"
     result["harness"] = str(path)
-    return Output(result, _describe(result, diff(seed, path.read_text(encoding="utf-8"))))
+    return Output(result, _describe(result, diff(start.harness, path.read_text(encoding="utf-8"))))
 
 
 def _describe(result: dict[str, Any], edit: str) -> str:
@@ -50,6 +42,13 @@ def _describe(result: dict[str, Any], edit: str) -> str:
         f"Held-out  {row('heldout')}, on {result['heldout_questions']} other questions",
         f"Gain      {low:+.2f} to {high:+.2f} (95%, paired){noise}",
     ]
+    if constant := result.get("constant"):
+        lines.append(
+            f"Strict    {result['seed_strict']:.3f} -> {result['final_strict']:.3f}, held-out, "
+            "without partial credit"
+        )
+        answer = excerpt(repr(constant["answer"]), 60)
+        lines.append(f"Constant  {constant['score']:.3f}, held-out, by always answering {answer}")
     if lost := result["heldout_unavailable"]:
         lines.append(f"Warning   An outage cost {lost} held-out questions. Run it again for them.")
     if faults := result["heldout_grader_faults"]:

@@ -7,11 +7,14 @@ import re
 import typing
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from harness_jax.errors import InputError
 from harness_jax.settings import Range, Settings
 from harness_jax.tasks.files import load_function
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
 
 _PACKAGE = Path(__file__).parents[1]
 _SHIPPED = (_PACKAGE / "configs", _PACKAGE.parent / "configs")  # In a wheel, and in a checkout.
@@ -24,6 +27,17 @@ def read_settings(config: str | None, overrides: Mapping[str, Any]) -> Settings:
     for name, value in (fields | dict(overrides)).items():
         settings = _set(settings, name.split("."), value, name)
     return settings
+
+
+def extend(config: str, changes: Mapping[str, Any]) -> "ConfigDict":
+    """A config's fields with `changes`, for the `get_config()` of a variant. This one is public."""
+    from ml_collections import ConfigDict  # A command without a config need not wait for it.
+
+    merged: dict[str, Any] = {}
+    for name, value in (dict(_flatten(_read_config(config))) | dict(_flatten(changes))).items():
+        section, _, field = name.rpartition(".")
+        (merged.setdefault(section, {}) if section else merged)[field] = value
+    return ConfigDict(merged)
 
 
 def _read_config(config: str) -> Mapping[str, Any]:
@@ -39,6 +53,8 @@ def _read_config(config: str) -> Mapping[str, Any]:
     try:
         fields = get_config()
         return fields.to_dict() if hasattr(fields, "to_dict") else dict(fields)
+    except InputError:  # From the config that it extends.
+        raise
     except Exception as error:
         raise InputError(f"{path}: get_config() must return a ConfigDict: {error!r}") from None
 

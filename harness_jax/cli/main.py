@@ -18,7 +18,9 @@ from harness_jax.runs.progress import printable
 _COMMANDS = {
     "run": "Score one harness on a task.",
     "adapt": "Revise a harness with a proposer, and report the held-out gain.",
+    "collect": "Build a corpus of a teacher's revisions, for SFT.",
     "train": "Train a proposer with SFT or GRPO. The same command resumes.",
+    "evaluate": "Compare proposers under the paper's protocols.",
     "sample": "Draw one completion from a model.",
 }
 
@@ -30,7 +32,7 @@ def main() -> NoReturn:
         sys.exit(execute(sys.argv[1:]))
     except KeyboardInterrupt:
         # Runs survive even `kill -9`, so there is no need to wait for the devices' thread.
-        os._exit(_fail("Interrupted. `train` and `adapt` resume with the same command.", 1))
+        os._exit(_fail("Interrupted. A run with a --workdir resumes with the same command.", 1))
 
 
 def execute(arguments: list[str]) -> int:
@@ -46,7 +48,7 @@ def execute(arguments: list[str]) -> int:
 def _dispatch(arguments: list[str]) -> int:
     name, *rest = arguments or [""]
     if name in ("help", "--help", "-h"):
-        lines = (f"  {command:8}{summary}" for command, summary in _COMMANDS.items())
+        lines = (f"  {command:10}{summary}" for command, summary in _COMMANDS.items())
         print("Usage: harness-jax COMMAND [--help]\n", *lines, sep="\n")
         return 0
     if name not in _COMMANDS:

@@ -15,16 +15,19 @@ Found = Mapping[str, "Endpoint | Source"]
 
 
 def find_models(settings: Settings, *roles: str) -> Found:
-    """Checks the model of each role that has one. No base weights are read yet."""
-    found: dict[str, Endpoint | Source] = {}
-    for role in roles:
-        if is_endpoint(name := getattr(settings, role)):
-            found[role] = Endpoint(name, getattr(settings, f"{role}_key_variable"))
-        elif name:
-            from harness_jax.cli.local_models import find_source
+    """The model of each role that has one."""
+    names = {role: getattr(settings, role) for role in roles}
+    return {role: find_model(name, role, settings) for role, name in names.items() if name}
 
-            found[role] = find_source(name, settings)
-    return found
+
+def find_model(name: str, role: str, settings: Settings) -> "Endpoint | Source":
+    """Checks one model. No base weights are read yet."""
+    if is_endpoint(name):
+        key_variable = getattr(settings, f"{role}_key_variable")
+        return Endpoint(name, key_variable, getattr(settings, f"{role}_endpoint"))
+    from harness_jax.cli.local_models import find_source
+
+    return find_source(name, settings)
 
 
 @contextlib.asynccontextmanager

@@ -29,11 +29,17 @@ class _Flag:
 
 
 _FLAGS = {
-    "task": _Flag("TASK", "gym:FAMILY, a .jsonl of questions and answers, or a .py file.", "task"),
+    "task": _Flag("TASK", "gym:FAMILY, hotpotqa:FILE, a .jsonl or .py file, and others.", "task"),
+    "corpus": _Flag("PATH", "Documents for retrieve, in place of the task's own.", "corpus"),
     "description": _Flag("TEXT", "Tells the proposer what the job is.", "description"),
-    "harness": _Flag("FILE", "Defines solve(model, question). Default: the seed.", "harness"),
+    "harness": _Flag("FILE", "Defines solve, or run for a corpus. Default: the seed.", "harness"),
     "solver": _Flag("MODEL", "The frozen model that the harness calls.", "solver"),
     "proposer": _Flag("MODEL", "The model that revises the harness.", "proposer"),
+    "proposers": _Flag("LABEL=MODEL,...", "The models to compare.", "proposers"),
+    "teacher": _Flag("MODEL", "Writes the revisions to learn from. Or: scripted.", "teacher"),
+    "judge": _Flag("MODEL", "Reviews them on fresh questions.", "judge"),
+    "teacher_key_variable": _Flag("NAME", "Holds that endpoint's key.", "teacher_key_variable"),
+    "judge_key_variable": _Flag("NAME", "Holds that endpoint's key.", "judge_key_variable"),
     "solver_key_variable": _Flag("NAME", "Holds that endpoint's key.", "solver_key_variable"),
     "proposer_key_variable": _Flag("NAME", "Holds that endpoint's key.", "proposer_key_variable"),
     "rounds": _Flag("N", "Rounds of revision.", "rounds"),

@@ -39,5 +39,10 @@ def _check(settings: Settings, workdir: str) -> None:
             "GRPO must sample from the distribution that it trains. In proposer_sampling, set "
             "top_p=1, top_k=0 and a temperature above 0."
         )
+    if settings.method == "grpo" and (settings.revision.branches or settings.revision.attempts > 1):
+        raise InputError(
+            "A GRPO group answers one prompt once. Set revision.branches=false and "
+            "revision.attempts=1."
+        )
     if "[" in str(epath.Path(workdir).resolve()):  # Orbax reads it as a pattern.
         raise InputError("Checkpoints are lost under a path with `[`. Choose another --workdir.")

@@ -2,64 +2,73 @@
 
 import functools
 from dataclasses import replace
-from pathlib import Path
 
-from harness_jax.adapt.reviser import Reviser
 from harness_jax.adapt.rewards import load_reward
 from harness_jax.cli.local_models import Source, find_source, load_base
-from harness_jax.cli.models import find_models, open_models
-from harness_jax.cli.trials import check_loads, make_runner, make_sandbox, starting_harness
-from harness_jax.cli.workdir import open_workdir, task_fingerprint
+from harness_jax.cli.models import find_models
+from harness_jax.cli.trials import load_starts, open_run
+from harness_jax.cli.workdir import open_workdir
+from harness_jax.errors import InputError
 from harness_jax.learner.update import Learner
 from harness_jax.models import lora
+from harness_jax.runs.folder import RunFolder
 from harness_jax.sampler.local import LocalModel
 from harness_jax.settings import Settings
-from harness_jax.tasks.load import load_task
-from harness_jax.train.examples import read_examples
-from harness_jax.train.grpo import Job, train_grpo
-from harness_jax.train.sft import train_sft
+from harness_jax.train.examples import read_examples, read_parents
+from harness_jax.train.folds import choose_epochs, deal_families
+from harness_jax.train.grpo import train_grpo
+from harness_jax.train.job import Job
+from harness_jax.train.sft import make_groups, most_epochs, steps_for, train_sft
 from harness_jax.train.trainer import Trainer
 
 
 async def sft(settings: Settings, workdir: str) -> Trainer:
     policy = _policy(settings)
     assert policy.tokenizer and policy.adapter
-    path, config = Path(settings.examples).expanduser(), policy.checkpoint.config
-    thinking = settings.proposer_sampling.thinking
-    turns = read_examples(path, policy.tokenizer, thinking, config.max_positions)
-    inputs = {"examples": [(turn.prompt_ids, turn.token_ids) for turn in turns]}
+    config = policy.checkpoint.config
+    examples = read_examples(settings.examples, policy.tokenizer, config.max_positions, settings)
+    folds = deal_families(examples, settings)
+    inputs = {"examples": [(each.turn.prompt_ids, each.turn.token_ids) for each in examples]}
     folder = open_workdir(workdir, "train", settings, inputs)
 
     params, mesh = load_base(policy.checkpoint, settings)
     start = lora.to_mesh(policy.adapter, config, mesh)
     learner = Learner(params, mesh, settings.learner)
-    trainer = Trainer(learner, start, policy.checkpoint.name, folder, settings)
-    await train_sft(trainer, turns, settings)
+
+    def make_trainer(folder: RunFolder, settings: Settings) -> Trainer:
+        return Trainer(learner, start, policy.checkpoint.name, folder, settings)
+
+    groups = make_groups(examples, settings)
+    epochs = most_epochs(groups, settings)
+    if folds:
+        epochs = min(epochs, await choose_epochs(examples, make_trainer, folder, settings))
+    settings = replace(settings, steps=steps_for(epochs, groups, settings))
+    trainer = make_trainer(folder, settings)
+    await train_sft(trainer, groups, settings, until=settings.steps)
     return trainer
 
 
 async def grpo(settings: Settings, workdir: str) -> Trainer:
-    tasks = [load_task(spec, settings.description or None) for spec in settings.tasks]
-    parent, reward = starting_harness(settings), load_reward(settings.reward)
-    named = zip(settings.tasks, tasks, strict=True)
-    inputs = {"tasks": [task_fingerprint(*each, settings) for each in named], "harness": parent}
+    starts, reward = load_starts(settings.tasks, settings), load_reward(settings.reward)
+    parents = read_parents(settings.pool.parents) if settings.pool.parents else {}
+    if settings.pool.parents and not parents.keys() & starts.keys():
+        raise InputError(
+            f"{settings.pool.parents} has no harness for any of `tasks`. It has: "
+            f"{', '.join(parents) or 'none'}. Collect on these tasks, or leave pool.parents empty."
+        )
     policy = _policy(settings)
     found = {"proposer": policy, **find_models(settings, "solver")}
 
-    async with make_sandbox(settings) as sandbox:
-        await check_loads(parent, sandbox, settings)
-        folder = open_workdir(workdir, "train", settings, inputs)
-        async with open_models(found, settings) as models:
-            proposer = models["proposer"]
-            assert isinstance(proposer, LocalModel)
-            engine = proposer.sampler.engine  # The learner reads the sampler's own weights.
-            temperature = settings.proposer_sampling.temperature
-            learner = Learner(engine.params, engine.mesh, settings.learner, temperature)
-            start = engine.adapters["proposer"]
-            trainer = Trainer(learner, start, policy.checkpoint.name, folder, settings)
-            reviser = Reviser(make_runner(sandbox, models["solver"], settings), proposer, settings)
-            publish = functools.partial(engine.set_adapter, "proposer")
-            await train_grpo(Job(reviser, tasks, parent, reward, folder), trainer, publish)
+    async with open_run("train", workdir, starts, found, settings) as run:
+        proposer = run.models["proposer"]
+        assert isinstance(proposer, LocalModel)
+        engine = proposer.sampler.engine  # The learner reads the sampler's own weights.
+        temperature = settings.proposer_sampling.temperature
+        learner = Learner(engine.params, engine.mesh, settings.learner, temperature)
+        start = engine.adapters["proposer"]
+        trainer = Trainer(learner, start, policy.checkpoint.name, run.folder, settings)
+        job = Job(run.reviser(), starts, parents, reward, run.folder)
+        await train_grpo(job, trainer, functools.partial(engine.set_adapter, "proposer"))
     return trainer
 
 

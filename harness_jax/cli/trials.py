@@ -1,14 +1,74 @@
-"""What the commands that run harnesses set up alike."""
+"""What the commands that run harnesses set up alike. All input is checked before weights load."""
 
-from dataclasses import asdict
+import contextlib
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 
+from harness_jax.adapt.reviser import Reviser
 from harness_jax.chat import LanguageModel, Sampling
+from harness_jax.cli.models import Found, open_models
+from harness_jax.cli.workdir import open_workdir, task_fingerprint
 from harness_jax.errors import InputError
 from harness_jax.harness.runner import Runner
-from harness_jax.harness.seeds import SEED
+from harness_jax.harness.seeds import seed_harness
 from harness_jax.harness.source import read_harness
+from harness_jax.runs.folder import RunFolder
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import Settings
+from harness_jax.tasks.load import load_task
+from harness_jax.tasks.task import Start
+
+
+@dataclass(frozen=True)
+class Run:
+    """All that a command with a workdir works with."""
+
+    folder: RunFolder
+    sandbox: Sandbox
+    runner: Runner
+    models: Mapping[str, LanguageModel]
+    settings: Settings
+
+    def reviser(self, role: str = "proposer") -> Reviser:
+        return Reviser(self.runner, self.models["solver"], self.models[role], self.settings)
+
+
+def load_starts(specs: Iterable[str], settings: Settings) -> dict[str, Start]:
+    """Each distinct task, with the harness that it starts from."""
+
+    def load(spec: str) -> Start:
+        description, folder = settings.description or None, settings.index_folder
+        task = load_task(spec, description, corpus=settings.corpus, index_folder=folder)
+        own = settings.harness and read_harness(settings.harness, task)
+        return Start(task, own or seed_harness(task))
+
+    return {spec: load(spec) for spec in dict.fromkeys(specs)}
+
+
+@contextlib.asynccontextmanager
+async def open_run(
+    command: str, workdir: str, starts: Mapping[str, Start], found: Found, settings: Settings
+) -> AsyncIterator[Run]:
+    prints = {spec: task_fingerprint(spec, start.task, settings) for spec, start in starts.items()}
+    inputs: dict[str, object] = {"harness": next(iter(starts.values())).harness}
+    if command == "adapt":
+        inputs["task"] = prints[settings.task]
+    else:
+        inputs["tasks"] = [prints[spec] for spec in task_specs(settings)]
+    async with make_sandbox(settings) as sandbox:
+        await check_loads(starts.values(), sandbox, settings)
+        folder = open_workdir(workdir, command, settings, inputs)
+        async with open_models(found, settings) as models:
+            runner = make_runner(sandbox, models["solver"], settings)
+            yield Run(folder, sandbox, runner, models, settings)
+
+
+def task_specs(settings: Settings) -> Sequence[str]:
+    if not (settings.tasks or settings.task):
+        raise InputError(
+            "There is no task. Give a --config that has `tasks`, or --config.tasks=..."
+        )
+    return settings.tasks or (settings.task,)
 
 
 def make_sandbox(settings: Settings) -> Sandbox:
@@ -23,11 +83,9 @@ def make_runner(sandbox: Sandbox, solver: LanguageModel | None, settings: Settin
     )
 
 
-def starting_harness(settings: Settings) -> str:
-    return read_harness(settings.harness) if settings.harness else SEED
-
-
-async def check_loads(source: str, sandbox: Sandbox, settings: Settings) -> None:
-    if error := await make_runner(sandbox, None, settings).load_error(source):
-        name = settings.harness or "The seed harness"
-        raise InputError(f"{name} does not load: {error}\nMend it; see docs/harnesses.md.")
+async def check_loads(starts: Iterable[Start], sandbox: Sandbox, settings: Settings) -> None:
+    runner = make_runner(sandbox, None, settings)
+    for start in starts:
+        if error := await runner.load_error(start.harness, start.task):
+            name = settings.harness or "The seed harness"
+            raise InputError(f"{name} does not load: {error}\nMend it; see docs/harnesses.md.")

@@ -47,16 +47,18 @@ class RunFolder:
         command: str,
         config: Mapping[str, Any],
         may_change: Collection[str] = (),
+        defaults: Mapping[str, Any] | None = None,
     ) -> Self:
         """Starts a run, or resumes one whose config differs only in or under `may_change`.
 
         Until the journal has a record anything may change, so that a typo costs no workdir.
+        `defaults` stand for the fields that did not exist yet when the run was stored.
         """
-        folder = cls(_path(path), command, json.loads(json.dumps(dict(config), default=os.fspath)))
+        folder = cls(_path(path), command, _as_json(config))
         try:
             folder._claim = storage.claim(folder.path)
             if is_run_folder(path):
-                folder._check_resumes(cls.read(path), may_change)
+                folder._check_resumes(cls.read(path), may_change, _as_json(defaults or {}))
             elif storage.names_in(folder.path):
                 raise InputError(
                     f"{path} holds other files and is not a run. Choose a new or empty --workdir."
@@ -111,13 +113,15 @@ class RunFolder:
             raise InputError(f"{file} is missing or was changed. Restore it, or start a new run.")
         return source
 
-    def _check_resumes(self, stored: "RunFolder", may_change: Collection[str]) -> None:
+    def _check_resumes(
+        self, stored: "RunFolder", may_change: Collection[str], defaults: dict[str, Any]
+    ) -> None:
         if stored.command != self.command:
             raise InputError(
                 f"{self.path} holds a run of `{stored.command}`, not of `{self.command}`. "
                 "Choose another --workdir."
             )
-        changes = list(_changes(stored.config, self.config, may_change))
+        changes = list(_changes(_filled(stored.config, defaults), self.config, may_change))
         if changes and len(stored.journal):
             raise InputError(
                 f"{self.path} holds a run with another config: {'; '.join(changes)}. "
@@ -135,6 +139,16 @@ def _changes(
             yield from _changes(old[key], new[key], ignored, f"{prefix}{key}.")
         elif old.get(key) != new.get(key):
             yield f"{prefix}{key} was {old.get(key)!r:.80} and is now {new.get(key)!r:.80}"
+
+
+def _filled(config: Any, defaults: Any) -> Any:
+    if not (isinstance(config, dict) and isinstance(defaults, dict)):
+        return config
+    return defaults | {key: _filled(value, defaults.get(key)) for key, value in config.items()}
+
+
+def _as_json(config: Mapping[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps(dict(config), default=os.fspath))
 
 
 def _path(path: epath.PathLike) -> epath.Path:

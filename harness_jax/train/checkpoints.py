@@ -1,5 +1,7 @@
 """Orbax checkpoints, under PEFT's names for each layer, so that they open on any mesh."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
@@ -9,6 +11,7 @@ from harness_jax.errors import InputError
 from harness_jax.learner.update import State
 from harness_jax.models import lora
 from harness_jax.models.config import ModelConfig
+from harness_jax.runs.journal import Record
 
 _PARTS = ("adapter", "mu", "nu")
 
@@ -16,10 +19,17 @@ _PARTS = ("adapter", "mu", "nu")
 class Checkpoints:
     """Step N holds the state after N updates. Step 0, the start, is always kept."""
 
-    def __init__(self, run: epath.Path, keep_every: int = 0, *, read_only: bool = False) -> None:
+    def __init__(
+        self,
+        run: epath.Path,
+        keep_every: int = 0,
+        keep_steps: Sequence[int] = (),
+        *,
+        read_only: bool = False,
+    ) -> None:
         self._path = epath.Path(run / "checkpoints").resolve()
         policies = ocp.checkpoint_managers
-        kept = [policies.LatestN(2), policies.CustomSteps([0])]
+        kept = [policies.LatestN(2), policies.CustomSteps([0, *keep_steps])]
         kept += [policies.EveryNSteps(keep_every)] if keep_every else []
         options = ocp.CheckpointManagerOptions(
             preservation_policy=policies.AnyPreservationPolicy(kept),
@@ -33,11 +43,11 @@ class Checkpoints:
     def steps(self) -> list[int]:
         return sorted(self._manager.all_steps())
 
-    def save(self, step: int, state: State, base: str) -> None:
+    def save(self, step: int, state: State, base: str, pool: Record | None = None) -> None:
         if step in self.steps:  # A run that never got past its start may start differently.
             self._manager.delete(step)
         parts = {part: ocp.args.StandardSave(lora.to_host(getattr(state, part))) for part in _PARTS}
-        about = ocp.args.JsonSave({"base": base, "adam_count": int(state.count)})
+        about = ocp.args.JsonSave({"base": base, "adam_count": int(state.count), "pool": pool})
         self._manager.save(step, args=ocp.args.Composite(about=about, **parts), force=True)
 
     def adapter(self, step: int) -> tuple[str, lora.Tensors]:
@@ -45,10 +55,12 @@ class Checkpoints:
         stored = self._restore(step, ("adapter",))
         return stored["about"]["base"], stored["adapter"]
 
-    def state(self, step: int, config: ModelConfig, mesh: Mesh) -> State:
+    def state(self, step: int, config: ModelConfig, mesh: Mesh) -> tuple[State, Record | None]:
+        """The learner's state, and the pool of parents if there is one."""
         stored = self._restore(step, _PARTS)
         parts = {part: lora.to_mesh(stored[part], config, mesh) for part in _PARTS}
-        return State(count=np.int32(stored["about"]["adam_count"]), **parts)
+        about = stored["about"]
+        return State(count=np.int32(about["adam_count"]), **parts), about.get("pool")
 
     def _restore(self, step: int, parts: tuple[str, ...]) -> ocp.args.Composite:
         wanted = {part: ocp.args.StandardRestore() for part in parts}

@@ -1,49 +1,103 @@
 """SFT's examples: a .jsonl of conversations, each of which ends in the reply to learn."""
 
 import json
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from etils import epath
 
 from harness_jax.chat import Message
 from harness_jax.episode import Turn
 from harness_jax.errors import BadRequestError, InputError
 from harness_jax.models.tokenizer import Tokenizer
+from harness_jax.settings import Settings
 from harness_jax.tasks.files import read_text
+from harness_jax.train.collect import EXAMPLES
 
 _MAX_BYTES = 1_000_000_000
 _FORM = '{"messages": [{"role": "user", "content": ...}, {"role": "assistant", "content": ...}]}'
 
 
-def read_examples(path: Path, tokenizer: Tokenizer, thinking: bool, max_tokens: int) -> list[Turn]:
-    turns = []
-    for number, line in enumerate(read_text(path, _MAX_BYTES).split("\n"), 1):
-        if not line.strip():
-            continue
+@dataclass(frozen=True)
+class Example:
+    turn: Turn
+    family: str  # Its `task` without options, or empty.
+
+
+def read_examples(name: str, tokenizer: Tokenizer, limit: int, settings: Settings) -> list[Example]:
+    """`name` is the file, or the workdir of `collect`. `limit` is the model's, in tokens."""
+    examples, skipped = [], 0
+    for where, row in _rows(name):
         try:
-            turn = teacher_turn(_messages(json.loads(line)), tokenizer, thinking)
-        except (ValueError, RecursionError, BadRequestError) as error:
-            cause = f"not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
-            raise InputError(f"{path}, line {number}: {cause}.\nEach line is {_FORM}.") from None
-        if (length := len(turn.prompt_ids) + len(turn.token_ids)) > max_tokens:
+            messages, thinking = _messages(row), settings.proposer_sampling.thinking
+            turn = teacher_turn(messages, tokenizer, thinking, str(row.get("reasoning") or ""))
+        except (ValueError, BadRequestError) as error:
+            raise InputError(f"{where}: {error}.\nEach line is {_FORM}.") from None
+        length = len(turn.prompt_ids) + len(turn.token_ids)
+        if 0 < settings.sft.max_tokens < length:
+            skipped += 1
+        elif length > limit:
             raise InputError(
-                f"{path}, line {number}: {length} tokens do not fit the model's {max_tokens}. "
-                "Shorten the example or remove it."
+                f"{where}: {length} tokens do not fit the model's {limit}. Shorten the example, "
+                "or set sft.max_tokens to skip such ones."
             )
-        turns.append(turn)
-    if not turns:
-        raise InputError(f"{path} has no examples. Each line is {_FORM}.")
-    return turns
+        else:
+            examples.append(Example(turn, str(row.get("task") or "").partition("?")[0]))
+    if skipped:
+        print(f"Skipped {skipped} examples longer than sft.max_tokens.", file=sys.stderr)
+    if not examples:
+        raise InputError(f"{name} has no examples. Each line is {_FORM}.")
+    return examples
 
 
-def teacher_turn(messages: list[Message], tokenizer: Tokenizer, thinking: bool) -> Turn:
+def read_parents(name: str) -> dict[str, list[str]]:
+    """The harnesses of a teacher corpus, by task."""
+    parents = defaultdict(list)
+    for where, row in _rows(name):
+        match row:
+            case {"task": str(task), "harness": str(source)}:
+                parents[task].append(source)
+            case _:
+                raise InputError(f"{where}: no `task` and `harness`. Name what `collect` wrote.")
+    return dict(parents)
+
+
+def teacher_turn(
+    messages: list[Message], tokenizer: Tokenizer, thinking: bool, reasoning: str = ""
+) -> Turn:
     """The prompt is the very one that sampling would use.
 
     Rendering the finished conversation would give another, since templates rewrite thinking.
     """
     if tokenizer.end_of_turn is None:
         raise InputError("The proposer's tokenizer names no eos_token, so a reply could not end.")
-    prompt_ids = tokenizer.encode(tokenizer.render(messages[:-1], thinking=thinking))
-    return Turn(prompt_ids, (*tokenizer.encode(messages[-1]["content"]), tokenizer.end_of_turn))
+    prompt, reply = tokenizer.render(messages[:-1], thinking=thinking), messages[-1]["content"]
+    opened = prompt.rstrip().endswith("<think>")
+    if thinking and (reasoning or opened) and "</think>" not in reply:
+        reply = f"<think>\n{reasoning.strip()}\n</think>\n\n{reply}"
+    if opened:
+        reply = reply.removeprefix("<think>").removeprefix("\n")
+    return Turn(tokenizer.encode(prompt), (*tokenizer.encode(reply), tokenizer.end_of_turn))
+
+
+def _rows(name: str) -> Iterator[tuple[str, Any]]:
+    path = epath.Path(name).expanduser()
+    path = path / EXAMPLES if path.is_dir() else path
+    if not path.exists():
+        raise InputError(f"There is no {path}. Check the path, or make it with `collect`.")
+    text = path.read_text() if "://" in name else read_text(Path(path), _MAX_BYTES)
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            where = f"{path}, line {number}"
+            try:
+                yield where, json.loads(line)
+            except (ValueError, RecursionError) as error:
+                cause = getattr(error, "msg", error)
+                raise InputError(f"{where}: not JSON ({cause}).\nEach line is {_FORM}.") from None
 
 
 def _messages(row: Any) -> list[Message]:

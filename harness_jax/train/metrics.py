@@ -18,6 +18,7 @@ def group_metrics(records: Sequence[Mapping[str, Any]]) -> dict[str, float]:
     return {
         "reward": fmean(reward for reward in every("rewards") if reward is not None),
         **{f"reward/{name}": fmean(each.get(name, 0) for each in terms) for name in names},
+        "parent_score": fmean(t["score"] for t in every("feedback") if t["score"] is not None),
         "failed_edit_rate": fmean(bool(candidate["error"]) for candidate in candidates),
         "equal_reward_share": fmean(len({*each["rewards"]} - {None}) < 2 for each in records),
         "missing_rewards": every("rewards").count(None),

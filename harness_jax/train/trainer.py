@@ -10,6 +10,7 @@ from harness_jax.models import lora
 from harness_jax.models.decoder import Adapter
 from harness_jax.models.peft_folder import write_peft
 from harness_jax.runs.folder import RunFolder
+from harness_jax.runs.journal import Record
 from harness_jax.runs.scalars import write_scalars
 from harness_jax.settings import Settings
 from harness_jax.train.checkpoints import Checkpoints
@@ -24,18 +25,21 @@ class Trainer:
         self, learner: Learner, start: Adapter, base: str, folder: RunFolder, settings: Settings
     ) -> None:
         self._base, self._folder, self._settings = base, folder, settings
-        self._checkpoints = Checkpoints(folder.path, settings.keep_every)
+        self._checkpoints = Checkpoints(folder.path, settings.keep_every, settings.keep_steps)
         config, mesh = learner.params.config, learner.mesh
         self.step, self._checkpoint_seconds = max(self._checkpoints.steps, default=0), 0.0
+        self.pool: Record | None = None  # GRPO's, as the last update left it.
         if self.step:
-            self.state = self._checkpoints.state(self.step, config, mesh)
+            self.state, self.pool = self._checkpoints.state(self.step, config, mesh)
             start = lora.to_mesh(self._checkpoints.adapter(0)[1], config, mesh)
         else:
             self.state = State.start(start)
             self._save()
-        self._learner = replace(learner, reference=start)
+        self.start, self.learner = start, replace(learner, reference=start)
 
-    def update(self, groups: Sequence[Sequence[Target]], metrics: Metrics) -> Metrics:
+    def update(
+        self, groups: Sequence[Sequence[Target]], metrics: Metrics, pool: Record | None = None
+    ) -> Metrics:
         """Takes the next step, and logs `metrics` with its own.
 
         The checkpoint is written last, so whatever it covers is in the journal. If we die just
@@ -43,10 +47,8 @@ class Trainer:
         """
         started = time.perf_counter()
         rate = learning_rate(self._settings.learner, self.step, self._settings.steps)
-        self.state, learned = self._learner.update(self.state, groups, rate)
-        self.step += 1
-        if self._settings.method == "sft":  # Nothing was sampled, so these say nothing.
-            del learned["clip_share"], learned["logprob_gap"]
+        self.state, learned = self.learner.update(self.state, groups, rate)
+        self.step, self.pool = self.step + 1, pool
         metrics = metrics | learned | {"learning_rate": rate}
         metrics["time/learning"] = time.perf_counter() - started
         metrics["time/checkpoint"] = self._checkpoint_seconds  # Of the one before this update.
@@ -63,5 +65,5 @@ class Trainer:
 
     def _save(self) -> None:
         started = time.perf_counter()
-        self._checkpoints.save(self.step, self.state, self._base)
+        self._checkpoints.save(self.step, self.state, self._base, self.pool)
         self._checkpoint_seconds = time.perf_counter() - started

@@ -5,7 +5,7 @@ import pytest
 from harness_jax.adapt.prompt import Context
 from harness_jax.harness.seeds import SEED
 from harness_jax.harness.trial import Trial
-from harness_jax.settings import ReportSettings
+from harness_jax.settings import ReportSettings, Settings
 from harness_jax.tasks.load import load_task
 from tests.commands import result_of, write_jsonl, write_sums
 from tests.tiny import write_checkpoint
@@ -24,7 +24,7 @@ def files(tmp_path_factory):
     (folder / "reward.py").write_text(REWARD)
     task = load_task(str(write_sums(folder / "sums.jsonl")))
     context = Context(task, SEED, [Trial("q", "a", "b", 0.0, "ok")] * 2)
-    messages = context.messages(ReportSettings(failures=0))
+    messages = context.messages(Settings(report=ReportSettings(failures=0)))
     reply = {"role": "assistant", "content": "NO CHANGE"}
     write_jsonl(folder / "examples.jsonl", [{"messages": [*messages, reply]}])
     return folder

@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import time
@@ -7,10 +8,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from harness_jax.chat import Sampling
 from harness_jax.cli.local_models import find_source
 from harness_jax.episode import Episode, Turn
 from harness_jax.settings import Settings
-from harness_jax.train.grpo import targets
+from harness_jax.train.grpo import sample_group, targets
 from tests.commands import COMMAND, harness_jax, journal, result_of
 from tests.mock_endpoint import Response, no_back_off, serve
 
@@ -143,3 +145,39 @@ def test_a_run_goes_on_on_a_two_by_two_mesh(grpo_command, grpo_run, sft_run, tmp
     mesh = ["--config.devices.data=2", "--config.devices.model=2"]
     result_of(*grpo_command, f"--workdir={tmp_path}", *mesh)
     assert_same_run(tmp_path, grpo_run, sft_run)
+
+
+def test_neither_sft_nor_rl_changes_the_solver_that_shares_their_base(
+    grpo_command, files, tmp_path, monkeypatch
+):
+    """The solver is asked inside the run, on the very arrays that the learner reads."""
+    probe, heard, proposed = Sampling(temperature=0, max_tokens=6), [], []
+    hello = [{"role": "user", "content": "Hello"}]
+
+    async def listening(job, pool, index):
+        heard.append((await job.reviser.solver.complete(hello, probe)).turn)
+        proposed.append((await job.reviser.proposer.complete(hello, probe)).turn)
+        return await sample_group(job, pool, index)
+
+    monkeypatch.setattr("harness_jax.train.grpo.sample_group", listening)
+    result_of(*grpo_command, f"--workdir={tmp_path}", "--config.contexts=1")
+    flags = ["--prompt=Hello", "--temperature=0", "--max_tokens=6"]
+    untrained = result_of("sample", f"--model={files / 'model'}", *flags)
+    for turn in heard:
+        assert list(turn.token_ids) == untrained["token_ids"]
+        assert turn.logprobs == pytest.approx(untrained["logprobs"], abs=1e-5)
+    assert len(heard) == 4 and len({turn.logprobs for turn in proposed} | {heard[0].logprobs}) == 5
+
+
+def test_a_run_stored_before_a_field_existed_resumes(grpo_command, grpo_run, tmp_path):
+    run = shutil.copytree(grpo_run, tmp_path / "run")
+    manifest = json.loads((run / "run.json").read_text())
+    del manifest["config"]["pool"], manifest["config"]["report"]["passes"]
+    (run / "run.json").write_text(json.dumps(manifest))
+    about = run / "checkpoints" / "4" / "about" / "metadata"
+    about.write_text(
+        json.dumps({k: v for k, v in json.loads(about.read_text()).items() if k != "pool"})
+    )
+    refused = harness_jax(*grpo_command, f"--workdir={run}", "--config.report.passes=2")
+    assert refused.status == 2 and "report.passes was 1" in refused.stderr
+    assert result_of(*grpo_command, f"--workdir={run}", "--config.steps=5")["steps"] == 5

@@ -4,7 +4,8 @@ import pytest
 
 from harness_jax.errors import InputError
 from harness_jax.models.tokenizer import Tokenizer
-from harness_jax.train.examples import read_examples
+from harness_jax.settings import Settings
+from harness_jax.train.examples import read_examples, teacher_turn
 from tests import tiny
 from tests.commands import harness_jax, journal, result_of
 
@@ -22,6 +23,12 @@ def greedy(model, files):
     ids = ",".join(map(str, [*ids, tiny.IM_START, *b"assistant\n"]))
     flags = [f"--model={model}", f"--prompt_ids={ids}", "--temperature=0", "--max_tokens=12"]
     return result_of("sample", *flags)
+
+
+def read_turns(path, files, settings=Settings()):  # noqa: B008
+    return [
+        each.turn for each in read_examples(str(path), Tokenizer(files / "model"), 100, settings)
+    ]
 
 
 def test_the_trained_proposer_writes_the_teachers_reply_and_ends_its_turn(sft_run, files):
@@ -58,7 +65,7 @@ GOOD = json.dumps({"messages": [{"role": r, "content": "é"} for r in ("user", "
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_examples_are_read_as_windows_saves_them(files, tmp_path, encoding):
     (tmp_path / "e.jsonl").write_bytes(f"{GOOD}\r\n\r\n{GOOD}".encode(encoding))
-    turns = read_examples(tmp_path / "e.jsonl", Tokenizer(files / "model"), False, 100)
+    turns = read_turns(tmp_path / "e.jsonl", files)
     assert [turn.token_ids for turn in turns] == [(0xC3, 0xA9, tiny.IM_END)] * 2
 
 
@@ -75,4 +82,22 @@ def test_examples_are_read_as_windows_saves_them(files, tmp_path, encoding):
 def test_a_bad_example_is_named_by_its_line(files, tmp_path, line, cause):
     (tmp_path / "e.jsonl").write_text(f"{GOOD}\n{line}\n")
     with pytest.raises(InputError, match=cause):
-        read_examples(tmp_path / "e.jsonl", Tokenizer(files / "model"), False, 100)
+        read_turns(tmp_path / "e.jsonl", files)
+
+
+@pytest.mark.parametrize(
+    ("opening", "thinking", "learnt"),
+    [
+        ("", True, "<think>\nHm.\n</think>\n\nYes."),
+        ("<think>\\n", True, "Hm.\n</think>\n\nYes."),
+        ("<think>\\n\\n</think>\\n\\n", False, "Yes."),
+    ],
+)
+def test_a_teachers_reasoning_is_learnt_as_the_template_would_have_it_sampled(
+    tmp_path, opening, thinking, learnt
+):
+    tiny.write_tokenizer(tmp_path, f"{tiny.CHATML}{{{{ '{opening}' }}}}")
+    tokenizer, messages = Tokenizer(tmp_path), json.loads(GOOD)["messages"]
+    messages[-1]["content"] = "Yes."
+    turn = teacher_turn(messages, tokenizer, thinking, reasoning="Hm.")
+    assert turn.token_ids == (*tokenizer.encode(learnt), tiny.IM_END)

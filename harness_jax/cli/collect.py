@@ -1,0 +1,57 @@
+"""`harness-jax collect`: build the teacher corpus."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from harness_jax.adapt import recipes
+from harness_jax.adapt.prompt import Context
+from harness_jax.adapt.reviser import Proposal, Reviser
+from harness_jax.cli.models import find_models
+from harness_jax.cli.options import Options, Output
+from harness_jax.cli.trials import load_starts, open_run, task_specs
+from harness_jax.errors import InputError
+from harness_jax.train.collect import Collector, collect
+
+FLAGS = (
+    *("teacher", "solver", "judge", "workdir", "trial_timeout", "unconfined"),
+    *("teacher_key_variable", "solver_key_variable", "judge_key_variable"),
+)
+
+
+async def execute(options: Options) -> Output:
+    settings = options.settings
+    options.require("teacher", "solver", "workdir")
+    starts = load_starts(task_specs(settings), settings)
+    scripted = settings.teacher == "scripted"
+    if scripted and any(start.task.corpus is not None for start in starts.values()):
+        raise InputError("The scripted teacher cannot use a corpus. Name a model as --teacher.")
+    found = find_models(settings, "solver", "judge", *([] if scripted else ["teacher"]))
+
+    async with open_run("collect", options["workdir"], starts, found, settings) as run:
+        solver = run.models["solver"]
+        as_teacher = replace(settings, proposer_sampling=settings.teacher_sampling)
+        reviser = Reviser(run.runner, solver, run.models.get("teacher", solver), as_teacher)
+
+        async def teacher(context: Context, index: int) -> Sequence[Proposal]:
+            if scripted:
+                return recipes.proposals(context, settings)
+            count, hint = settings.collect.revisions, settings.collect.hint
+            return await reviser.propose(context, count, index, hint)
+
+        result = await collect(
+            Collector(reviser, teacher, run.models.get("judge"), run.folder), starts
+        )
+
+    lines = [
+        f"Accepted  {result['accepted']}{_listed(result['kinds'])}",
+        f"Rejected  {result['rejected']}{_listed(result['reasons'])}",
+        f"Tasks     {len(result['tasks'])} of {len(starts)} have an example",
+        f"Train on it with --config.examples={run.folder.path}"
+        if result["accepted"]
+        else "Nothing passed. Try a stronger teacher, or a lower collect.min_score.",
+    ]
+    return Output(result, "\n".join(lines))
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return f" ({', '.join(f'{n} {name}' for name, n in counts.items())})" if counts else ""

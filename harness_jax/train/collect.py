@@ -1,0 +1,122 @@
+"""The teacher corpus: revisions of the starting harness that were run, and passed every rule."""
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+from harness_jax.adapt.acceptance import objections
+from harness_jax.adapt.at_once import at_once
+from harness_jax.adapt.prompt import Context
+from harness_jax.adapt.review import Review, review
+from harness_jax.adapt.reviser import Proposal, Reviser
+from harness_jax.chat import LanguageModel, address
+from harness_jax.errors import UnavailableError
+from harness_jax.harness import classify
+from harness_jax.runs.folder import RunFolder
+from harness_jax.runs.journal import Record
+from harness_jax.runs.progress import progress
+from harness_jax.tasks.task import Start
+
+EXAMPLES = "examples.jsonl"
+
+Teacher = Callable[[Context, int], Awaitable[Sequence[Proposal]]]
+"""From a context and its index to responses."""
+
+
+@dataclass(frozen=True)
+class Collector:
+    reviser: Reviser
+    teacher: Teacher
+    judge: LanguageModel | None
+    folder: RunFolder
+
+
+async def collect(collector: Collector, starts: Mapping[str, Start]) -> Record:
+    """Works through the contexts that the journal lacks, and writes the corpus."""
+    settings, journal = collector.reviser.settings, collector.folder.journal
+    wanted = [(task, number) for number in range(settings.collect.contexts) for task in starts]
+    done = {(record["task"], record["number"]) for record in journal.read("context")}
+    left = [key for key in wanted if key not in done]
+
+    async def work(key: tuple[str, int]) -> None:
+        task, number = key
+        record = await _context(collector, starts[task], address("collect", task, number))
+        journal.append("context", task=task, number=number, **record)
+        bar.advance()
+
+    with progress("Contexts", total=len(wanted), completed=len(wanted) - len(left)) as bar:
+        await at_once(settings.at_once, work, left)
+    return _write_corpus(collector.folder)
+
+
+async def _context(collector: Collector, start: Start, index: int) -> Record:
+    """A task's contexts differ in their reports, and share their scoring questions."""
+    reviser, settings = collector.reviser, collector.reviser.settings
+    context = await reviser.context(start.task, start.harness, index)
+    proposals = await collector.teacher(context, index)
+    responses = ["NO CHANGE", *(proposal.completion.text for proposal in proposals)]
+    parent, *candidates = await reviser.score(context, responses, 0)
+    if lost := [t for each in (parent, *candidates) for t in each.trials if t.score is None]:
+        raise UnavailableError(f"A revision could not be scored: {lost[0].detail}")
+
+    shown = start.task.draw("feedback", settings.questions.feedback, settings.seed, index)
+    verdicts = objections(parent, candidates, shown, settings.collect)
+    passed = [member for member, objection in enumerate(verdicts) if not objection]
+    reviews: dict[int, Review] = {}
+    if judge := collector.judge:
+        used = {trial.question for trial in (*context.feedback, *parent.trials)}
+        asked = (review(reviser, judge, start.task, candidates[m], used) for m in passed)
+        reviews = dict(zip(passed, await asyncio.gather(*asked), strict=True))
+        for member in passed:
+            verdicts[member] = reviews[member].objection
+    ranked = sorted((m for m in passed if not verdicts[m]), key=lambda m: -candidates[m].score)
+    for member in ranked[settings.collect.keep :]:
+        verdicts[member] = "enough kept"
+
+    return {
+        "prompt": proposals[0].prompt,
+        "parent_score": parent.score,
+        "revisions": [
+            candidate.record(collector.folder)
+            | {
+                "reasoning": proposals[member].completion.reasoning,
+                "kind": candidate.loads and classify.kind(candidate.source or "", candidate.trials),
+                "objection": verdicts[member],
+                "review": asdict(reviews[member]) if member in reviews else None,
+            }
+            for member, candidate in enumerate(candidates)
+        ],
+    }
+
+
+def _write_corpus(folder: RunFolder) -> Record:
+    """The examples come in an order that does not depend on which context finished first."""
+    rows, reasons = [], Counter[str]()
+    for record in folder.journal.read("context"):
+        reasons.update(each["objection"] for each in record["revisions"] if each["objection"])
+        rows += [
+            {
+                "task": record["task"],
+                "context": record["number"],
+                "messages": [*record["prompt"], {"role": "assistant", "content": each["response"]}],
+                "reasoning": each["reasoning"],
+                "harness": folder.harness(each["harness"]),
+                "kind": each["kind"],
+                "score": each["score"],
+                "parent_score": record["parent_score"],
+            }
+            for each in record["revisions"]
+            if not each["objection"]
+        ]
+    rows.sort(key=lambda row: (row["task"], row["context"]))
+    folder.write(EXAMPLES, "".join(f"{json.dumps(row)}\n" for row in rows))
+    return {
+        "accepted": len(rows),
+        "rejected": reasons.total(),
+        "reasons": dict(reasons.most_common()),
+        "kinds": dict(Counter(row["kind"] for row in rows).most_common()),
+        "tasks": dict(Counter(row["task"] for row in rows)),
+        "examples": str(folder.path / EXAMPLES),
+    }

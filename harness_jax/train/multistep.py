@@ -1,0 +1,89 @@
+"""What happens to the pool between updates. In single-step RL, nothing does."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+from harness_jax.adapt.at_once import at_once
+from harness_jax.adapt.candidate import Candidate, best
+from harness_jax.adapt.prompt import Context
+from harness_jax.adapt.reviser import Reviser
+from harness_jax.adapt.round import Round
+from harness_jax.chat import address
+from harness_jax.errors import UnavailableError
+from harness_jax.harness.trial import mean_score
+from harness_jax.runs.journal import Record
+from harness_jax.runs.progress import progress
+from harness_jax.settings import Settings
+from harness_jax.train.job import Job
+from harness_jax.train.origins import make_states
+from harness_jax.train.pool import Heir, Pool, State, with_headroom
+
+
+def is_due(pool: Pool, step: int, settings: Settings) -> bool:
+    """Whether the pool needs `stock` before this update."""
+    return not pool.refreshed and (len(pool.states) < _size(settings) or _refreshes(step, settings))
+
+
+async def stock(pool: Pool, step: int, job: Job) -> Pool:
+    settings = job.reviser.settings
+    if _refreshes(step, settings):
+        return await _refresh(pool, step, job)
+    missing = await make_states(job, range(len(pool.states), _size(settings)))
+    return replace(pool, states=(*pool.states, *missing))
+
+
+def advance(pool: Pool, records: Sequence[Record], settings: Settings) -> Pool:
+    """The pool after an update's visits."""
+    heirs = [Heir.from_json(record["heir"]) for record in records if record.get("heir")]
+    if settings.pool.advance == "online":
+        return pool.moved_to(heirs)
+    return pool.noting(heirs, settings.pool)
+
+
+async def find_heir(
+    reviser: Reviser, pool: Pool, index: int, context: Context, candidates: Sequence[Candidate]
+) -> Record | None:
+    """The state that a visit leads to, as the journal keeps it."""
+    settings, child, position = reviser.settings, best(candidates), pool.position(index)
+    if settings.pool.advance == "never" or pool.refreshed or not (child and child.source):
+        return None
+    state, gain = State(pool.states[position].task, child.source, context.history), None
+    if settings.pool.advance == "offline" or settings.revision.history:
+        (parent,) = await reviser.score(context, ["NO CHANGE"], index)
+        if parent.loads and not parent.unavailable:
+            history = Round(context, parent, candidates, always_move=True).history
+            state, gain = replace(state, history=history), child.score - parent.score
+    return asdict(Heir(position, state, gain))
+
+
+async def _refresh(pool: Pool, step: int, job: Job) -> Pool:
+    """Parents give way to their heirs, more states join, and those with no room to gain leave."""
+    reviser, settings = job.reviser, job.reviser.settings
+    joining = await make_states(job, range(len(pool.states), settings.pool.refresh_size))
+    states = [*pool.moved_to(pool.heirs).states, *joining]
+
+    async def rescore(state: State) -> float:
+        task = job.starts[state.task].task
+        trials = await reviser.trials(task, state.parent, "scoring", address("refresh"))
+        if lost := [trial for trial in trials if trial.score is None]:
+            raise UnavailableError(f"The pool could not be rescored: {lost[0].detail}")
+        bar.advance()
+        return mean_score(trials) or 0.0
+
+    with progress("Rescoring the pool", total=len(states)) as bar:
+        scores = await at_once(settings.at_once, rescore, states)
+        roomy = with_headroom(states, scores, settings.pool)
+        bar.note(
+            f"{len(pool.heirs)} parents advanced. {len(roomy)} of {len(states)} states have "
+            f"headroom{'' if roomy else ', so all stay'}."
+        )
+    return Pool(tuple(roomy or states), first_index=step * settings.contexts)
+
+
+def _size(settings: Settings) -> int:
+    """States that this run would never visit are not made."""
+    return min(settings.pool.size or len(settings.tasks), settings.steps * settings.contexts)
+
+
+def _refreshes(step: int, settings: Settings) -> bool:
+    return settings.pool.advance == "offline" and step == settings.pool.refresh_step

@@ -1,0 +1,78 @@
+"""Where a pool's states come from: the starting harness, a teacher corpus, or revision runs."""
+
+import math
+from collections.abc import Mapping
+
+from harness_jax.adapt import history
+from harness_jax.adapt.at_once import at_once
+from harness_jax.adapt.round import play
+from harness_jax.chat import address
+from harness_jax.runs.progress import progress
+from harness_jax.settings import Settings
+from harness_jax.train.job import Job
+from harness_jax.train.pool import State
+
+
+async def make_states(job: Job, positions: range) -> list[State]:
+    """A position alone decides its state, given the proposer that training began with."""
+    settings = job.reviser.settings
+    rounds, wanted = settings.pool.rounds, [origin(position, settings) for position in positions]
+    lengths = {  # A later round overwrites an earlier one, which leaves each run's length.
+        (task, number // rounds): number % rounds + 1
+        for task, number in wanted
+        if number is not None and task not in job.parents
+    }
+    revised = await _revision_runs(job, lengths) if lengths else {}
+
+    def state(task: str, number: int | None) -> State:
+        if number is None:
+            return State(task, job.starts[task].harness)
+        if stored := job.parents.get(task):
+            return State(task, stored[number % len(stored)])
+        return revised[task, number // rounds, number % rounds]
+
+    return [state(*each) for each in wanted]
+
+
+def origin(position: int, settings: Settings) -> tuple[str, int | None]:
+    """A state's task, and which of that task's revised parents it has, if any.
+
+    Tasks come in turn, and a task's revised states are spread evenly among its others.
+    """
+    tasks, pool = settings.tasks, settings.pool
+    lap, place = divmod(position, len(tasks))
+    task = tasks[place]
+    if pool.revised_tasks and task not in pool.revised_tasks:
+        return task, None
+    earlier = lap * tasks.count(task) + tasks[:place].count(task)
+    before, after = (math.floor(n * pool.revised_share + 1e-9) for n in (earlier, earlier + 1))
+    return task, before if after > before else None
+
+
+async def _revision_runs(
+    job: Job, lengths: Mapping[tuple[str, int], int]
+) -> dict[tuple[str, int, int], State]:
+    """The state after each round of each (task, run), by Eq. 7. Every round is journalled."""
+    reviser, folder, settings = job.reviser, job.folder, job.reviser.settings
+    played = {tuple(record["at"]): record for record in folder.journal.read("pool_round")}
+    states = {}
+
+    async def revise(run: tuple[str, int]) -> None:
+        name, start = run[0], job.starts[run[0]]
+        state, scoring_index = State(name, start.harness), address("pool", run)
+        for number in range(lengths[run]):
+            at, index = (*run, number), address("pool", run, number)
+            if at not in played:
+                context = await reviser.context(start.task, state.parent, index, state.history)
+                result = await play(reviser, context, settings.candidates, index, scoring_index)
+                played[at] = {"at": at, **result.record(folder)}
+                folder.journal.append("pool_round", **played[at])
+            kept, earlier = folder.harness(played[at]["kept"]), played[at]["history"]
+            state = states[at] = State(name, kept, history.from_json(earlier))
+            bar.advance()
+
+    with progress("Revised parents", total=sum(lengths.values())) as bar:
+        await at_once(settings.at_once, revise, lengths)
+        still = sum(state.parent == job.starts[state.task].harness for state in states.values())
+        bar.note(f"{still} of these {len(states)} states are still at the starting harness.")
+    return states

@@ -1,0 +1,60 @@
+import json
+from collections import Counter
+from dataclasses import asdict
+
+from harness_jax.adapt.history import Entry
+from harness_jax.cli.configs import read_settings
+from harness_jax.settings import PoolSettings
+from harness_jax.train.origins import origin
+from harness_jax.train.pool import Heir, Pool, State, with_headroom
+
+A, B, CHILD, BETTER = (State("task", source) for source in ("a", "b", "child", "better"))
+
+
+def contexts(config):
+    """How many contexts of each task have the seed, and how many a revised parent."""
+    settings = read_settings(config, {})
+    size = settings.pool.size
+    visits = (origin(index % size, settings) for index in range(settings.steps * settings.contexts))
+    return Counter((task[4:], number is not None) for task, number in visits)
+
+
+def test_the_single_step_pool_is_the_papers():
+    assert contexts("gym_single_step") == {
+        ("tower_of_hanoi", False): 100,
+        ("tower_of_hanoi", True): 100,
+        ("codeio", False): 100,
+        ("codeio", True): 100,
+        ("rotten_oranges", False): 100,
+        ("simple_geometry", False): 100,
+        ("maze", False): 40,
+    }
+
+
+def test_the_later_round_pool_has_240_first_round_states_of_465():
+    settings = read_settings("gym_later_states", {})
+    origins = [origin(position, settings) for position in range(settings.pool.size)]
+    revised = [each for each in origins if each[1] is not None]
+    assert (len(origins) - len(revised), len(set(revised))) == (240, 225)
+
+
+def test_offline_a_parent_gives_way_to_its_best_child_if_that_gains_enough():
+    pool, settings = Pool((A, B)), PoolSettings(min_gain=0.01)
+    pool = pool.noting([Heir(0, BETTER, 0.3), Heir(1, CHILD, 0.009)], settings)
+    pool = pool.noting([Heir(0, CHILD, 0.2), Heir(1, CHILD, None)], settings)
+    assert pool.states == (A, B) and pool.moved_to(pool.heirs).states == (BETTER, B)
+    pool = pool.noting([Heir(1, CHILD, 0.57 - 0.56)], settings)
+    assert pool.moved_to(pool.heirs).states == (BETTER, CHILD)
+
+
+def test_states_stay_only_well_below_the_best_of_their_own_task():
+    other = State("other", "c")
+    kept = with_headroom([A, B, CHILD, other], [0.3, 0.2, 0.21, 0.0], PoolSettings())
+    assert kept == [B]
+
+
+def test_a_pool_survives_json():
+    state = State("task", "a", (Entry("change", "manifest", "result"),))
+    pool = Pool((state, B), (Heir(1, state, 0.5),), first_index=7)
+    assert Pool.from_json(json.loads(json.dumps(asdict(pool)))) == pool
+    assert [pool.position(index) for index in (7, 8, 9)] == [0, 1, 0]
