@@ -1,0 +1,119 @@
+"""`harness-jax evaluate`: compare proposers under the paper's protocols."""
+
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from harness_jax.cli.models import find_model, find_models
+from harness_jax.cli.options import Options, Output
+from harness_jax.cli.trials import load_starts, open_run
+from harness_jax.endpoint import Endpoint, is_endpoint, split_spec
+from harness_jax.errors import InputError
+from harness_jax.evaluate.evaluation import evaluate
+from harness_jax.evaluate.ledger import Ledger
+from harness_jax.evaluate.outputs import as_json, write_outputs
+from harness_jax.evaluate.page import brief
+from harness_jax.evaluate.plan import Proposer
+from harness_jax.evaluate.summaries import summarise
+from harness_jax.runs.folder import RunFolder, is_run_folder
+from harness_jax.settings import Settings
+
+if TYPE_CHECKING:
+    from harness_jax.cli.local_models import Source
+
+FLAGS = (
+    *("task", "description", "corpus", "harness", "solver", "proposers", "proposer", "rounds"),
+    *("candidates", "workdir", "solver_key_variable", "proposer_key_variable", "trial_timeout"),
+    "unconfined",
+)
+
+
+async def execute(options: Options) -> Output:
+    settings = _with_lists(options)
+    options.require("solver", "workdir")
+    names = _by_label(settings.proposers)
+    starts = load_starts(settings.tasks, settings)
+    found = {label: find_model(name, "proposer", settings) for label, name in names.items()}
+    identities = {label: _identity(names[label], model) for label, model in found.items()}
+    _check_labels(options["workdir"], identities)
+    roles = {**find_models(settings, "solver"), **{_role(k): model for k, model in found.items()}}
+
+    async with open_run("evaluate", options["workdir"], starts, roles, settings) as run:
+        proposers = [Proposer(k, run.models[_role(k)], name) for k, name in identities.items()]
+        results = await evaluate(
+            starts, proposers, run.models["solver"], run.runner, run.sandbox, run.folder, settings
+        )
+    summaries = summarise(results)
+    files = write_outputs(results, summaries)
+    return Output(
+        as_json(results, summaries) | {"report": files["report.md"], "files": files},
+        f"{brief(results, summaries)}\n\nReport  {files['report.md']}",
+        "Some tasks are unfinished. Run the same command again." if results.plan.left_out else "",
+    )
+
+
+def _with_lists(options: Options) -> Settings:
+    """A flag for one task or one proposer takes precedence over a config's list."""
+    settings = options.settings
+    if options["task"] or not settings.tasks:
+        options.require("task")
+        settings = replace(settings, tasks=(settings.task,))
+    one = options["proposer"] and not options["proposers"]
+    if settings.proposer and (one or not settings.proposers):
+        settings = replace(settings, proposers=(settings.proposer,))
+    else:
+        options.require("proposers")
+    return replace(settings, task="", proposer="")  # So that a resume may add proposers.
+
+
+def _by_label(proposers: Sequence[str]) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for label, name in map(_split, proposers):
+        if not label or not name:
+            raise InputError("A proposer lacks its label or its model. Write LABEL=MODEL or MODEL.")
+        if label in names:
+            raise InputError(f"Two proposers are called {label!r}. Tell them apart: LABEL=MODEL.")
+        names[label] = name
+    return names
+
+
+def _split(proposer: str) -> tuple[str, str]:
+    """A label ends at the first `=`, unless that belongs to a URL or to a folder that exists."""
+    label, equals, name = proposer.partition("=")
+    if equals and not is_endpoint(label) and not _is_folder(proposer.partition("#")[0]):
+        return label.strip(), name.strip()
+    return split_spec(proposer)[0] if is_endpoint(proposer) else proposer.strip(), proposer
+
+
+def _is_folder(text: str) -> bool:
+    return "=" in text and os.path.isdir(text)  # noqa: PTH112 (`Path` raises on a long name.)
+
+
+def _role(label: str) -> str:
+    return f"proposer {label}"  # A label may be "solver".
+
+
+def _identity(name: str, model: "Endpoint | Source") -> str:
+    """An endpoint may move, and so may an adapter. A run that has trained on is another model."""
+    if isinstance(model, Endpoint):
+        return split_spec(name)[0]
+    if not model.adapter:
+        return model.checkpoint.name
+    digest = hashlib.sha256()
+    for key in sorted(model.adapter):
+        digest.update(model.adapter[key].tobytes())
+    return f"{model.checkpoint.name} with the adapter {digest.hexdigest()[:12]}"
+
+
+def _check_labels(workdir: str, identities: Mapping[str, str]) -> None:
+    if not is_run_folder(workdir):
+        return
+    ledger = Ledger(RunFolder.read(workdir))
+    for label, identity in identities.items():
+        if (stored := ledger.get("proposer", label).get("model", identity)) != identity:
+            raise InputError(
+                f"In {workdir}, {label!r} is {stored}, and is now {identity}. "
+                "Give the new model another label, or choose another --workdir."
+            )

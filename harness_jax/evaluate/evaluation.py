@@ -1,0 +1,144 @@
+"""An evaluation from start to end: first every proposal and choice, then the held-out scores."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from itertools import product
+
+from harness_jax.adapt.at_once import at_once
+from harness_jax.chat import LanguageModel
+from harness_jax.errors import UnavailableError
+from harness_jax.evaluate.heldout import Examiner
+from harness_jax.evaluate.ledger import Ledger
+from harness_jax.evaluate.plan import Plan, Proposer, make_plan
+from harness_jax.evaluate.protocols import independent, sequential
+from harness_jax.evaluate.remembering import RememberingProposer, RememberingReviser
+from harness_jax.evaluate.results import Results
+from harness_jax.harness.runner import Runner
+from harness_jax.harness.sharing import Shared
+from harness_jax.harness.trial import Trial
+from harness_jax.runs.folder import RunFolder
+from harness_jax.runs.progress import Bar, progress
+from harness_jax.sandbox.pool import Sandbox
+from harness_jax.settings import Settings
+from harness_jax.tasks.task import Start
+
+_PATIENCE = 8  # Outages in a row, after which no more jobs are started.
+
+_Job = tuple[str, Callable[[], Awaitable[None]]]  # A task's spec, and some work on it.
+
+
+async def evaluate(
+    starts: Mapping[str, Start],
+    proposers: Sequence[Proposer],
+    solver: LanguageModel,
+    runner: Runner,
+    sandbox: Sandbox,
+    folder: RunFolder,
+    settings: Settings,
+) -> Results:
+    """Does what the journal lacks. A task that an outage leaves unfinished is left out for all."""
+    ledger, running = Ledger(folder), Shared[list[Trial]](0)
+    plan = make_plan(starts, [proposer.label for proposer in proposers], settings, folder)
+    models = {proposer.label: RememberingProposer(proposer, ledger) for proposer in proposers}
+    revisers = [
+        RememberingReviser(runner, solver, models[label], settings, spec, label, ledger, running)
+        for spec, label in product(starts, models)
+    ]
+    lost = await _revise(revisers, starts, plan, ledger, settings)
+    examiners = {
+        spec: Examiner(spec, start.task, settings, ledger)
+        for spec, start in starts.items()
+        if spec not in lost
+    }
+    if examiners:
+        lost |= await _examine(examiners, Results(plan, ledger), runner, sandbox, settings)
+    if len(lost) == len(starts):
+        raise UnavailableError(
+            f"An outage left every task unfinished: {next(iter(lost.values()))}\n"
+            "Run the same command again. It repeats no finished work."
+        )
+    finished = [family for family in plan.families if family.spec not in lost]
+    left_out = [family.name for family in plan.families if family.spec in lost]
+    ledger.put("plan", **asdict(replace(plan, families=finished, left_out=left_out)))
+    return Results.read(ledger)
+
+
+async def _revise(
+    revisers: Sequence[RememberingReviser],
+    starts: Mapping[str, Start],
+    plan: Plan,
+    ledger: Ledger,
+    settings: Settings,
+) -> dict[str, str]:
+    async def propose(reviser: RememberingReviser, report: int) -> None:
+        await independent(reviser, starts[reviser.spec], report)
+        bar.advance()
+
+    async def revise(reviser: RememberingReviser, run: int) -> None:
+        await sequential(reviser, starts[reviser.spec], run, bar.advance)
+
+    jobs: list[_Job] = []
+    due, numbers = 0, range(1, plan.rounds + 1)
+    for reviser in revisers:
+        key = reviser.spec, reviser.label
+        for report in range(1, plan.reports + 1):
+            if not ledger.get("proposals", *key, report):
+                jobs.append((reviser.spec, partial(propose, reviser, report)))
+                due += 1
+        for run in range(1, plan.runs + 1):
+            if rounds := sum(not ledger.get("round", *key, run, number) for number in numbers):
+                jobs.append((reviser.spec, partial(revise, reviser, run)))
+                due += rounds
+    total = len(revisers) * (plan.reports + plan.runs * plan.rounds)
+    with progress("Reports and rounds", total=total, completed=total - due) as bar:
+        return await _despite_outages(jobs, settings.at_once, bar)
+
+
+async def _examine(
+    examiners: Mapping[str, Examiner],
+    results: Results,
+    runner: Runner,
+    sandbox: Sandbox,
+    settings: Settings,
+) -> dict[str, str]:
+    async def score(examiner: Examiner, harness: str) -> None:
+        await examiner.score(runner, harness)
+        bar.advance()
+
+    jobs: list[_Job] = []
+    total = completed = 0
+    for family in results.plan.families:
+        if not (examiner := examiners.get(family.spec)):
+            continue
+        harnesses = results.harnesses(family)
+        due = [harness for harness in harnesses if not examiner.has_scored(harness)]
+        total, completed = total + len(harnesses), completed + len(harnesses) - len(due)
+        jobs += [(family.spec, partial(score, examiner, harness)) for harness in due]
+        if not results.ledger.get("questions", family.spec):
+            jobs.append((family.spec, partial(examiner.find_constant, sandbox)))
+    with progress("Held-out programs", total=total, completed=completed) as bar:
+        return await _despite_outages(jobs, settings.at_once, bar)
+
+
+async def _despite_outages(jobs: Iterable[_Job], most: int, bar: Bar) -> dict[str, str]:
+    """Returns the tasks of the jobs that are not done, each with the cause."""
+    lost: dict[str, str] = {}
+    streak: list[str] = []
+
+    async def attempt(job: _Job) -> None:
+        spec, work = job
+        if len(streak) >= _PATIENCE:
+            lost.setdefault(spec, streak[-1])
+            return
+        try:
+            await work()
+            streak.clear()
+        except UnavailableError as error:
+            if spec not in lost:
+                bar.note(f"An outage interrupted {spec}: {error}")
+            lost[spec] = str(error)
+            streak.append(str(error))
+
+    await at_once(most, attempt, jobs)
+    return lost

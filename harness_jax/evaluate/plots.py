@@ -1,0 +1,194 @@
+"""The plots: each family's scores, the curves by round, and Oracle@m."""
+
+import io
+import math
+import textwrap
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from harness_jax.evaluate.estimates import standard_error
+from harness_jax.evaluate.results import Results
+from harness_jax.evaluate.summaries import Estimate, Summaries, Summary
+from harness_jax.evaluate.tables import BASELINES, shortened
+
+# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
+_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000")
+_MARKERS = "osD^vP"
+_LINES: dict[str, dict[str, Any]] = {
+    "seed": {"color": "0.1", "linestyle": "-", "linewidth": 1.2},
+    "constant": {"color": "0.5", "linestyle": ":", "linewidth": 1.4},
+    "tool_loop": {"color": "0.35", "linestyle": "--", "linewidth": 1.2},
+}
+_PAPER = "Paper (hollow)"
+
+
+def plots(results: Results, summaries: Summaries) -> dict[str, bytes]:
+    """PNG files, by name."""
+    draw = {"families.png": family_plot}
+    draw |= {"oracle.png": oracle_plot} if results.plan.reports else {}
+    draw |= {"rounds.png": round_plot} if results.plan.runs else {}
+    with mpl.rc_context(), warnings.catch_warnings():
+        mpl.rcdefaults()  # The user's own may hand labels to TeX.
+        mpl.rc("text", parse_math=False)
+        mpl.rc("font", size=9)
+        mpl.rc("axes", axisbelow=True)
+        mpl.rc("figure.constrained_layout", h_pad=0.08, w_pad=0.08)
+        mpl.rc("axes.spines", top=False, right=False)
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        return {name: _png(plot(results, summaries)) for name, plot in draw.items()}
+
+
+def family_plot(results: Results, summaries: Summaries) -> Figure:
+    plan, rows = results.plan, [*summaries.families, *summaries.means]
+    panels = {}
+    if plan.reports:
+        panels["mean"] = f"Mean of {plan.proposals} proposals"
+        panels[f"oracle_{plan.best_of}"] = f"Oracle@{plan.best_of} (diagnostic)"
+    if plan.runs:
+        panels[f"round_{plan.rounds}"] = f"Kept after round {plan.rounds}"
+    height = len(rows) * max(0.36, 0.1 * len(plan.proposers) + 0.06)
+    figure = Figure((max(7.5, 2 + 3.2 * len(panels)), height + 1.1), layout="constrained")
+    (all_axes,) = figure.subplots(1, len(panels), sharey=True, squeeze=False)
+    for axes, (name, title) in zip(all_axes, panels.items(), strict=True):
+        for y, row in enumerate(rows):
+            _row(axes, y, row, name)
+        if summaries.means:
+            axes.axhline(len(summaries.families) - 0.5, color="0.2", linewidth=0.8)
+        axes.set(title=title, xlabel="Held-out score", xlim=(-0.03, 1.03))
+        axes.set_ylim(len(rows) - 0.5, -0.5)
+        axes.set_yticks(range(len(rows)), [_wrapped(row.name) for row in rows])
+        axes.tick_params(axis="y", length=0)
+        axes.tick_params(axis="x", labeltop=len(rows) > 12)
+        axes.grid(axis="x", color="0.88")
+    for label in all_axes[0].get_yticklabels()[len(summaries.families) :]:
+        label.set_fontweight("bold")
+    _legend(figure, rows, panels)
+    return figure
+
+
+def round_plot(results: Results, summaries: Summaries) -> Figure:
+    def errors(group: Summary, label: str) -> list[float | None]:
+        rounds = results.kept(group.families[0], label)
+        return [standard_error([each.score for each in runs]) for runs in rounds]
+
+    points = {number: f"round_{number}" for number in range(results.plan.rounds + 1)}
+    across_runs = errors if results.plan.runs > 1 else None
+    return _curves(summaries, points, "Round", "Held-out score of the kept harness", across_runs)
+
+
+def oracle_plot(results: Results, summaries: Summaries) -> Figure:
+    points = {m: f"oracle_{m}" for m in range(1, results.plan.proposals + 1)}
+    return _curves(summaries, points, "m proposals", "Oracle@m (diagnostic)", None)
+
+
+def _row(axes: Axes, y: int, row: Summary, name: str) -> None:
+    if y % 2 == 0:
+        axes.axhspan(y - 0.5, y + 0.5, color="0.96", linewidth=0, zorder=0)
+    for baseline, style in _LINES.items():
+        if fixed := row.baselines.get(baseline):
+            axes.plot([fixed.value] * 2, [y - 0.44, y + 0.44], **style)
+    for place, own in enumerate(row.proposers.values()):
+        colour, marker = _look(place)
+        each, level = own[name], y + 0.84 * ((place + 0.5) / len(row.proposers) - 0.5)
+        if each.paper is not None:
+            axes.plot([each.value, each.paper], [level] * 2, color=colour, alpha=0.3, linewidth=1)
+            axes.plot(each.paper, level, marker, color=colour, mfc="white", markersize=4.5)
+        axes.errorbar(each.value, level, xerr=each.error, fmt=marker, color=colour, markersize=4.5)
+
+
+def _curves(
+    summaries: Summaries,
+    points: Mapping[int, str],
+    across: str,
+    up: str,
+    across_runs: Callable[[Summary, str], list[float | None]] | None,
+) -> Figure:
+    groups = summaries.groups
+    columns = min(len(groups), 3)
+    rows = math.ceil(len(groups) / columns)
+    figure = Figure((max(7.5, 4 * columns), 3.8 * rows), layout="constrained")
+    for place, group in enumerate(groups):
+        axes, alone = figure.add_subplot(rows, columns, place + 1), len(group.families) == 1
+        for baseline, style in _LINES.items():
+            if fixed := group.baselines.get(baseline):
+                axes.axhline(fixed.value, **style)
+        for number, (label, own) in enumerate(group.proposers.items()):
+            curve = {x: own[name] for x, name in points.items()}
+            errors = [each.error for each in curve.values()]
+            if alone and across_runs:
+                errors = across_runs(group, label)
+            _curve(axes, curve, errors, *_look(number))
+        band = f"Bands: one standard error across {'runs' if alone else 'families'}"
+        note = "One task: no error across families" if alone and not across_runs else band
+        axes.set(title=f"{_wrapped(group.name, 40)}\n", ylabel=up if place % columns == 0 else "")
+        axes.text(0.5, 1.02, note, transform=axes.transAxes, ha="center", color="0.4", size=8)
+        axes.set(xlabel=across, ylim=(-0.02, min(max(axes.get_ylim()[1], 0.1), 1.02)))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+        axes.grid(color="0.92")
+    _legend(figure, groups, points.values())
+    return figure
+
+
+def _curve(
+    axes: Axes,
+    curve: Mapping[int, Estimate],
+    errors: Sequence[float | None],
+    colour: str,
+    marker: str,
+) -> None:
+    values, every = [each.value for each in curve.values()], math.ceil(len(curve) / 12)
+    axes.plot(list(curve), values, color=colour, marker=marker, markersize=4.5, markevery=every)
+    low, high = (
+        [x + sign * (e or 0) for x, e in zip(values, errors, strict=True)] for sign in (-1, 1)
+    )
+    axes.fill_between(list(curve), low, high, color=colour, alpha=0.15, linewidth=0)
+    for x, each in curve.items():
+        if each.paper is not None:
+            axes.plot(x, each.paper, marker, color=colour, mfc="none", markersize=7)
+
+
+def _legend(figure: Figure, shown: Sequence[Summary], measures: Iterable[str]) -> None:
+    """Goes on top, in height that is added to the figure."""
+    entries = []
+    for place, label in enumerate(shown[0].proposers):
+        colour, marker = _look(place)
+        entries.append((_wrapped(label), Line2D([], [], color=colour, marker=marker, linestyle="")))
+    for name, style in _LINES.items():
+        if any(name in each.baselines for each in shown):
+            entries.append((BASELINES[name], Line2D([], [], **style)))
+    columns = [own for each in shown for own in each.proposers.values()]
+    if any(own[name].paper is not None for name in measures for own in columns):
+        entries.append((_PAPER, Line2D([], [], color="0.3", marker="o", mfc="white", linestyle="")))
+    labels, handles = zip(*entries, strict=True)
+    inches = 0.65 + 0.075 * max(len(line) for label in labels for line in label.split("\n"))
+    fit = int(figure.get_figwidth() / inches)
+    legend = figure.legend(
+        handles, ["-"] * len(labels), loc="outside upper center", ncols=fit, frameon=False
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)  # `legend` itself drops a label that starts with an underscore.
+    figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi)
+
+
+def _look(place: int) -> tuple[str, str]:
+    return _COLOURS[place % len(_COLOURS)], _MARKERS[place % len(_MARKERS)]
+
+
+def _wrapped(text: str, width: int = 28) -> str:
+    """On two lines at most."""
+    line = shortened(text, 2 * width)
+    lines = textwrap.wrap(line, width)
+    return "\n".join(lines) if len(lines) <= 2 else f"{line[:width]}\n{line[width:]}"
+
+
+def _png(figure: Figure) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=150)
+    return file.getvalue()

@@ -1,0 +1,79 @@
+"""A reviser that journals every reply and every set of trials, and pays for neither twice.
+
+So proposers get the same reports, and identical programs the same scores, even from a solver that
+does not repeat itself, and even across a resume.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+
+from harness_jax.adapt.reviser import Reviser
+from harness_jax.chat import Completion, Feature, Message, Sampling, address
+from harness_jax.evaluate.ledger import Ledger
+from harness_jax.evaluate.plan import Proposer
+from harness_jax.harness.seeds import seed_harness
+from harness_jax.harness.sharing import Shared
+from harness_jax.harness.trial import Call, Trial
+from harness_jax.runs.journal import Record
+from harness_jax.tasks.task import Split, Task
+
+
+class RememberingProposer:
+    def __init__(self, proposer: Proposer, ledger: Ledger) -> None:
+        self.name, self._proposer, self._ledger = proposer.model.name, proposer, ledger
+
+    async def complete(self, messages: Sequence[Message], sampling: Sampling) -> Completion:
+        label, request = self._proposer.label, f"{address(messages, sampling.key):016x}"
+        if not (record := self._ledger.get("reply", label, request)):
+            reply = await self._proposer.model.complete(messages, sampling)
+            # Only now is the label taken, so that a mistyped model can still be mended.
+            self._ledger.put("proposer", label, model=self._proposer.identity)
+            fields = asdict(replace(reply, reasoning="", turn=None))
+            record = self._ledger.put("reply", label, request, completion=fields)
+        return Completion(**record["completion"])
+
+    async def lacks(self) -> frozenset[Feature]:
+        return await self._proposer.model.lacks()
+
+
+@dataclass(frozen=True)
+class RememberingReviser(Reviser):
+    """For one task and one proposer."""
+
+    spec: str
+    label: str
+    ledger: Ledger
+    running: Shared[list[Trial]]  # Common to all, so that two never start the same trials.
+
+    @property
+    def shown(self) -> Split:
+        """The questions of its reports. Reasoning Gym's development questions serve twice."""
+        return "scoring" if self.settings.evaluate.rules == "gym" else "feedback"
+
+    async def trials(
+        self, task: Task, source: str, split: Split, index: int = 0, again: int = 0
+    ) -> list[Trial]:
+        assert split != "heldout"
+        key = self.spec, self.ledger.folder.save_harness(source), split, index, again
+
+        async def run() -> list[Trial]:
+            if record := self.ledger.get("trials", *key):
+                return [read_trial(fields) for fields in record["trials"]]
+            trials = await Reviser.trials(self, task, source, split, index, again)
+            if split != self.shown:  # Calls are most of a trial's size, and only reports read them.
+                trials = [replace(trial, calls=()) for trial in trials]
+            refused = source == seed_harness(task) and all(t.outcome == "error" for t in trials)
+            if not refused and all(trial.score is not None for trial in trials):
+                self.ledger.put("trials", *key, trials=[asdict(trial) for trial in trials])
+            return trials
+
+        return await self.running.get(address(*key), run)
+
+
+def read_trial(fields: Record) -> Trial:
+    calls: Record = {"calls": [Call(**_with_tuples(call)) for call in fields["calls"]]}
+    return Trial(**_with_tuples(fields | calls))
+
+
+def _with_tuples(fields: Record) -> Record:
+    return {name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()}

@@ -1,0 +1,108 @@
+"""What the journal says of each proposal and each round."""
+
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+from harness_jax.evaluate.ledger import Ledger
+from harness_jax.evaluate.plan import Family, Plan
+from harness_jax.evaluate.remembering import read_trial
+from harness_jax.harness.trial import mean_score, recall, strict_score
+from harness_jax.runs.journal import Record
+
+FAILED = "failed edit"
+
+
+@dataclass(frozen=True)
+class Heldout:
+    """One program on the held-out questions."""
+
+    score: float = 0.0
+    strict: float = 0.0
+    kind: str = FAILED
+    structural: bool = False  # C of Eq. 9.
+    functional: float = 0.0  # F of Eq. 10.
+    recall: float | None = None  # Of supporting documents.
+    unavailable: int = 0  # Trials that an outage cost, which the means leave out.
+    grader_faults: int = 0
+
+
+class Results:
+    def __init__(self, plan: Plan, ledger: Ledger) -> None:
+        self.plan, self.ledger = plan, ledger
+        self._heldout: dict[tuple[str, str], Heldout] = {}
+
+    @classmethod
+    def read(cls, ledger: Ledger) -> Self:
+        return cls(Plan.from_record(ledger.get("plan")), ledger)
+
+    def proposals(self, family: Family, label: str) -> Iterator[Record]:
+        for report in range(1, self.plan.reports + 1):
+            candidates = self.ledger.get("proposals", family.spec, label, report)["candidates"]
+            for number, candidate in enumerate(candidates, 1):
+                yield {"report": report, "proposal": number} | candidate
+
+    def runs(self, family: Family, label: str) -> list[list[Record]]:
+        """Each run's rounds. Round 0 keeps the seed."""
+        return [
+            [
+                self.ledger.get("round", family.spec, label, run, number)
+                if number
+                else {"kept": family.seed, "candidates": []}
+                for number in range(self.plan.rounds + 1)
+            ]
+            for run in range(1, self.plan.runs + 1)
+        ]
+
+    def harnesses(self, family: Family) -> list[str]:
+        """Every distinct program that needs a held-out score."""
+        names = [family.seed, family.tool_loop]
+        for label in self.plan.proposers:
+            names += [p["harness"] for p in self.proposals(family, label) if not p["failed"]]
+            names += [each["kept"] for run in self.runs(family, label) for each in run]
+        return [name for name in dict.fromkeys(names) if name]
+
+    def heldout(self, family: Family, harness: str) -> Heldout:
+        key = family.spec, harness
+        if key not in self._heldout:
+            self._heldout[key] = _summarise(self.ledger.get("heldout", *key))
+        return self._heldout[key]
+
+    def counted(self, family: Family, proposal: Record) -> Heldout:
+        """A failed edit gets its parent's score under Reasoning Gym's rules, and 0 under QA's."""
+        if not proposal["failed"]:
+            return self.heldout(family, proposal["harness"])
+        if self.plan.rules == "qa":
+            return Heldout()
+        seed = self.heldout(family, family.seed)
+        return replace(Heldout(), score=seed.score, strict=seed.strict)
+
+    def kept(self, family: Family, label: str) -> list[list[Heldout]]:
+        """For each round from 0, each run's harness."""
+        rounds = zip(*self.runs(family, label), strict=True)
+        return [[self.heldout(family, each["kept"]) for each in runs] for runs in rounds]
+
+    def faults(self) -> dict[str, int]:
+        """Counts of held-out trials, over distinct programs."""
+        scored = [self.heldout(f, name) for f in self.plan.families for name in self.harnesses(f)]
+        return {
+            "unavailable": sum(each.unavailable for each in scored),
+            "grader_faults": sum(each.grader_faults for each in scored),
+        }
+
+
+def _summarise(record: Record) -> Heldout:
+    scored = [dict(fields) for fields in record["trials"] if fields["score"] is not None]
+    functional = [fields.pop("functional") for fields in scored]
+    trials = [read_trial(fields) for fields in scored]
+    return Heldout(
+        mean_score(trials) or 0.0,
+        strict_score(trials) or 0.0,
+        record["harness_kind"],
+        record["composes"],
+        statistics.fmean(functional),
+        recall(trials),
+        len(record["trials"]) - len(trials),
+        sum(trial.grader_fault for trial in trials),
+    )

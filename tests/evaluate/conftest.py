@@ -1,0 +1,14 @@
+import pytest
+
+from tests.evaluate.scripted import Sums
+
+
+@pytest.fixture
+def sums(tmp_path):
+    return Sums(tmp_path / "sums.jsonl")
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """They take longer than the evaluations themselves."""
+    monkeypatch.setattr("harness_jax.evaluate.plots.plots", lambda results, summaries: {})

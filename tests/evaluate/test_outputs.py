@@ -1,0 +1,137 @@
+"""The tables, plots and CSV files, and the paper's figures in them."""
+
+import csv
+import io
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+
+from harness_jax.evaluate import paper, plots
+from harness_jax.evaluate.page import brief, page
+from harness_jax.evaluate.sheets import sheets
+from harness_jax.evaluate.summaries import summarise
+from harness_jax.tasks.gym.families import HEADLINE, UNSEEN
+from tests.evaluate.journals import family, results_of
+
+TABLE_9 = Path(__file__).parents[2] / "../shared/data/paper_table9.csv"
+VARIED = [family(f"gym:{name}?wording=varied", tool_loop="0.3") for name in UNSEEN]
+
+
+def cells(markdown):
+    """The rows of every table as a renderer shows them. A cell with markup in it is None."""
+    rows, inside = [], False
+    for token in MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(markdown):
+        if token.type == "tr_open":
+            rows.append([])
+        elif token.type == "inline" and inside:
+            plain = all(child.type == "text" for child in token.children)
+            rows[-1].append("".join(child.content for child in token.children) if plain else None)
+        inside = token.type in ("th_open", "td_open")
+    return rows
+
+
+@pytest.mark.skipif(not TABLE_9.exists(), reason="The paper's table is not here.")
+def test_table_9_is_restated_exactly():
+    with TABLE_9.open() as file:
+        rows = list(csv.DictReader(file))
+    assert [row["family"] for row in rows] == list(paper.TABLE_9)
+    for row in rows:
+        one = [family(f"gym:{row['family']}?wording=varied")]
+        assert paper.figures(one, paper.BASELINES) == {"tool_loop": float(row["tool_loop"])}
+        for label in ("base", "sft", "rl", "teacher"):
+            expected = {"mean": float(row[label]), "oracle_8": float(row[f"{label}_best8"])}
+            assert paper.figures(one, label) == expected
+
+
+@pytest.mark.parametrize(
+    ("label", "mean", "oracle_8"),
+    [("Base", 0.32, 0.63), ("sft", 0.49, 0.78), ("RL", 0.62, 0.83), ("TEACHER", 0.56, 0.85)],
+)
+def test_table_9_gives_the_papers_headline(label, mean, oracle_8):
+    figures = paper.figures(VARIED[:21], label)
+    assert (figures["mean"], figures["oracle_8"]) == pytest.approx((mean, oracle_8), abs=0.006)
+
+
+def test_the_paper_stands_only_beside_its_own_families_wording_and_labels():
+    assert paper.figures([family("gym:sudoku")], "RL") == {}
+    assert paper.figures([family("gym:maze?wording=varied")], "RL") == {}
+    assert paper.figures(VARIED, "RL-2") == {}
+    assert paper.figures([*VARIED, family("mine.jsonl")], "RL") == {}
+    assert paper.figures([family("gym:sudoku"), family("gym:ab")], "RL") == {"round_5": 0.699}
+    assert paper.figures([family("hotpotqa:train.json")], paper.BASELINES) == {"seed": 0.39}
+
+
+def test_the_report_has_table_9s_form_with_the_headline_apart_from_all(tmp_path):
+    def score(each, label, number):
+        return {1: 1.0, 2: 0.7}.get(number, 0.0 if each.gym in HEADLINE else None)
+
+    results = results_of(tmp_path, VARIED, ["RL"], score)
+    summaries = summarise(results)
+    text = page(results, summaries)
+    rows = cells(text)
+    assert ["Family", "Seed", "Constant", "Tool loop", "RL", "RL Oracle@8"] in rows
+    assert ["sudoku", "0.10", "0.05", "0.30 (0.88)", "0.21 (0.94)", "1.00 (1.00)"] in rows
+    assert ["ab", "0.10", "0.05", "0.30 (0.39)", "0.29 (0.16)", "1.00 (0.43)"] in rows
+    headline, everything = (
+        next(r for r in rows if r[0] == n) for n in ("Headline (21)", "All (26)")
+    )
+    assert headline[3:5] == ["0.30 ± 0.00 (0.69)", "0.21 ± 0.00 (0.62)"]
+    assert everything[4] == "0.23 ± 0.01 (0.53)"
+    assert ["Round 5", "0.000 ± 0.000 (0.725)"] in rows
+    assert ["Share: structural composition", "0.250 ± 0.000"] in rows
+    assert ["Share: functional composition", "0.125 ± 0.000"] in rows
+    assert all(words in text for words in ("not strictly", "grader=package", "24 families"))
+
+
+def test_each_wording_is_averaged_apart(tmp_path):
+    families = [family("gym:maze"), family("gym:dice"), *VARIED[:3]]
+    results = results_of(tmp_path, families, ["mine"], lambda *_: 0.5)
+    assert [each.name for each in summarise(results).groups] == [
+        "All (2, canonical)",
+        "All (3, varied)",
+    ]
+
+
+def test_a_family_where_every_edit_failed_is_left_out_only_where_failures_are(tmp_path):
+    families = [family("a"), family("b")]
+    results = results_of(tmp_path, families, ["x"], lambda f, *_: {"a": 0.5, "b": None}[f.name])
+    (group,) = summarise(results).groups
+    names = "mean", "mean_failed_as_zero", "mean_failed_left_out", "kind: single call"
+    assert [group.proposers["x"][name].value for name in names] == [0.3, 0.25, 0.5, 0.5]
+    assert "brackets" not in page(results, summarise(results))
+
+
+def test_labels_and_errors_stay_text(tmp_path):
+    labels = [r"$\frac{$ a|b", "_[x](y) <b>*z*</b> &amp; `c`", "=1+1", "@\x1b[2J 名"]
+    families = [family("-2+3 | $x^$.jsonl")]
+    results = results_of(tmp_path, families, labels, lambda *_: None, error="\t=cmd()\nmore")
+    summaries = summarise(results)
+    shown = [label.replace("\x1b", r"\x1b") for label in labels]
+    rows = cells(page(results, summaries))
+    assert ["Measure", *shown] in rows and [families[0].name, "0.10", "0.05"] in [
+        r[:3] for r in rows
+    ]
+    assert "\x1b" not in brief(results, summaries)
+    for text in sheets(results, summaries).values():
+        values = {cell for row in csv.reader(io.StringIO(text)) for cell in row}
+        assert "'=1+1" in values and not any(cell.startswith(tuple("=+-@\t")) for cell in values)
+    assert [png[:4] for png in plots.plots(results, summaries).values()] == [b"\x89PNG"] * 3
+
+
+def test_a_label_that_starts_with_an_underscore_is_in_the_legend(tmp_path):
+    results = results_of(tmp_path, [family("a")], ["_mine"], lambda *_: 0.5)
+    (legend,) = plots.oracle_plot(results, summarise(results)).legends
+    assert [text.get_text() for text in legend.get_texts()] == ["_mine", "Seed", "Constant"]
+
+
+def test_a_curve_has_each_rounds_mean_and_a_band_of_one_standard_error(tmp_path):
+    def score(each, label, number):
+        return number * {"a": 0.2, "b": 0.4}[each.name]
+
+    results = results_of(tmp_path, [family("a"), family("b")], ["x"], score, proposals=0, rounds=2)
+    (axes,) = plots.round_plot(results, summarise(results)).axes
+    assert axes.lines[-1].get_ydata() == pytest.approx([0.1, 0.3, 0.6])
+    (band,) = axes.collections
+    corners = {(x, round(y, 6)) for x, y in band.get_paths()[0].vertices}
+    assert corners == {(0, 0.1), (1, 0.2), (1, 0.4), (2, 0.4), (2, 0.8)}
