@@ -8,23 +8,23 @@ def solve(model, question):
     return reply.strip().split("\\n")[-1]
 """
 
-TWO_HOP_SEED = """\
+TWO_HOP_SEED = r"""EXAMPLE = [
+    {"role": "user", "content": "Notes: Ibsen was born in Skien.\nQuestion: Where was Ibsen born?"},
+    {"role": "assistant", "content": "Skien"},
+]
+
+
 def summarise(model, question, passages):
-    context = "\\n".join(passages)
-    return model(
-        f"Passages:\\n{context}\\n\\nQuestion: {question}\\n\\n"
-        "In two sentences, summarise the facts in the passages that bear on the question."
-    ).strip()
+    task = "In two sentences, summarise what the passages say that helps to answer the question."
+    return model("\n\n".join([task, *passages, f"Question: {question}"])).strip()
 
 
 def run(model, retrieve, question):
     first = summarise(model, question, retrieve(question, k=5))
     second = summarise(model, question, retrieve(f"{question} {first}", k=5))
-    reply = model(
-        f"Notes:\\n{first}\\n{second}\\n\\nQuestion: {question}\\n\\n"
-        "Reply with the answer alone: a name, a date, a number, a few words, yes or no."
-    )
-    return reply.strip().split("\\n")[0]
+    request = {"role": "user", "content": f"Notes: {first}\n{second}\nQuestion: {question}"}
+    reply = model([*EXAMPLE, request], system="Reply with the answer alone, in a few words.")
+    return reply.strip().split("\n")[0]
 """
 
 TOOL_LOOP = r'''import re

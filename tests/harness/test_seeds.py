@@ -21,7 +21,7 @@ def test_the_second_hop_follows_the_first_summary_and_the_answer_sees_only_summa
     solver = Script("Marsh wrote it.", "She lived in Tromso.", " Tromso\nI hope that helps.")
     trial = attempt(TWO_HOP_SEED, solver, TWO_HOPS, WordCorpus())
     assert (trial.score, trial.found, trial.missed) == (1, ("Salt Road", "Ida Marsh"), ())
-    prompts = [messages[0]["content"] for messages, _ in solver.calls]
+    prompts = [messages[-1]["content"] for messages, _ in solver.calls]
     assert [AUTHOR.text in prompt for prompt in prompts] == [False, True, False]
     assert "Marsh wrote it.\nShe lived in Tromso." in prompts[2]
     assert {sampling.max_tokens for _, sampling in solver.calls} == {77}
