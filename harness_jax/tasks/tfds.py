@@ -1,0 +1,94 @@
+"""`tfds:NAME?split=...&question=a,b&answer=c&data_dir=...`: a prepared data set as a task."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness_jax.errors import InputError
+from harness_jax.sandbox.pool import Sandbox
+from harness_jax.tasks.qa.scoring import tokens
+from harness_jax.tasks.records import tell
+from harness_jax.tasks.table import TableTask
+from harness_jax.tasks.task import Grade, Question
+from harness_jax.tasks.tfds_records import Prepared, without_cloud
+
+_OPTIONS = ("split", "question", "answer", "data_dir")
+_SPLITS = ("validation", "test", "train")  # In order of preference, as are the answers.
+_SQUAD_ANSWERS = ("answers", "answers/text")
+_ANSWERS = ("short_answer", "answer", *_SQUAD_ANSWERS)  # GSM8K's `answer` is the whole working.
+_THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+(\.\d+)?")
+
+
+class TfdsTask(TableTask):
+    def __init__(self, spec: str, description: str | None = None) -> None:
+        name, options = _parse(spec)
+        data_dir = options.get("data_dir") or os.environ.get("TFDS_DATA_DIR")
+        data_dir = os.path.expanduser(data_dir or "~/tensorflow_datasets")  # noqa: PTH111 (gs://)
+        with without_cloud(data_dir):
+            data = Prepared(name, data_dir)
+            asked, answer = _choose_features(name, options, sorted(data.features))
+            split = options.get("split") or next(
+                s for s in (*_SPLITS, *data.splits) if s in data.splits
+            )
+            rows = data.rows(split, [*asked, answer])
+        questions = [question for row in rows if (question := _question(row))]
+        if not questions:
+            raise InputError(
+                f"{name} has no record with both a question and an answer in {split}. Choose "
+                f"another ?split= from {', '.join(data.splits)}."
+            )
+        skipped = {"skipped {} records without a question or an answer": len(rows) - len(questions)}
+        tell(Path(name), Counter(skipped))
+        self._squad = answer in _SQUAD_ANSWERS
+        super().__init__(f"tfds:{spec}", questions, description)
+
+    async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
+        return Grade(float(self._plain(answer) in map(self._plain, question.item["answers"])))
+
+    def _plain(self, answer: str) -> str:
+        answer = answer.strip().casefold()
+        if self._squad:
+            return " ".join(tokens(answer)) or answer  # Or nothing at all would match "A".
+        return answer.replace(",", "") if _THOUSANDS.fullmatch(answer) else answer
+
+
+def _parse(spec: str) -> tuple[str, dict[str, str]]:
+    name, _, query = spec.partition("?")
+    if not name:
+        raise InputError("tfds: needs a data set's name, as in tfds:gsm8k or tfds:mrqa/hotpot_qa.")
+    options: dict[str, str] = {}
+    for option in filter(None, query.split("&")):  # Not a URL's query: "+" joins splits here.
+        key, _, value = option.partition("=")
+        if key not in _OPTIONS or key in options or not value:
+            forms = ", ".join(f"{each}=..." for each in _OPTIONS)
+            raise InputError(
+                f"tfds:{name} cannot read {option!r}. Give each of {forms} at most once."
+            )
+        options[key] = value
+    return name, options
+
+
+def _choose_features(
+    name: str, options: dict[str, str], features: Sequence[str]
+) -> tuple[list[str], str]:
+    """Those that make up the question, and the one that holds the accepted answers."""
+    usual = "context,question" if "context" in features else "question"
+    asked = [each.strip() for each in options.get("question", usual).split(",")]
+    answer = options.get("answer") or next((a for a in _ANSWERS if a in features), "answer")
+    if missing := [each for each in (*asked, answer) if each not in features]:
+        raise InputError(
+            f"{name} has no feature {' or '.join(map(repr, missing))} of text or numbers. Write "
+            f"tfds:{name}?question=A,B&answer=C, with these to choose from: {', '.join(features)}."
+        )
+    if answer in asked:
+        raise InputError(f"{answer!r} is both in {name}'s question and its answer. Choose another.")
+    return asked, answer
+
+
+def _question(row: list[list[str]]) -> Question | None:
+    """A blank line parts the question's features, and a list has one item on each line."""
+    *parts, answers = ([text.strip() for text in values if text.strip()] for values in row)
+    text = "\n\n".join("\n".join(part) for part in parts if part)
+    return Question(text, answers[0], {"answers": answers}) if parts[-1] and answers else None
