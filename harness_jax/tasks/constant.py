@@ -26,25 +26,34 @@ class Constant:
 async def best_constant(task: Task, sandbox: Sandbox, questions: Sequence[Question]) -> Constant:
     """The most promising of a few answers, graded on every question.
 
-    Its score is exact, and so a lower bound on the best of all answers. Choosing it takes at most
-    30 more gradings.
+    Its score is exact, and so a lower bound on the best of all answers. Choosing it takes about 30
+    more gradings. A task may name further answers to try, as its `constants`.
     """
     if not questions:
         return Constant("", 0.0, 0.0)
     shuffled = random.Random(0).sample(questions, len(questions))
-    promise = {
-        answer: await _promise(task, sandbox, shuffled, answer) for answer in _tries(shuffled)
-    }
-    answer = max(promise, key=promise.__getitem__)
+    golds = _commonest_golds(shuffled)
+    tries = dict.fromkeys([*golds, *getattr(task, "constants", ()), *_BLANKS])
+    promise = {answer: await _promise(task, sandbox, shuffled, answer) for answer in tries}
+    best = await _graded(task, sandbox, questions, max(promise, key=promise.__getitem__))
+    gold, count = next(iter(golds.items()), ("", 0))
+    if gold != best.answer and count / len(questions) > best.score:  # The sample misled us.
+        return max(best, await _graded(task, sandbox, questions, gold), key=lambda c: c.score)
+    return best
+
+
+async def _graded(
+    task: Task, sandbox: Sandbox, questions: Sequence[Question], answer: str
+) -> Constant:
     scores = await _scores(task, sandbox, questions, answer)
     return Constant(answer, statistics.fmean(scores), statistics.fmean(s == 1 for s in scores))
 
 
-def _tries(questions: Sequence[Question]) -> list[str]:
+def _commonest_golds(questions: Sequence[Question]) -> dict[str, int]:
     golds = [question.expected for question in questions if question.expected is not None]
     spelling = {_folded(gold): gold for gold in golds}
     commonest = collections.Counter(map(_folded, golds)).most_common(_GOLDS)
-    return list(dict.fromkeys([*(spelling[gold] for gold, _ in commonest), *_BLANKS]))
+    return {spelling[gold]: count for gold, count in commonest}
 
 
 async def _promise(

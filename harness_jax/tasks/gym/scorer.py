@@ -12,6 +12,8 @@ import sys
 
 import reasoning_gym
 
+from harness_jax.tasks.gym import puzzle24
+
 _USE_EVAL = {"binary_matrix", "n_queens", "spiral_matrix", "string_insertion"}
 _USE_SYMPY = {
     "countdown",
@@ -30,10 +32,12 @@ _FORMULA = re.compile(  # No strings, attributes or subscripts, and only harmles
 )
 
 
-def score(family: str, answer: str, packed: str) -> tuple[float, str]:
-    """The package's score, partial credit included, and feedback."""
+def score(family: str, grader: str, answer: str, packed: str) -> tuple[float, str]:
+    """The score, partial credit included, and feedback."""
     settings, entry = pickle.loads(base64.b64decode(packed))
     dataset = reasoning_gym.create_dataset(family, seed=0, size=1, **settings)
+    if family == "puzzle24" and grader == "checked":
+        return puzzle24.score(answer, entry["metadata"]["numbers"], dataset.config.operators)
     feedback = ""
     if family in _USE_EVAL:
         # These compare the plain text first, so the check belongs where they call `eval`.

@@ -1,4 +1,4 @@
-"""From `FAMILY?key=value&key=value` to a Reasoning Gym generator's own settings, checked."""
+"""From `FAMILY?key=value&key=value` to a Reasoning Gym generator's settings and ours, checked."""
 
 import ast
 import dataclasses
@@ -12,25 +12,50 @@ from reasoning_gym.factory import DATASETS
 from harness_jax.errors import InputError
 
 FAMILIES = sorted(DATASETS.keys() - {"composite"})  # That one only mixes the others.
+_OPTIONS = {"wording": ("canonical", "varied"), "grader": ("checked", "package")}
 
 
-def parse(spec: str) -> tuple[str, dict[str, Any]]:
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    family: str
+    settings: dict[str, Any]  # The generator's own.
+    wording: str = "canonical"
+    grader: str = "checked"
+
+
+def parse(spec: str) -> Spec:
     family, _, query = spec.partition("?")
     if family not in FAMILIES:
         raise InputError(f"Reasoning Gym has no family {family!r}. {_suggest(family, FAMILIES)}")
     defaults = _defaults(family)
-    settings = {}
+    settings, options = {}, {}
     for pair in filter(None, query.split("&")):  # Not a URL's query: "+" is an operator here.
         key, _, text = pair.partition("=")
-        if key not in defaults:
-            raise InputError(f"gym:{family} has no setting {key!r}. {_suggest(key, defaults)}")
-        try:
-            settings[key] = _like(defaults[key], text)
-        except (ValueError, TypeError, KeyError, SyntaxError):
-            raise InputError(
-                f"gym:{family} cannot read {pair!r}. Give a value like {defaults[key]!r:.100}."
-            ) from None
-    return family, settings
+        if key in _OPTIONS:
+            options[key] = _option(family, key, text)
+        elif key in defaults:
+            settings[key] = _setting(family, pair, defaults[key])
+        else:
+            known = [*defaults, "wording", *(["grader"] if family == "puzzle24" else [])]
+            raise InputError(f"gym:{family} has no setting {key!r}. {_suggest(key, known)}")
+    return Spec(family, settings, **options)
+
+
+def _option(family: str, key: str, text: str) -> str:
+    if key == "grader" and family != "puzzle24":
+        raise InputError(f"Only gym:puzzle24 has a choice of graders. Remove grader={text}.")
+    if text not in _OPTIONS[key]:
+        raise InputError(f"gym:{family} has no {key} {text!r}. {_suggest(text, _OPTIONS[key])}")
+    return text
+
+
+def _setting(family: str, pair: str, default: Any) -> Any:
+    try:
+        return _like(default, pair.partition("=")[2])
+    except (ValueError, TypeError, KeyError, SyntaxError):
+        raise InputError(
+            f"gym:{family} cannot read {pair!r}. Give a value like {default!r:.100}."
+        ) from None
 
 
 def _defaults(family: str) -> dict[str, Any]:
