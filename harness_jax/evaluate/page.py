@@ -17,17 +17,17 @@ _SELECTION = {
     "to its best candidate even below the parent, and stays only if every candidate fails.",
 }
 _CAVEATS = {
-    "always": "They are matched by task and by the proposer's label alone, and are not strictly "
-    "comparable: the prompts and the seed harness are ours, and your models and sizes may differ.",
-    "gym": "Its format-varied wordings and generator settings are not published, so the rewrites "
-    "are ours, and the settings are the package's defaults unless a task sets them. Its mean over "
-    "a group is taken here from Table 9's rounded figures.",
+    "always": "They are matched by task and label alone. The prompts and the seed harness are "
+    "ours, and the models and sizes may differ.",
+    "gym": "The paper publishes no wordings or generator settings. The rewrites are ours, and the "
+    "settings are the package's defaults unless a task sets them. A group's figure is the mean of "
+    "Table 9's rounded ones.",
     "puzzle24": "Our grader for puzzle24 checks the numbers used. The package's does not, and "
     "`?grader=package` selects it.",
-    "round_5": "Its figures after 5 rounds are means over 24 families, partly chosen by earlier "
-    "results, which are not the ones here.",
-    "qa": "Its QA questions are another sample of each data set, over the full corpora.",
-    "musique": "On MuSiQue it reaches about 0.27 after 10 rounds.",
+    "round_5": "The paper's figures after 5 rounds are means over 24 families, partly chosen by "
+    "earlier results, and not over the ones here.",
+    "qa": "The paper's QA questions are another sample of each data set, over the full corpora.",
+    "musique": "For MuSiQue after 10 rounds, the paper gives only about 0.27.",
 }
 
 
@@ -44,7 +44,8 @@ def page(results: Results, summaries: Summaries) -> str:
         *(f"**Warning.** {escape(warning)}" for warning in warnings(results)),
     ]
     if caveats := list(_caveats(summaries)):
-        parts.append(f"Figures in brackets are the paper's: {paper.CREDIT}. {' '.join(caveats)}")
+        parts.append(f"Figures in brackets are from {paper.CREDIT}, and not strictly comparable:")
+        parts.append("\n".join(f"- {caveat}" for caveat in caveats))
     parts.append("![Each family's scores](families.png)")
     if plan.reports:
         parts += _independent(plan, summaries)
