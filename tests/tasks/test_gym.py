@@ -25,7 +25,8 @@ def task_and_question(family):
     dataset = reasoning_gym.create_dataset(family, seed=1, size=1)
     entry = dataset[0]
     question = Question(entry["question"], entry["answer"], entry)
-    return load_task(f"gym:{family}"), question, lambda text: dataset.score_answer(text, entry)
+    task = load_task(f"gym:{family}{'?grader=package' if family == 'puzzle24' else ''}")
+    return task, question, lambda text: dataset.score_answer(text, entry)
 
 
 @pytest.mark.parametrize("family", USE_EVAL + USE_SYMPY + OTHERS)
@@ -109,7 +110,7 @@ def test_drawing_neither_uses_nor_disturbs_global_state(family, capsys):
 def test_another_process_draws_the_same_questions():
     code = (
         "from harness_jax.tasks.load import load_task\n"
-        "for spec in ('gym:maze', 'gym:polynomial_multiplication'):\n"
+        "for spec in ('gym:maze', 'gym:maze?wording=varied', 'gym:polynomial_multiplication'):\n"
         "    print([question.text for question in load_task(spec).draw('scoring', 5, seed=0)])"
     )
     first, second = (

@@ -1,0 +1,91 @@
+import asyncio
+
+import pytest
+
+from harness_jax.sandbox.pool import Sandbox
+from harness_jax.tasks.constant import Constant, best_constant
+from harness_jax.tasks.load import load_task
+from harness_jax.tasks.table import TableTask
+from harness_jax.tasks.task import Grade, Question
+
+
+class Graded:
+    """A task that scores by `rule(question, answer)`, and counts its gradings."""
+
+    def __init__(self, rule):
+        self.rule, self.gradings = rule, 0
+
+    async def grade(self, sandbox, question, answer):
+        self.gradings += 1
+        return Grade(float(self.rule(question, answer)))
+
+
+def rows(golds):
+    return [Question(str(number), gold) for number, gold in enumerate(golds)]
+
+
+def best(task, questions):
+    return asyncio.run(best_constant(task, None, questions))
+
+
+def test_the_commonest_answer_wins_under_exact_match_whatever_its_case():
+    questions = rows(["no"] * 3 + ["Yes", "yes", "YES", "yes ", "a", "b", "c"])
+    found = best(TableTask("rows", questions, None), questions)
+    assert (found.answer.strip().lower(), found.score, found.strict) == ("yes", 0.4, 0.4)
+
+
+def test_an_answer_that_the_grader_favours_beats_the_commonest():
+    task = Graded(lambda question, answer: answer == question.expected or 0.75 * (answer == ""))
+    assert best(task, rows("aaabcdefgh")) == Constant("", 0.75, 0)
+
+
+def test_a_lucky_sample_cannot_hide_the_commonest_answer():
+    lucky = []
+
+    def rule(question, answer):
+        if answer == "" and len(lucky) < 5:
+            lucky.append(question)
+        return answer == question.expected or (answer == "" and question in lucky)
+
+    assert best(Graded(rule), rows(["a"] * 60 + ["b"] * 40)) == Constant("a", 0.6, 0.6)
+
+
+def test_many_questions_cost_one_grading_each_and_a_few_more():
+    task = Graded(lambda question, answer: answer == question.expected)
+    assert best(task, rows([str(n % 999 + 1) for n in range(2000)])).score == 3 / 2000
+    assert task.gradings == 2000 + 30
+
+
+def test_no_gold_answers_and_no_questions():
+    assert best(Graded(lambda _, answer: answer == "0"), rows([None] * 3)) == Constant("0", 1, 1)
+    assert best(Graded(None), []) == Constant("", 0, 0)
+
+
+def test_it_finds_the_weak_graders_of_reasoning_gym():
+    small = "min_value=2&max_value=6"  # Quicker to generate.
+    package, checked, circuits, logic = (
+        load_task(f"gym:{spec}")
+        for spec in (
+            f"puzzle24?{small}&grader=package",
+            f"puzzle24?{small}",
+            "circuit_logic",
+            "propositional_logic",
+        )
+    )
+    puzzles, diagrams = package.questions(5, seed=0), circuits.questions(15, seed=0)
+
+    async def search():
+        async with Sandbox() as sandbox:
+            return [
+                await best_constant(package, sandbox, puzzles),
+                await best_constant(checked, sandbox, puzzles),
+                await best_constant(circuits, sandbox, diagrams),
+                await best_constant(logic, sandbox, logic.questions(10, seed=0)),
+            ]
+
+    by_package, by_checked, on_circuits, on_logic = asyncio.run(search())
+    assert by_package.strict == 1
+    assert by_checked.strict <= 0.4
+    ones = sum(question.expected == "1" for question in diagrams)
+    assert on_circuits.score == pytest.approx(max(ones, 15 - ones) / 15)
+    assert on_logic.strict >= 0.3
