@@ -16,6 +16,7 @@ from harness_jax.tasks.files import load_function
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
+_ITEM = re.compile(r"""(['"])(.*?)\1|([^,\s][^,]*)""")  # Of a list: quoted, or up to a comma.
 _PACKAGE = Path(__file__).parents[1]
 _SHIPPED = (_PACKAGE / "configs", _PACKAGE.parent / "configs")  # In a wheel, and in a checkout.
 
@@ -97,8 +98,8 @@ def _convert(value: Any, kind: Any) -> Any:
         return value
     if origin is tuple:
         if isinstance(value, str):  # ('a', 'b'), as ml_collections has it, or plain a,b.
-            quoted = [match[2] for match in re.finditer(r"""(['"])(.*?)\1""", value)]
-            value = quoted or [item.strip() for item in value.strip("()[]").split(",") if item]
+            inner = value.strip()[1:-1] if value.strip().startswith(("(", "[")) else value
+            value = [item[2] if item[1] else item[3].strip() for item in _ITEM.finditer(inner)]
         if not isinstance(value, list | tuple):
             raise ValueError("a list of names")
         return tuple(_convert(item, arguments[0]) for item in value)

@@ -2,6 +2,7 @@ import dataclasses
 import re
 from pathlib import Path
 
+from harness_jax.cli.configs import extend
 from harness_jax.cli.options import Options
 from harness_jax.settings import Settings
 
@@ -33,6 +34,8 @@ def test_overrides_are_read_by_the_type_of_their_field():
     assert settings.solver == "007"
     assert read("tasks=gym:a,b.jsonl").tasks == ("gym:a", "b.jsonl")
     assert read("tasks=('gym:a?operators=+,-',)").tasks == ("gym:a?operators=+,-",)
+    assert read("tasks=['a, b', c ,]", "keep_steps=(1, 10)").tasks == ("a, b", "c")
+    assert read("keep_steps=(1, 10)").keep_steps == (1, 10) and read("tasks=").tasks == ()
 
 
 def test_the_manual_names_every_field():
@@ -40,10 +43,18 @@ def test_the_manual_names_every_field():
     named = set(re.findall(r"`([\w.]+)`", manual))
     for first, others in re.findall(r"`(\w+)\.\w+`((?:, `\.\w+`)+)", manual):  # `a.b`, `.c`
         named |= {first + other for other in re.findall(r"\.\w+", others)}
-    table = manual.partition("| In `proposer_sampling`")[2].partition("\n\n")[0]
-    for name in re.findall(r"`(\w+)`", table):
-        named |= {f"proposer_sampling.{name}", f"solver_sampling.{name}"}
+    for section, table in re.findall(r"(?s)\| In `(\w+)`(.*?)\n\n", manual):
+        named |= {f"{section}.{name}" for name in re.findall(r"`(\w+)`", table)}
+    for role in ("solver", "teacher", "judge"):  # "And so for each role."
+        named |= {name.replace("proposer_", f"{role}_") for name in named}
     fields = set()
     for name, value in dataclasses.asdict(Settings()).items():
         fields |= {f"{name}.{inner}" for inner in value} if isinstance(value, dict) else {name}
     assert fields - named == set()
+
+
+def test_a_variant_changes_single_fields_of_a_section(tmp_path):
+    (tmp_path / "mine.py").write_text(CONFIG)
+    variant = extend(str(tmp_path / "mine.py"), {"steps": 1, "solver_sampling": {"top_k": 5}})
+    assert (variant.rounds, variant.steps) == (2, 1)
+    assert variant.solver_sampling.to_dict() == {"max_tokens": 9, "top_k": 5}

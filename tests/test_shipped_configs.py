@@ -1,0 +1,136 @@
+"""Every shipped config takes a step, with only its models and sizes overridden.
+
+The paper's are reached through the scripts in experiments/paper. A stand-in for `harness-jax`
+writes their commands down, and those then run in this process, which saves compiling for each.
+"""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness_jax.cli.configs import read_settings
+from tests import qa_data
+from tests.commands import journal, result_of
+from tests.mock_endpoint import serve
+from tests.tiny import write_checkpoint
+
+ROOT = Path(__file__).parents[1]
+SCRIPTS = ("gym_table9", "gym_rounds", "gym_variants", "qa")
+OTHERS = (
+    ("collect", "laptop_sft", "runs/laptop_corpus"),
+    ("train", "laptop_sft", "runs/laptop_sft"),
+    ("train", "laptop_grpo", "runs/laptop_grpo"),
+    ("train", "quickstart", "runs/quickstart"),
+)
+SIZES = (
+    *("steps=1", "contexts=1", "group_size=2", "lora_rank=4", "rounds=1", "candidates=1"),
+    *("collect.contexts=1", "collect.revisions=1", "sft.folds=2", "evaluate.reports=1"),
+    *("evaluate.proposals=1", "evaluate.runs=1", "proposer_sampling.max_tokens=4"),
+    *("questions.feedback=1", "questions.scoring=1", "questions.heldout=1", "report.failures=0"),
+    *("sampler.max_batch=4", "sampler.cache_tokens=4096"),
+)
+TEACHERS_PROGRAM = """\
+```python
+import re
+
+def solve(model, question):
+    numbers = [int(text) for text in re.findall(r"\\d+", question)]
+    return str(numbers[0] * numbers[1] if "*" in question else bin(max(numbers)).count("1"))
+```"""
+
+
+def reply(request):
+    """The teacher mends two families. The solver is wrong, but can write a product in Python."""
+    texts = [message["content"] for message in request["messages"]]
+    if texts[-1] == "print(" and (product := re.search(r"\d+ \* \d+", texts[-2])):
+        return f"{product[0]})"
+    return {"teacher": TEACHERS_PROGRAM, "judge": "VERDICT: ACCEPT"}.get(request["model"], "?")
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """A working directory with the data where the configs expect it, and the models' names."""
+    folder = tmp_path_factory.mktemp("paper")
+    (folder / "data" / "2wiki").mkdir(parents=True)
+    qa_data.write_hotpotqa(folder / "data" / "hotpot_train_v1.1.json", 40)
+    qa_data.write_musique(folder / "data" / "musique_ans_v1.0_dev.jsonl", 20)
+    qa_data.write_2wiki(folder / "data" / "2wiki" / "dev.json", 20)
+    qa_data.write_abstracts(folder / "data" / "abstracts.tar.bz2", [("Firm1x", "It was founded.")])
+    (folder / "harness-jax").write_text('#!/bin/sh\nprintf "%s\\t" "$@"; echo\n')
+    (folder / "harness-jax").chmod(0o755)
+    with serve(reply) as server, pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        yield {
+            "PATH": f"{folder}:{os.environ['PATH']}",
+            "GYM_MODEL": str(write_checkpoint(folder / "qwen3_5", "qwen3_5")),
+            "QA_MODEL": str(write_checkpoint(folder / "qwen3", "qwen3")),
+            **dict.fromkeys(("GYM_SOLVER", "QA_SOLVER"), f"solver@{server.url}"),
+            **{role.upper(): f"{role}@{server.url}" for role in ("teacher", "judge")},
+            "RL_STEP": "1",
+        }
+
+
+def commands_of(script, environment):
+    flags = [f"--config.{size}" for size in SIZES]
+    path = ROOT / "experiments" / "paper" / f"{script}.sh"
+    output = subprocess.check_output([path, *flags], env=environment, text=True)
+    return [line.split("\t")[:-1] for line in output.splitlines()]
+
+
+def flag(command, name):
+    return next(each.partition("=")[2] for each in command if each.startswith(f"--{name}="))
+
+
+def take_a_step(command):
+    result, workdir = result_of(*command), Path(flag(command, "workdir"))
+    if command[0] == "train":
+        assert result["steps"] == len(journal(workdir, "update")) == 1
+    elif command[0] == "collect":
+        assert result["accepted"] > 0
+    else:
+        labels = [each.partition("=")[0] for each in flag(command, "proposers").split(",")]
+        assert list(result["proposers"]) == labels
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_each_script_goes_from_data_to_its_table(home, script):
+    commands = commands_of(script, home)
+    assert commands[-1][0] == "evaluate"
+    for command in commands:
+        if not Path(flag(command, "workdir")).exists():  # An earlier script may have made it.
+            take_a_step(command)
+
+
+def test_the_laptop_configs_take_a_step(home):
+    for command, config, workdir in OTHERS:
+        models = (f"proposer={home['QA_MODEL']}", f"solver={home['QA_SOLVER']}")
+        flags = [f"--config.{field}" for field in (*SIZES, *models, "sft.folds=0")]
+        take_a_step([command, f"--config={config}", f"--workdir={workdir}", *flags])
+
+
+def test_no_shipped_config_is_left_out(home):
+    used = {flag(command, "config") for each in SCRIPTS for command in commands_of(each, home)}
+    shipped = {path.stem for path in (ROOT / "configs").glob("*.py")}
+    assert used | {config for _, config, _ in OTHERS} == shipped
+
+
+@pytest.mark.parametrize(
+    "config, contexts, group_size, kl_weight, temperature",
+    [
+        ("gym_single_step", 640, 8, 0, 0.6),
+        ("qa_single_step", 320, 8, 1e-3, 1.0),
+        ("qa_multistep", 32 * 10, 8, 1e-3, 1.0),
+        ("gym_directive", 600, 8, 0, 0.6),
+    ],
+)
+def test_a_variant_keeps_what_it_does_not_change(
+    config, contexts, group_size, kl_weight, temperature
+):
+    settings = read_settings(config, {})
+    assert (settings.steps * settings.contexts, settings.group_size) == (contexts, group_size)
+    assert (settings.learner.kl_weight, settings.learner.schedule) == (kl_weight, "constant")
+    assert settings.proposer_sampling.temperature == temperature
+    assert settings.proposer_sampling.thinking and not settings.solver_sampling.thinking
