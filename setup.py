@@ -14,7 +14,7 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["harness_jax*"]), "harness_jax.configs"],
     package_dir={"harness_jax.configs": "configs"},
-    package_data={"harness_jax": ["py.typed", "starter/*"]},
+    package_data={"harness_jax": ["py.typed", "starter/*", "tasks/gym/*.toml"]},
     entry_points={"console_scripts": ["harness-jax = harness_jax.cli.main:main"]},
     install_requires=[
         "absl-py>=2.1",
@@ -24,6 +24,7 @@ setup(
         "flax>=0.12",
         "httpx>=0.28",
         "huggingface_hub>=1.0",
+        "importlib_resources>=6",  # tensorflow-datasets needs it, and does not say so.
         "jax>=0.10.2",
         "jinja2>=3.1",
         "landlockpy>=0.2; sys_platform == 'linux'",
@@ -38,6 +39,7 @@ setup(
         "reasoning-gym==0.1.25",  # Scores depend on its generators and graders.
         "rich>=14",
         "safetensors>=0.6",
+        "scipy>=1.13",
         "sentencepiece>=0.2",
         "sympy>=1.13",
         "tensorboardX>=2.6",

@@ -49,7 +49,7 @@ def load_starts(specs: Iterable[str], settings: Settings) -> dict[str, Start]:
 async def open_run(
     command: str, workdir: str, starts: Mapping[str, Start], found: Found, settings: Settings
 ) -> AsyncIterator[Run]:
-    prints = {spec: task_fingerprint(spec, start.task, settings) for spec, start in starts.items()}
+    prints = {spec: await task_fingerprint(spec, starts[spec].task, settings) for spec in starts}
     inputs: dict[str, object] = {"harness": next(iter(starts.values())).harness}
     if command == "adapt":
         inputs["task"] = prints[settings.task]

@@ -9,6 +9,7 @@ from harness_jax.endpoint import is_endpoint, split_spec
 from harness_jax.runs.folder import RunFolder
 from harness_jax.settings import Settings
 from harness_jax.tasks.load import task_file
+from harness_jax.tasks.records import files_of
 from harness_jax.tasks.task import Task
 
 _ROLES = ("solver", "proposer", "teacher", "judge")
@@ -38,14 +39,17 @@ def open_workdir(
     return RunFolder.open(path, command, config, _MAY_CHANGE, defaults=_stored(Settings()))
 
 
-def task_fingerprint(spec: str, task: Task, settings: Settings) -> object:
-    """Its file, if it is one, and a sample. Drawing that also refuses a task too small to split."""
-    content = ""
-    if path := task_file(spec):
+async def task_fingerprint(spec: str, task: Task, settings: Settings) -> object:
+    """Its files, a sample, and what its corpus finds. Drawing refuses a task too small to split."""
+    digests = []
+    for path in files_of(source) if (source := task_file(spec)) else ():
         with path.open("rb") as file:
-            content = hashlib.file_digest(file, "sha256").hexdigest()
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
     questions = task.draw("scoring", settings.questions.scoring, settings.seed)
-    return content, [(question.text, question.expected) for question in questions]
+    parts = ["".join(digests), [(question.text, question.expected) for question in questions]]
+    if task.corpus is not None:
+        parts.append([list(map(str, await task.corpus.search(q.text, 5))) for q in questions])
+    return parts
 
 
 def _stored(settings: Settings) -> dict[str, object]:

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 class Dataset:
     prefix: str
     title: str
-    full_size: int  # A file with fewer questions scales its parts down.
     squad_f1: bool = False  # Yes and no are words like any other, and two empty answers agree.
 
 
-HOTPOTQA = Dataset("hotpotqa", "HotpotQA", full_size=2800)
-MUSIQUE = Dataset("musique", "MuSiQue", full_size=1000, squad_f1=True)
-TWO_WIKI = Dataset("2wiki", "2WikiMultihopQA", full_size=1000)
+HOTPOTQA = Dataset("hotpotqa", "HotpotQA")
+MUSIQUE = Dataset("musique", "MuSiQue", squad_f1=True)
+TWO_WIKI = Dataset("2wiki", "2WikiMultihopQA")
 
 DATASETS = {dataset.prefix: dataset for dataset in (HOTPOTQA, MUSIQUE, TWO_WIKI)}

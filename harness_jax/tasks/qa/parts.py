@@ -11,17 +11,18 @@ from harness_jax.tasks.task import Question, Split
 
 TEST, DEV, TRAIN = 300, 500, 2000
 PARTS = ("train", "dev", "test")
+_FULL_SIZE = 1000  # With fewer questions, the test and development parts shrink in proportion.
 
 
 class Parts:
     """Each question's `item` has its `stratum`. Of those that are worded alike, one is used."""
 
-    def __init__(self, name: str, questions: Sequence[Question], full_size: int) -> None:
+    def __init__(self, name: str, questions: Sequence[Question]) -> None:
         self._name, order = name, _interleaved(questions)
         self.alike = len(questions) - len(order)
-        size = min(len(order), full_size)
-        test = max(1, TEST * size // full_size)
-        dev = test + max(2, DEV * size // full_size)
+        size = min(len(order), _FULL_SIZE)
+        test = max(1, TEST * size // _FULL_SIZE)
+        dev = test + max(2, DEV * size // _FULL_SIZE)
         self._parts = {"test": order[:test], "dev": order[test:dev], "train": order[dev:][:TRAIN]}
 
     def part(self, part: str, at_least: int = 1) -> list[Question]:

@@ -60,7 +60,7 @@ class QaTask:
 
     @functools.cached_property
     def _parts(self) -> Parts:
-        parts = Parts(self.name, self._questions, self._dataset.full_size)
+        parts = Parts(self.name, self._questions)
         tell(self._path, Counter({"questions in no part, as worded like another: {}": parts.alike}))
         return parts
 

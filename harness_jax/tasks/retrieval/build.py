@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-from scipy import sparse  # type: ignore[import-untyped]
+from scipy import sparse
 
 from harness_jax.tasks.retrieval.library import BM25
 from harness_jax.tasks.retrieval.texts import write_texts

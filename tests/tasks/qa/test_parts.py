@@ -6,7 +6,6 @@ import pytest
 
 from harness_jax.errors import InputError
 from harness_jax.tasks.load import load_task
-from harness_jax.tasks.qa.datasets import DATASETS
 from harness_jax.tasks.qa.parts import PARTS, Parts
 from harness_jax.tasks.task import Question
 from tests import qa_data
@@ -19,26 +18,23 @@ def questions(count, strata="a"):
 
 
 @pytest.mark.parametrize(
-    ("prefix", "count", "sizes"),
+    ("count", "sizes"),
     [
-        ("hotpotqa", 4000, [2000, 500, 300]),
-        ("musique", 2417, [1617, 500, 300]),
-        ("2wiki", 4000, [2000, 500, 300]),
-        ("hotpotqa", 200, [144, 35, 21]),
-        ("musique", 200, [40, 100, 60]),
-        ("2wiki", 164, [33, 82, 49]),
-        ("hotpotqa", 5, [2, 2, 1]),
-        ("musique", 5, [2, 2, 1]),
+        (4000, [2000, 500, 300]),
+        (2417, [1617, 500, 300]),
+        (200, [40, 100, 60]),
+        (164, [33, 82, 49]),
+        (5, [2, 2, 1]),
     ],
 )
-def test_parts_are_disjoint_and_have_the_papers_sizes_or_their_proportions(prefix, count, sizes):
-    parts = Parts("file", questions(count), DATASETS[prefix].full_size)
+def test_parts_are_disjoint_and_have_the_papers_sizes_or_their_proportions(count, sizes):
+    parts = Parts("file", questions(count))
     assert [len(parts.part(part)) for part in PARTS] == sizes
     assert len({question for part in PARTS for question in parts.part(part)}) == sum(sizes)
 
 
 def test_every_part_has_each_stratums_share():
-    parts = Parts("file", questions(2000, "aaaaaabbbc"), 1000)
+    parts = Parts("file", questions(2000, "aaaaaabbbc"))
     assert [Counter(q.item["stratum"] for q in parts.part(part)) for part in ("dev", "test")] == [
         {"a": 300, "b": 150, "c": 50},
         {"a": 180, "b": 90, "c": 30},
@@ -49,8 +45,8 @@ def test_the_order_of_records_changes_nothing_even_where_wording_repeats():
     rows = questions(90, "abc") + [Question(f" Q{n}", "b", {"stratum": "d"}) for n in range(30)]
     rows += [Question(f"q{n}", "c", {"stratum": "e"}) for n in range(20, 50)]
     first, second = (
-        Parts("file", rows, 1000),
-        Parts("file", random.Random(0).sample(rows, 150), 1000),
+        Parts("file", rows),
+        Parts("file", random.Random(0).sample(rows, 150)),
     )
     assert [first.part(part) for part in PARTS] == [second.part(part) for part in PARTS]
     assert (first.alike, sum(len(first.part(part)) for part in PARTS)) == (60, 90)
@@ -83,7 +79,7 @@ def test_no_seed_or_part_moves_a_question_to_another_split(tmp_path, prefix, wri
 
 
 def test_a_draw_is_a_sample_by_seed_and_index_that_a_larger_count_extends():
-    parts = Parts("file", questions(200), 1000)
+    parts = Parts("file", questions(200))
     draws = [parts.draw("scoring", 9, seed, index, "dev") for seed in (0, 1) for index in (0, 1)]
     assert len(set(map(frozenset, draws))) == 4
     assert parts.draw("scoring", 30, 0, 0, "dev")[:9] == draws[0]
@@ -92,4 +88,4 @@ def test_a_draw_is_a_sample_by_seed_and_index_that_a_larger_count_extends():
 @pytest.mark.parametrize(("count", "part", "needed"), [(2, "dev", 3), (4, "train", 5)])
 def test_a_file_too_small_to_split_is_refused(count, part, needed):
     with pytest.raises(InputError, match=f"file has too few .* at least {needed}"):
-        Parts("file", questions(count), 1000).draw("feedback", 1, 0, 0, part)
+        Parts("file", questions(count)).draw("feedback", 1, 0, 0, part)
