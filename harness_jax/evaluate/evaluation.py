@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from functools import partial
 from itertools import product
 
-from harness_jax.adapt.at_once import at_once
+from harness_jax.at_once import at_once
 from harness_jax.chat import LanguageModel
 from harness_jax.errors import UnavailableError
 from harness_jax.evaluate.heldout import Examiner

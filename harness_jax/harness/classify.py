@@ -5,8 +5,8 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
-from harness_jax.harness import composition, syntax
-from harness_jax.harness.flow import Flow, follow
+from harness_jax.harness.analysis import composition, syntax
+from harness_jax.harness.analysis.flow import Flow, follow
 from harness_jax.harness.trial import Call, Trial
 
 

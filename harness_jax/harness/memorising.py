@@ -9,9 +9,9 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from harness_jax.harness import syntax
-from harness_jax.harness.flow import follow
-from harness_jax.harness.traces import literals
+from harness_jax.harness.analysis import syntax
+from harness_jax.harness.analysis.flow import follow
+from harness_jax.harness.analysis.traces import literals
 from harness_jax.tasks.task import Question
 
 _MIN_MEMORISED = 2  # One may be chance.

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from harness_jax.harness import syntax
+from harness_jax.harness.analysis import syntax
 from harness_jax.harness.trial import Origin
 
 _MARK_TOKENS = 8  # A quotation is known by this many words and signs.

@@ -1,10 +1,10 @@
 """Runs a harness on questions, each trial in its own confined process, and grades the answers."""
 
-import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
+from harness_jax.at_once import at_once
 from harness_jax.chat import LanguageModel, Sampling, address
 from harness_jax.errors import UnavailableError
 from harness_jax.harness.meter import Meter, OverBudgetError, preloads, process_limits
@@ -86,12 +86,7 @@ class Runner:
                 on_trial(trial)
             return trial
 
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                running = [tasks.create_task(trial(question)) for question in questions]
-        except ExceptionGroup as group:
-            raise group.exceptions[0] from None
-        return [finished.result() for finished in running]
+        return await at_once(len(questions), trial, questions)  # The sandbox sets the bound.
 
     async def _execute(self, source: str, task: Task, question: Question, draw: int) -> Trial:
         key = address(self._seed, draw, question.text, None if self._share_replies else source)

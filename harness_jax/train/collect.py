@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from harness_jax.adapt.acceptance import objections
-from harness_jax.adapt.at_once import at_once
 from harness_jax.adapt.prompt import Context
 from harness_jax.adapt.review import Review, review
 from harness_jax.adapt.reviser import Proposal, Reviser
+from harness_jax.at_once import at_once
 from harness_jax.chat import LanguageModel, address
 from harness_jax.errors import UnavailableError
 from harness_jax.harness import classify

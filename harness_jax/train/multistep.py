@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
-from harness_jax.adapt.at_once import at_once
 from harness_jax.adapt.candidate import Candidate, best
 from harness_jax.adapt.prompt import Context
 from harness_jax.adapt.reviser import Reviser
 from harness_jax.adapt.round import Round
+from harness_jax.at_once import at_once
 from harness_jax.chat import address
 from harness_jax.errors import UnavailableError
 from harness_jax.harness.trial import mean_score

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 
 from harness_jax.adapt import history
-from harness_jax.adapt.at_once import at_once
 from harness_jax.adapt.round import play
+from harness_jax.at_once import at_once
 from harness_jax.chat import address
 from harness_jax.runs.progress import progress
 from harness_jax.settings import Settings

@@ -11,10 +11,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from harness_jax.harness import syntax, traces
-from harness_jax.harness.dead_code import may_leave, prune
-from harness_jax.harness.traces import Definition, Function, Literal, Result, Solver, Traces, Use
-from harness_jax.harness.variables import Variables
+from harness_jax.harness.analysis import syntax, traces
+from harness_jax.harness.analysis.dead_code import may_leave, prune
+from harness_jax.harness.analysis.traces import (
+    Definition,
+    Function,
+    Literal,
+    Result,
+    Solver,
+    Traces,
+    Use,
+)
+from harness_jax.harness.analysis.variables import Variables
 
 _MAX_PASSES = 24
 _STORING = {"append", "extend", "insert", "add", "update", "setdefault", "write"}

@@ -4,8 +4,8 @@ import ast
 import functools
 from collections import defaultdict
 
-from harness_jax.harness import syntax
-from harness_jax.harness.traces import Definition, Function, Traces, renamed
+from harness_jax.harness.analysis import syntax
+from harness_jax.harness.analysis.traces import Definition, Function, Traces, renamed
 
 
 class Variables:

@@ -7,9 +7,17 @@ import ast
 import re
 import textwrap
 
-from harness_jax.harness import syntax
-from harness_jax.harness.flow import Flow
-from harness_jax.harness.traces import Definition, Function, Result, Solver, Traces, Use, literals
+from harness_jax.harness.analysis import syntax
+from harness_jax.harness.analysis.flow import Flow
+from harness_jax.harness.analysis.traces import (
+    Definition,
+    Function,
+    Result,
+    Solver,
+    Traces,
+    Use,
+    literals,
+)
 
 _EVERYDAY = {"answer", "final", "result", "output", "solution", "solve", "check", "verify"}
 _EVERYDAY |= {"python", "code", "run", "main", "tool", "call", "the"}

@@ -1,4 +1,4 @@
-"""A long list of contexts, a few at a time, so that finished work reaches the journal early."""
+"""A long list of work, a few items at a time, so that what is finished can be journalled early."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable

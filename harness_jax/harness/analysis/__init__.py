@@ -1,0 +1,1 @@
+"""What a harness's source says about it, read and never run. Private."""
