@@ -9,7 +9,7 @@ _SUDOKU = (
 # `products` has none: the opening says all there is to say.
 _DETAILS = {
     "ab": "Each asks for the end state of a token sequence under the given rewriting rules. The "
-    "answer is exactly the remaining tokens, separated by single spaces.",
+    "answer is exactly the remaining tokens, if any, separated by single spaces.",
     "advanced_geometry": "Each asks for a triangle's orthocenter, inradius or one angle, from its "
     "vertices. The answer is only (x, y) to 3 decimals, a radius with exactly 3 decimals, or an "
     "angle in degrees that is right to 2 decimals.",
@@ -46,7 +46,8 @@ _DETAILS = {
     "emoji_mystery": "Each hides a sentence in an emoji and gives a hint. The answer is exactly "
     "that sentence, with its capitals and punctuation.",
     "family_relationships": "Each describes a family and asks how one member is related to "
-    "another. The answer is one word alone, like aunt or mother-in-law.",
+    "another. The answer is one word alone, like son or grandmother. For in-laws it is the "
+    "elder's role, father-in-law or mother-in-law, whichever way round the question is put.",
     "fraction_simplification": "Each asks for a fraction in lowest terms. The answer is the "
     "fraction alone, as 3/4 or \\frac{3}{4}, with a denominator even if that is 1.",
     "group_anagrams": "Each asks to group words that are anagrams of each other. The answer is "
