@@ -39,9 +39,10 @@ def find_source(name: str, settings: Settings, *, chat: bool = True) -> Source:
     checkpoint = find_checkpoint(base)
     tokenizer = find_tokenizer(checkpoint.folder)
     if chat and not (tokenizer and tokenizer.can_chat):
+        lacking = "chat template" if tokenizer else "tokenizer.json or tokenizer.model"
         raise InputError(
-            f"{base} has no {'chat template' if tokenizer else 'tokenizer.json'}, so it takes only "
-            "`sample --prompt_ids`. Use an instruction-tuned checkpoint."
+            f"{base} has no {lacking}, so it takes only `sample --prompt_ids`. "
+            "Use an instruction-tuned checkpoint."
         )
     if adapter:
         lora.check_fits(adapter, checkpoint.config)

@@ -1,6 +1,7 @@
 """The gradient of one prompt with its continuations, at the cost of one pass over the prompt."""
 
 import functools
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,9 @@ import jax.numpy as jnp
 from harness_jax.learner.batches import Responses, Unit
 from harness_jax.learner.logprobs import Prefix, Remat, read_prompt, score_responses
 from harness_jax.learner.objective import clipped_objective, kl_penalty, sft_loss
+from harness_jax.models.config import ModelConfig
 from harness_jax.models.decoder import Adapter, Params
+from harness_jax.models.lora import lora_slots
 from harness_jax.models.past import DensePast
 from harness_jax.settings import LearnerSettings
 
@@ -23,8 +26,8 @@ def unit_gradient(
 ) -> tuple[Adapter, Sums, Unit]:
     """The loss's gradient, its metrics, and the unit with `old_logprobs` set for another pass.
 
-    The responses depend on the prompt only through its keys and values. So the prompt runs
-    forwards once, the micro-batches sum their cotangents for it, and it runs backwards once.
+    The responses depend on the prompt only through its `Prefix`. So the prompt runs forwards
+    once, the micro-batches sum their cotangents for it, and it runs backwards once.
     """
     remat = _remat_policy(params, unit, settings)
     prefix, pull_back = jax.vjp(lambda a: read_prompt(params, a, unit.prompt, remat), adapter)
@@ -88,13 +91,17 @@ def _micro_batch_gradient(
 
 def _remat_policy(params: Params, unit: Unit, settings: LearnerSettings) -> Remat:
     """Keeps the projections' outputs while they fit, since those are the costly part to redo."""
-    model, itemsize = params.config, params.weights["norm"]["weight"].dtype.itemsize
-    heads = model.num_heads + 2 * model.num_kv_heads
-    outputs = heads * model.head_dim + 2 * (model.hidden_size + model.mlp_size)
+    itemsize = params.weights["norm"]["weight"].dtype.itemsize
     tokens = unit.prompt.tokens.size + max(batch.inputs.size for batch in unit.micro_batches)
-    if tokens * model.num_layers * outputs * itemsize <= settings.activation_gib * 2**30:
+    if tokens * _projected(params.config) * itemsize <= settings.activation_gib * 2**30:
         return jax.checkpoint_policies.dots_with_no_batch_dims_saveable
     return jax.checkpoint_policies.nothing_saveable
+
+
+def _projected(config: ModelConfig) -> int:
+    """The numbers that all projections of all layers put out for one token."""
+    slots = lora_slots(config, rank=1).items()
+    return sum(math.prod(slot.shape) for path, slot in slots if path.endswith("lora_B"))
 
 
 @jax.jit

@@ -12,16 +12,15 @@ from harness_jax.models.decoder import Adapter, Params, forward, log_probabiliti
 from harness_jax.models.past import DensePast
 
 Remat = Callable[..., bool]
-Prefix = tuple[jax.Array, jax.Array]
-"""Every layer's keys and values for a prompt."""
+Prefix = dict[str, tuple[jax.Array, jax.Array]]
+"""What a prompt leaves in each layer: keys and values, or a convolution's window and a state."""
 
 
 @functools.partial(jax.jit, static_argnames="remat")
 def read_prompt(
     params: Params, adapter: Adapter, prompt: Prompt, remat: Remat | None = None
 ) -> Prefix:
-    _, past = forward(params, adapter, prompt.tokens, DensePast(), remat)
-    assert past.layers is not None
+    _, past = forward(params, adapter, prompt.tokens, DensePast(count=prompt.length), remat)
     return past.layers
 
 

@@ -9,9 +9,16 @@ import huggingface_hub
 from huggingface_hub.errors import HFValidationError
 
 from harness_jax.errors import InputError
-from harness_jax.models.config import ModelConfig, parse_config
+from harness_jax.models.config import ModelConfig, parse_config, text_config
 
-_SMALL_FILES = ["config.json", "generation_config.json", "tokenizer*", "*.jinja", "*.index.json"]
+_SMALL_FILES = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer*",
+    "added_tokens.json",
+    "*.jinja",
+    "*.index.json",
+]
 _INDEX, _SINGLE = "model.safetensors.index.json", "model.safetensors"
 
 
@@ -47,10 +54,18 @@ def find_checkpoint(name: str) -> Checkpoint:
         folder = _cached(name) or _download(name, _SMALL_FILES)
     raw = read_json(folder / "config.json")
     stop_ids: set[int] = set()
-    for source in raw, read_json(folder / "generation_config.json", optional=True):
+    for source in (
+        raw,
+        text_config(raw),
+        read_json(folder / "generation_config.json", optional=True),
+    ):
         ids = source.get("eos_token_id")
         stop_ids.update([ids] if isinstance(ids, int) else ids or ())
     return Checkpoint(name, folder, parse_config(raw, name), frozenset(stop_ids))
+
+
+def has_tokenizer(folder: Path) -> bool:
+    return any((folder / file).exists() for file in ("tokenizer.json", "tokenizer.model"))
 
 
 def read_json(path: Any, *, optional: bool = False) -> dict[str, Any]:
@@ -78,7 +93,7 @@ def _cached(name: str) -> Path | None:
         return None
     folder = Path(found).parent
     has_weights = any((folder / file).exists() for file in (_INDEX, _SINGLE))
-    return folder if has_weights and (folder / "tokenizer.json").exists() else None
+    return folder if has_weights and has_tokenizer(folder) else None
 
 
 def _download(name: str, files: list[str], revision: str | None = None) -> Path:

@@ -9,7 +9,8 @@ from flax import traverse_util
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from harness_jax.models.config import ModelConfig
-from harness_jax.models.decoder import Axes, Layer, Tree
+from harness_jax.models.decoder import Layer, Tree
+from harness_jax.models.modules import Axes
 from harness_jax.models.past import DensePast
 
 
@@ -26,6 +27,7 @@ def sharding(mesh: Mesh, config: ModelConfig, axes: Axes) -> NamedSharding:
     units = {
         "heads": config.num_heads,
         "kv_heads": config.num_kv_heads,
+        "delta_heads": config.delta.key_heads,
         "mlp": config.mlp_size,
         "vocab": config.vocab_size,
     }
@@ -37,14 +39,22 @@ def sharding(mesh: Mesh, config: ModelConfig, axes: Axes) -> NamedSharding:
 def weight_slots(config: ModelConfig) -> dict[str, Slot]:
     """Every frozen weight by its dotted path. Those under "layers." are stacked."""
     x = jax.ShapeDtypeStruct((1, 1, config.hidden_size), jnp.float32)
-    layer = jax.eval_shape(Layer(config).init, jax.random.key(0), x, None, DensePast())["params"]
     embedding = Slot((config.vocab_size, config.hidden_size), ("vocab", None))
     slots = {"embed_tokens.weight": embedding, "norm.weight": Slot((config.hidden_size,), (None,))}
     if not config.tied_embeddings:
         slots["lm_head.weight"] = embedding
-    for path, box in traverse_util.flatten_dict(layer, sep=".").items():
-        slots[f"layers.{path}"] = Slot((config.num_layers, *box.value.shape), (None, *box.names))
+    for place, mixer in config.places.items():
+        layer = jax.eval_shape(Layer(config, mixer).init, jax.random.key(0), x, None, DensePast())
+        for path, box in traverse_util.flatten_dict(layer["params"], sep=".").items():
+            shape = (config.periods, *box.value.shape)
+            slots[f"layers.{place}.{path}"] = Slot(shape, (None, *box.names))
     return slots
+
+
+def unstacked(path: str, periods: int, period: int) -> list[str]:
+    """The names of the layers in a stack. Its own path, "layers.1.mlp...", is that of the first."""
+    _, place, rest = path.split(".", 2)
+    return [f"layers.{index * period + int(place)}.{rest}" for index in range(periods)]
 
 
 def nest(flat: dict[str, jax.Array]) -> Tree:

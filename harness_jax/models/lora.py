@@ -9,20 +9,22 @@ from flax import traverse_util
 from jax.sharding import Mesh
 
 from harness_jax.errors import InputError
-from harness_jax.models.config import ModelConfig
+from harness_jax.models.config import FLAT, NESTED, ModelConfig
 from harness_jax.models.decoder import Adapter
-from harness_jax.models.layout import Slot, nest, sharding, weight_slots
+from harness_jax.models.layout import Slot, nest, sharding, unstacked, weight_slots
 
 Tensors = Mapping[str, np.ndarray]
 """An adapter on the host, under PEFT's names, with its multiplier already in `lora_B`."""
+
+_PEFT_NAME = "base_model.model.{}.{}.weight"
 
 
 def lora_slots(config: ModelConfig, rank: int) -> dict[str, Slot]:
     """Both factors of every projection, each sharded like its side of the base weight."""
     slots = {}
     for path, slot in weight_slots(config).items():
-        if path.endswith("_proj.weight"):
-            name = path.removeprefix("layers.").removesuffix(".weight")
+        if "_proj" in path and path.endswith(".weight"):
+            name = path.removesuffix(".weight")
             (layers, outputs, inputs), (_, output_axis, input_axis) = slot.shape, slot.axes
             slots[f"{name}.lora_A"] = Slot((layers, rank, inputs), (None, None, input_axis))
             slots[f"{name}.lora_B"] = Slot((layers, outputs, rank), (None, output_axis, None))
@@ -31,20 +33,22 @@ def lora_slots(config: ModelConfig, rank: int) -> dict[str, Slot]:
 
 def fresh_tensors(config: ModelConfig, rank: int, seed: int) -> Tensors:
     """An adapter that changes nothing yet: as in PEFT, A is uniform and B is zero."""
-    rng, tensors = np.random.default_rng(seed), {}
+    rng = np.random.default_rng(seed)
+    tensors: dict[str, np.ndarray] = {}
     for path, slot in lora_slots(config, rank).items():
         bound = slot.shape[-1] ** -0.5 if path.endswith("lora_A") else 0
-        for layer, value in enumerate(rng.uniform(-bound, bound, slot.shape).astype(np.float32)):
-            tensors[_peft_name(layer, path)] = value
+        stack = rng.uniform(-bound, bound, slot.shape).astype(np.float32)
+        tensors.update(zip(_peft_names(path, config), stack, strict=True))
     return tensors
 
 
 def check_fits(tensors: Tensors, config: ModelConfig) -> None:
     shapes = {
-        _peft_name(layer, path): slot.shape[1:]
+        name: slot.shape[1:]
         for path, slot in lora_slots(config, stored_rank(tensors)).items()
-        for layer in range(config.num_layers)
+        for name in _peft_names(path, config)
     }
+    tensors = _in_layout(tensors, config)
     for name, value in tensors.items():
         if shapes.get(name) != value.shape:
             raise InputError(
@@ -59,23 +63,23 @@ def check_fits(tensors: Tensors, config: ModelConfig) -> None:
 def to_mesh(tensors: Tensors, config: ModelConfig, mesh: Mesh) -> Adapter:
     """Stacks the layers. Projections that `tensors` leaves out get a fresh pair of factors."""
     check_fits(tensors, config)
-    rank = stored_rank(tensors)
+    tensors, rank = _in_layout(tensors, config), stored_rank(tensors)
     slots, stacked = lora_slots(config, rank), {}
-    if len(tensors) < len(slots) * config.num_layers:
+    if len(tensors) < len(slots) * config.periods:
         tensors = {**fresh_tensors(config, rank, seed=0), **tensors}
     for path, slot in slots.items():
-        layers = [tensors[_peft_name(layer, path)] for layer in range(config.num_layers)]
-        stack = np.stack(layers).astype(np.float32)
+        stack = np.stack([tensors[name] for name in _peft_names(path, config)]).astype(np.float32)
         stacked[path] = jax.device_put(stack, sharding(mesh, config, slot.axes))
-    return Adapter(nest(stacked))
+    return Adapter(nest(stacked)["layers"], config.prefix)
 
 
 def to_host(adapter: Adapter) -> Tensors:
-    return {
-        _peft_name(layer, path): value
-        for path, stack in traverse_util.flatten_dict(adapter.layers, sep=".").items()
-        for layer, value in enumerate(np.array(stack))
-    }
+    tensors = {}
+    for path, stack in traverse_util.flatten_dict({"layers": adapter.layers}, sep=".").items():
+        names = unstacked(path, len(stack), period=len(adapter.layers))
+        for name, value in zip(names, np.array(stack), strict=True):
+            tensors[_PEFT_NAME.format(adapter.prefix, name)] = value
+    return tensors
 
 
 def stored_rank(tensors: Tensors) -> int:
@@ -84,7 +88,7 @@ def stored_rank(tensors: Tensors) -> int:
 
 
 def rank_of(adapter: Adapter) -> int:
-    return adapter.layers["mlp"]["up_proj"]["lora_A"].shape[1]
+    return adapter.layers["0"]["mlp"]["up_proj"]["lora_A"].shape[1]
 
 
 @jax.jit
@@ -97,5 +101,15 @@ def side_by_side(adapters: Sequence[Adapter]) -> Adapter:
     return jax.tree.map_with_path(join, *adapters)
 
 
-def _peft_name(layer: int, path: str) -> str:
-    return f"base_model.model.model.layers.{layer}.{path}.weight"
+def _peft_names(path: str, config: ModelConfig) -> list[str]:
+    names = unstacked(path, config.periods, len(config.period))
+    return [_PEFT_NAME.format(config.prefix, name) for name in names]
+
+
+def _in_layout(tensors: Tensors, config: ModelConfig) -> Tensors:
+    """Gives an adapter that was saved on a checkpoint's other layout the names of this one."""
+    other = FLAT if config.prefix == NESTED else NESTED
+    theirs, ours = (f"base_model.model.{prefix}.layers." for prefix in (other, config.prefix))
+    if not all(name.startswith(theirs) for name in tensors):
+        return tensors
+    return {ours + name.removeprefix(theirs): value for name, value in tensors.items()}

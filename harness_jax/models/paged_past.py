@@ -1,54 +1,121 @@
-"""The sampler's form of the past: a pool of pages that is updated in place.
+"""The sampler's form of the past: a pool of pages and slots that is updated in place.
 
 Shapes: B rows, T new tokens, S tokens of a block, K key-value heads, Q queries to each, D width.
 """
 
-from typing import Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 
+from harness_jax.models import delta_rule
+from harness_jax.models.config import ModelConfig
+from harness_jax.models.delta_rule import Writes
 from harness_jax.models.past import MASKED
 
 PAGES_PER_BLOCK = 4
 
-Pool = tuple[jax.Array, jax.Array]
-"""Keys and values: [layers, pages, tokens in a page, K, D]."""
+Update = Callable[[jax.Array, Any], tuple[jax.Array, jax.Array]]
+"""From what a slot holds and one row's input, to what it holds next and the row's output."""
+
+
+class Pool(NamedTuple):
+    """Each array is stacked over the layers of its kind. Without delta layers, two are None."""
+
+    keys: Any  # [layers, pages, tokens in a page, K, D]
+    values: Any
+    windows: Any = None  # [layers, slots, taps - 1, channels]
+    states: Any = None  # [layers, slots, heads, key width, value width], in float32.
+
+
+class Route(struct.PyTreeNode):
+    """In prefill, a row takes what slot `source` holds through `count` tokens. All are [B]."""
+
+    source: jax.Array
+    count: jax.Array
+
+
+def pool_indices(config: ModelConfig) -> dict[str, jax.Array]:
+    """Where each layer is in the pool, as `PagedPast.layers`."""
+    return {
+        place: jnp.arange(config.periods) + config.periods * config.period[:at].count(mixer)
+        for at, (place, mixer) in enumerate(config.places.items())
+    }
 
 
 class PagedPast(struct.PyTreeNode):
     """Each row continues the sequence whose pages its `table` row lists, at its `start`.
 
     Every row writes before any reads, so the rows of one call may be consecutive pieces of the
-    same prompt, or share pages that this very call fills.
+    same prompt, or share pages that this very call fills. Windows and states cannot be had
+    that way, so in prefill the rows take their turns at the slots, in order.
     """
 
     pool: Pool
     table: jax.Array  # [B, a multiple of PAGES_PER_BLOCK]
     start: jax.Array  # [B]
-    layers: jax.Array  # Each layer's index into the pool.
+    layers: Any  # Each layer's index into the pool.
+    slot: jax.Array | None = None  # [B] Where each row leaves its window and its state.
+    route: Route | None = None  # None in decoding, where each row stays in a slot of its own.
 
     def positions(self, tokens: int) -> jax.Array:
         return self.start[:, None] + jnp.arange(tokens)
 
     def attend(self, q: jax.Array, k: jax.Array, v: jax.Array) -> tuple[jax.Array, Self]:
         positions = self.positions(q.shape[1])
-        page, offset = jnp.divmod(positions, self.pool[0].shape[2])
+        page, offset = jnp.divmod(positions, self.pool.keys.shape[2])
         where = self.layers, jnp.take_along_axis(self.table, page, axis=1), offset
-        past = self.replace(pool=(self.pool[0].at[where].set(k), self.pool[1].at[where].set(v)))
+        keys, values = self.pool.keys.at[where].set(k), self.pool.values.at[where].set(v)
+        past = self.replace(pool=self.pool._replace(keys=keys, values=values))
         return past._read(q, positions), past
+
+    def look_back(self, x: jax.Array, size: int) -> tuple[jax.Array, Self]:
+        def slide(window: jax.Array, row: Any) -> tuple[jax.Array, jax.Array]:
+            joined = jnp.concatenate([window, row[0]])
+            return jax.lax.dynamic_slice_in_dim(joined, row[1], size), joined
+
+        if self.route is None:
+            windows, x = self._at_once(self.pool.windows, lambda old, x: slide(old, (x, 1)), x)
+        else:
+            windows, x = self._in_turn(self.pool.windows, slide, (x, self.route.count))
+        return x, self.replace(pool=self.pool._replace(windows=windows))
+
+    def recur(self, writes: Writes) -> tuple[jax.Array, Self]:
+        if self.route is None:
+            token = jax.tree.map(lambda x: x[:, 0], writes)
+            states, outputs = self._at_once(self.pool.states, delta_rule.step, token)
+            outputs = outputs[:, None]
+        else:
+            chunks = delta_rule.prepare(writes.first(self.route.count))
+            states, outputs = self._in_turn(self.pool.states, delta_rule.advance, chunks)
+        return outputs, self.replace(pool=self.pool._replace(states=states))
+
+    def _at_once(self, slots: jax.Array, update: Update, rows: Any) -> tuple[jax.Array, jax.Array]:
+        new, outputs = jax.vmap(update)(slots[self.layers, self.slot], rows)
+        return slots.at[self.layers, self.slot].set(new), outputs
+
+    def _in_turn(self, slots: jax.Array, update: Update, rows: Any) -> tuple[jax.Array, jax.Array]:
+        def take_turn(slots: jax.Array, turn: Any) -> tuple[jax.Array, jax.Array]:
+            source, target, start, row = turn
+            # A sequence begins from zeros, whatever the slot's last holder left.
+            new, output = update(jnp.where(start > 0, slots[self.layers, source], 0), row)
+            return slots.at[self.layers, target].set(new), output
+
+        assert self.route is not None
+        return jax.lax.scan(take_turn, slots, (self.route.source, self.slot, self.start, rows))
 
     def _read(self, q: jax.Array, positions: jax.Array) -> jax.Array:
         """Online softmax over as many blocks as are in use, so that length is not a shape."""
         rows, tokens, kv_heads, queries, width = q.shape
-        block = PAGES_PER_BLOCK * self.pool[0].shape[2]
+        block = PAGES_PER_BLOCK * self.pool.keys.shape[2]
 
         def add_block(index: jax.Array, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
             peak, total, mixed = state
             first = index * PAGES_PER_BLOCK
             pages = jax.lax.dynamic_slice_in_dim(self.table, first, PAGES_PER_BLOCK, axis=1)
-            k, v = (x[self.layers, pages].reshape(rows, block, kv_heads, width) for x in self.pool)
+            k, v = (x[self.layers, pages].reshape(rows, block, -1, width) for x in self.pool[:2])
             scores = jnp.einsum("btkqd,bskd->bktqs", q, k, preferred_element_type=jnp.float32)
             visible = index * block + jnp.arange(block) <= positions[:, None, :, None, None]
             scores = jnp.where(visible, scores, MASKED)

@@ -4,18 +4,21 @@ Shapes: B rows, T new tokens, P prefix tokens, K key-value heads, Q queries to e
 """
 
 import math
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 from flax import struct
+
+from harness_jax.models import delta_rule
+from harness_jax.models.delta_rule import Writes
 
 MASKED = -1e30  # Finite, so that a row with nothing to see gives no NaN.
 _QUERY_BLOCK = 256
 
 
 class Past(Protocol):
-    """A pytree. The decoder scans over `layers` and carries the other fields along."""
+    """A pytree. The decoder gives each mixer its own part of `layers`, and carries the rest."""
 
     @property
     def layers(self) -> Any: ...
@@ -30,16 +33,28 @@ class Past(Protocol):
         """Causal attention of scaled q [B, T, K, Q, D] to the past and to k, v [B, T, K, D]."""
         ...
 
+    def look_back(self, x: jax.Array, size: int) -> tuple[jax.Array, Self]:
+        """Puts the window, the last `size` inputs, in front of x [B, T, channels]."""
+        ...
+
+    def recur(self, writes: Writes) -> tuple[jax.Array, Self]:
+        """The outputs of the gated delta rule, from the state that the past left."""
+        ...
+
+
+PastT = TypeVar("PastT", bound=Past)
+
 
 class DensePast(struct.PyTreeNode):
     """One right-padded prefix that every row continues.
 
-    `attend` replaces the prefix by the new tokens' keys and values, so reading a prompt
-    after `DensePast()` gives the past for its responses.
+    Each mixer replaces its part of the prefix by what the new tokens leave, so reading a prompt
+    after `DensePast(count=...)` gives the past for its responses.
     """
 
-    layers: tuple[jax.Array, jax.Array] | None = None  # Keys and values: [layers, 1, P, K, D].
+    layers: Any = None  # For each layer, keys and values [1, P, K, D], or a window and a state.
     length: jax.Array | int = 0
+    count: jax.Array | None = None  # The new tokens before the padding, if it must leave no trace.
 
     def positions(self, tokens: int) -> jax.Array:
         return self.length + jnp.arange(tokens)[None]
@@ -56,6 +71,22 @@ class DensePast(struct.PyTreeNode):
             (blocks, jnp.arange(0, tokens, size)),
         )
         return mixed.swapaxes(0, 1).reshape(q.shape), self.replace(layers=(k, v))
+
+    def look_back(self, x: jax.Array, size: int) -> tuple[jax.Array, Self]:
+        window, state = self.layers or (0, 0)
+        window = jnp.full((len(x), size, x.shape[-1]), window, x.dtype)
+        x = jnp.concatenate([window, x], axis=1)
+        start = x.shape[1] - size if self.count is None else self.count
+        window = jax.lax.dynamic_slice_in_dim(x, start, size, axis=1)
+        return x, self.replace(layers=(window, state))
+
+    def recur(self, writes: Writes) -> tuple[jax.Array, Self]:
+        (window, state), (rows, _, heads, width) = self.layers, writes.k.shape
+        state = jnp.full((rows, heads, width, writes.v.shape[-1]), state, jnp.float32)
+        if self.count is not None:
+            writes = writes.first(self.count)
+        state, outputs = delta_rule.chunked(state, writes)
+        return outputs, self.replace(layers=(window, state))
 
     def _attend_block(
         self, q: jax.Array, start: jax.Array | int, k: jax.Array, v: jax.Array

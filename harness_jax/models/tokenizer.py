@@ -8,29 +8,23 @@ from typing import Any, NoReturn
 
 import jinja2
 import jinja2.sandbox
-import tokenizers
 
 from harness_jax.chat import Message, valid_text
 from harness_jax.errors import BadRequestError, InputError
-from harness_jax.models.checkpoint import read_json
+from harness_jax.models.checkpoint import has_tokenizer, read_json
+from harness_jax.models.codecs import JsonCodec, SentencePieceCodec
 
 
 class Tokenizer:
     def __init__(self, folder: Path) -> None:
-        try:
-            self._codec = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-        except Exception as error:  # The library raises nothing narrower.
-            raise InputError(f"{folder}/tokenizer.json is damaged ({error}).") from None
-        self._codec.no_truncation()
-        self._codec.no_padding()
         config = read_json(folder / "tokenizer_config.json", optional=True)
-        self._special = {
-            name: token["content"] if isinstance(token, dict) else token
-            for name in ("bos_token", "eos_token", "pad_token", "unk_token")
-            if (token := config.get(name))
-        }
+        self._codec = (
+            JsonCodec(folder / "tokenizer.json", config)
+            if (folder / "tokenizer.json").exists()
+            else SentencePieceCodec(folder / "tokenizer.model", config)
+        )
         self._template = _chat_template(folder, config)
-        self.end_of_turn: int | None = self._codec.token_to_id(self._special.get("eos_token", ""))
+        self.end_of_turn = self._codec.token_id(self._codec.named.get("eos_token", ""))
 
     @property
     def can_chat(self) -> bool:
@@ -46,14 +40,14 @@ class Tokenizer:
                 documents=None,
                 add_generation_prompt=True,
                 enable_thinking=thinking,
-                **self._special,
+                **self._codec.named,
             )
         except jinja2.TemplateError as error:
             raise BadRequestError(f"The chat template refused these messages: {error}") from None
 
     def encode(self, text: str) -> tuple[int, ...]:
         """Adds no special tokens: the template has written those that the model expects."""
-        return tuple(self._codec.encode(valid_text(text), add_special_tokens=False).ids)
+        return tuple(self._codec.encode(valid_text(text)))
 
     def decode(self, ids: Sequence[int], after: Sequence[int] = ()) -> str:
         """The text that `ids` add. Without `after`, some tokenizers drop a leading space."""
@@ -62,7 +56,7 @@ class Tokenizer:
 
 
 def find_tokenizer(folder: Path) -> Tokenizer | None:
-    return Tokenizer(folder) if (folder / "tokenizer.json").exists() else None
+    return Tokenizer(folder) if has_tokenizer(folder) else None
 
 
 def _chat_template(folder: Path, config: dict[str, Any]) -> jinja2.Template | None:

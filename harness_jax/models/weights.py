@@ -11,8 +11,11 @@ from jax.typing import DTypeLike
 
 from harness_jax.errors import InputError
 from harness_jax.models.checkpoint import Checkpoint
+from harness_jax.models.config import FLAT, NESTED
 from harness_jax.models.decoder import Params
-from harness_jax.models.layout import Slot, nest, sharding, weight_slots
+from harness_jax.models.layout import Slot, nest, sharding, unstacked, weight_slots
+
+_ALWAYS_FLOAT32 = ("A_log", "dt_bias", "linear_attn.norm.weight")  # They act on float32 values.
 
 
 def load_params(checkpoint: Checkpoint, mesh: Mesh, dtype: DTypeLike) -> Params:
@@ -23,10 +26,12 @@ def load_params(checkpoint: Checkpoint, mesh: Mesh, dtype: DTypeLike) -> Params:
         sources = {path: _sources(checkpoint, stored, path, slot) for path, slot in slots.items()}
 
         def load(path: str, slot: Slot) -> jax.Array:
+            kind = np.float32 if path.endswith(_ALWAYS_FLOAT32) else dtype
+
             def read(index: Any) -> np.ndarray:
                 if path.startswith("layers."):
-                    return np.stack([tensor[index[1:]] for tensor in sources[path]]).astype(dtype)
-                return sources[path][0][index].astype(dtype)
+                    return np.stack([tensor[index[1:]] for tensor in sources[path]]).astype(kind)
+                return sources[path][0][index].astype(kind)
 
             return jax.make_array_from_callback(slot.shape, sharding(mesh, config, slot.axes), read)
 
@@ -40,8 +45,9 @@ def _open_tensors(checkpoint: Checkpoint, stack: contextlib.ExitStack) -> dict[s
             file = stack.enter_context(safetensors.safe_open(path, framework="numpy"))
         except (OSError, safetensors.SafetensorError) as error:
             raise InputError(f"{path} is damaged ({error}). Download it again.") from None
-        names = file.keys()
-        stored.update({name.removeprefix("model."): file.get_slice(name) for name in names})
+        for name in file.keys():  # noqa: SIM118  It is no dict.
+            short = name.removeprefix(f"{NESTED}.").removeprefix(f"{FLAT}.")
+            stored[short] = file.get_slice(name)
     return stored
 
 
@@ -49,7 +55,7 @@ def _sources(checkpoint: Checkpoint, stored: dict[str, Any], path: str, slot: Sl
     """The stored tensors that fill a slot, checked before anything is read."""
     names, shape = [path], slot.shape
     if path.startswith("layers."):
-        names = [path.replace("layers.", f"layers.{i}.") for i in range(shape[0])]
+        names = unstacked(path, shape[0], len(checkpoint.config.period))
         shape = shape[1:]
     for name in names:
         found = tuple(stored[name].get_shape()) if name in stored else "missing"

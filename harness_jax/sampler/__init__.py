@@ -1,1 +1,1 @@
-"""Continuous batching over a paged KV cache. Private."""
+"""Continuous batching over a paged KV cache and slots of recurrent state. Private."""

@@ -6,11 +6,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 from jax.sharding import Mesh
 
+from harness_jax.chat import find_stop, split_reasoning
 from harness_jax.models.decoder import Adapter, Params
 from harness_jax.sampler.pages import Pages
 from harness_jax.sampler.runner import Runner
 from harness_jax.sampler.scheduler import Scheduler
 from harness_jax.sampler.sequence import Request, Sequence
+from harness_jax.sampler.slots import Slots
 from harness_jax.settings import SamplerSettings
 
 
@@ -35,9 +37,9 @@ class Engine:
         self._versions: Counter[str | None] = Counter()
         self._stop_ids, self._to_text = stop_ids, to_text
         self._runner = Runner(params, self.adapters, mesh, settings)
-        self._scheduler = Scheduler(
-            Pages(self._runner.pages, settings.page_size), settings.max_batch
-        )
+        pages, recurrent = Pages(self._runner.pages, settings.page_size), params.config.recurrent
+        slots = Slots(settings.max_batch, settings.page_size) if recurrent else None
+        self._scheduler = Scheduler(pages, settings.max_batch, slots)
         self.prefilled_pages = 0
 
     def set_adapter(self, name: str, adapter: Adapter) -> None:
@@ -92,10 +94,16 @@ class Engine:
             warnings.warn(message, stacklevel=1)  # Python shows each warning once.
 
     def _wrote_stop_string(self, sequence: Sequence) -> bool:
+        """Only the answer counts. The whole reply is read only when its tail gives cause."""
         if not (stops := sequence.request.sampling.stop):
             return False
         assert self._to_text is not None
+        wanted = ("</think>",) if sequence.in_thought else stops
         # A character is at most four bytes and a token at least one, so a new match is in here.
-        window = min(4 * max(map(len, stops)) + 1, len(sequence.logprobs))
-        tail = self._to_text(sequence.tokens[-window:])
-        return any(stop in tail for stop in stops)
+        window = min(4 * max(map(len, wanted)) + 1, len(sequence.logprobs))
+        if find_stop(self._to_text(sequence.tokens[-window:]), wanted) is None:
+            return False
+        reply = self._to_text(sequence.drawn)
+        _, answer = split_reasoning(reply, opened=sequence.request.opens_thought)
+        sequence.in_thought = answer != reply and "</think>" not in reply
+        return find_stop(answer, stops) is not None

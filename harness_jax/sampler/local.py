@@ -81,21 +81,18 @@ class LocalModel:
     adapter: str | None = None
 
     async def complete(self, messages: abc.Sequence[Message], sampling: Sampling) -> Completion:
-        prompt = self.tokenizer.render(messages, thinking=sampling.thinking)
-        prompt_ids = self.tokenizer.encode(prompt + sampling.prefill)
+        prompt, opened = self._prompt(messages, sampling)
+        prompt_ids = self.tokenizer.encode(prompt)
         if 0 < sampling.max_prompt_tokens < len(prompt_ids):
             raise BadRequestError(
                 f"The prompt has {len(prompt_ids)} tokens, and max_prompt_tokens is "
                 f"{sampling.max_prompt_tokens}."
             )
-        sequence = await self.sampler.generate(Request(prompt_ids, sampling, self.adapter))
+        sequence = await self.sampler.generate(Request(prompt_ids, sampling, self.adapter, opened))
         assert sequence.finish_reason is not None
         text = self.tokenizer.decode(sequence.drawn, after=prompt_ids)
-        end = find_stop(text, sampling.stop)
-        opened = prompt.rstrip().endswith("<think>") or "<think>" in sampling.prefill
-        reasoning, answer = split_reasoning(
-            text[:end], opened=opened and "</think>" not in sampling.prefill
-        )
+        reasoning, answer = split_reasoning(text, opened=opened)
+        answer = answer[: find_stop(answer, sampling.stop)]
         turn = Turn(prompt_ids, tuple(sequence.drawn), tuple(sequence.logprobs))
         return Completion(
             answer, sequence.finish_reason, len(prompt_ids), len(turn.token_ids), reasoning, turn
@@ -103,3 +100,15 @@ class LocalModel:
 
     async def lacks(self) -> frozenset[Feature]:
         return frozenset()
+
+    def _prompt(self, messages: abc.Sequence[Message], sampling: Sampling) -> tuple[str, bool]:
+        """The text that the model continues, and whether that ends inside a thought.
+
+        A prefill opens the answer and so leaves no room to think, unless it has think tags.
+        """
+        prefill = sampling.prefill
+        thinking = sampling.thinking and (not prefill or "think>" in prefill)
+        prompt = self.tokenizer.render(messages, thinking=thinking)
+        if opened := prompt.rstrip().endswith("<think>"):
+            prefill = prefill.removeprefix("<think>")
+        return prompt + prefill, (opened or "<think>" in prefill) and "</think>" not in prefill

@@ -6,7 +6,7 @@ from collections import Counter, OrderedDict
 from harness_jax.sampler.sequence import Sequence
 
 SCRATCH = 0
-"""The page that padding rows write to. No sequence ever holds it."""
+"""The page, and the slot, that padding rows write to. No sequence ever holds it."""
 
 
 class Pages:
@@ -25,7 +25,7 @@ class Pages:
         The others are offered to later sequences at once, so the caller must fill pages in the
         order of admission.
         """
-        prefixes = self._prefixes(sequence)
+        prefixes = self.prefixes(sequence)
         shared = []
         for prefix in prefixes:
             if prefix not in self._by_prefix:
@@ -48,14 +48,14 @@ class Pages:
         return True
 
     def release(self, sequence: Sequence) -> None:
-        self._offer(self._prefixes(sequence), sequence.pages)  # For a conversation's next turn.
+        self._offer(self.prefixes(sequence), sequence.pages)  # For a conversation's next turn.
         for page in reversed(sequence.pages):  # Endings are the first to be overwritten.
             self._holders[page] -= 1
             if not self._holders[page]:
                 self._free[page] = None
         sequence.pages = []
 
-    def _prefixes(self, sequence: Sequence) -> list[bytes]:
+    def prefixes(self, sequence: Sequence) -> list[bytes]:
         """For each page that the cached tokens fill, a digest of everything up to its end."""
         digest, prefixes = hashlib.sha256(sequence.namespace), []
         for end in range(self.size, len(sequence.tokens), self.size):

@@ -1,7 +1,7 @@
 """A request, and its state on the way through the sampler."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from harness_jax.chat import Sampling
 from harness_jax.errors import BadRequestError
@@ -12,6 +12,7 @@ class Request:
     prompt_ids: tuple[int, ...]
     sampling: Sampling
     adapter: str | None = None  # None is the base model.
+    opens_thought: bool = False  # The prompt ends inside `<think>`.
 
     def check(self, vocab_size: int, max_length: int) -> None:
         prompt, sampling = self.prompt_ids, self.sampling
@@ -36,8 +37,19 @@ class Sequence:
     namespace: bytes  # Sequences share pages only within one version of one adapter.
     logprobs: list[float] = field(default_factory=list)
     pages: list[int] = field(default_factory=list)
+    slot: int = 0  # Of its recurrent state, while it runs in a model that has one.
+    in_thought: bool = False  # It was seen to be thinking, so no stop string counts yet.
     finish_reason: Literal["stop", "length"] | None = None
 
     @property
     def drawn(self) -> list[int]:
         return self.tokens[len(self.request.prompt_ids) :]
+
+
+class Piece(NamedTuple):
+    """A page of a sequence to prefill, and the slots that its recurrent state goes between."""
+
+    sequence: Sequence
+    position: int
+    source: int = 0
+    target: int = 0

@@ -1,4 +1,4 @@
-"""The tiny Llama on a mesh, and the settings that tests share so as to share compilations."""
+"""The tiny models on a mesh, and the settings that tests share so as to share compilations."""
 
 import functools
 import json
@@ -26,12 +26,15 @@ SAMPLER = SamplerSettings(max_batch=4, cache_tokens=384, page_size=4, prefill_pa
 ONE_AT_A_TIME = SamplerSettings(max_batch=1, cache_tokens=128, page_size=16, prefill_pages=1)
 
 _scratch = tempfile.TemporaryDirectory()
-FOLDER = tiny.write_checkpoint(_scratch.name)
+FOLDER = tiny.write_checkpoint(Path(_scratch.name, "llama"))
 WEIGHTS = safetensors.numpy.load_file(FOLDER / "model.safetensors")
 ADAPTERS = {
     "wide": tiny.random_adapter(FOLDER, rank=4, seed=1),
     "narrow": tiny.random_adapter(FOLDER, rank=2, seed=2),
 }
+QWEN_FOLDER = tiny.write_checkpoint(Path(_scratch.name, "qwen3_5"), "qwen3_5")
+QWEN_WEIGHTS = safetensors.numpy.load_file(QWEN_FOLDER / "model.safetensors")
+QWEN_ADAPTER = tiny.random_adapter(QWEN_FOLDER, rank=4, seed=1)
 
 
 class Model:
@@ -60,6 +63,11 @@ class Model:
 @functools.cache
 def llama(mesh=(1, 1), dtype="float32"):
     return Model(FOLDER, mesh, dtype)
+
+
+@functools.cache
+def qwen(mesh=(1, 1), dtype="float32"):
+    return Model(QWEN_FOLDER, mesh, dtype)
 
 
 def random_ids(count, seed=0):

@@ -47,7 +47,7 @@ def test_files_named_by_an_index_load_onto_a_mesh(folder, dtype):
     for path, loaded in jax.tree.leaves_with_path(weights):
         name = jax.tree_util.keystr(path, simple=True, separator=".")
         if name.startswith("layers."):
-            stored = np.stack([WEIGHTS[f"model.layers.{i}.{name[7:]}"] for i in range(2)])
+            stored = np.stack([WEIGHTS[f"model.layers.{i}.{name[9:]}"] for i in range(2)])
         else:
             stored = WEIGHTS[name if name == "lm_head.weight" else f"model.{name}"]
         np.testing.assert_array_equal(loaded, stored.astype(dtype).astype(np.float32), strict=True)
@@ -55,7 +55,7 @@ def test_files_named_by_an_index_load_onto_a_mesh(folder, dtype):
 
 def test_lora_is_sharded_like_its_base_weight():
     model = llama(mesh=(2, 2))
-    layers, lora = model.params.weights["layers"], model.adapter(ADAPTERS["wide"]).layers
+    layers, lora = model.params.weights["layers"]["0"], model.adapter(ADAPTERS["wide"]).layers["0"]
     assert pieces(model.params.weights["embed_tokens"]["weight"]) == (132, 32)
     for block, name, outputs, inputs in [
         ("self_attn", "q_proj", 16, 32),
@@ -73,7 +73,7 @@ def test_lora_is_sharded_like_its_base_weight():
 
 def test_an_axis_that_does_not_divide_is_replicated():
     model, expected = llama(mesh=(1, 4)), EXPECTED["llama"]
-    attention = model.params.weights["layers"]["self_attn"]
+    attention = model.params.weights["layers"]["0"]["self_attn"]
     assert pieces(attention["q_proj"]["weight"]) == (2, 8, 32)
     assert pieces(attention["k_proj"]["weight"]) == (2, 16, 32)  # 16 rows divide; 2 heads do not.
     scored = model.score(expected["prompt"], expected["greedy"])
@@ -94,7 +94,8 @@ def test_stop_ids_are_those_of_both_configs(folder):
 @pytest.mark.parametrize(
     ("changes", "named"),
     [
-        ({"model_type": "qwen3_5"}, "qwen3_5"),
+        ({"model_type": "gemma3"}, "gemma3"),
+        ({"model_type": "qwen3_5_moe"}, "mixture-of-experts architecture 'qwen3_5_moe'"),
         ({"model_type": "qwen3_moe"}, "qwen3_moe"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
         ({"rope_scaling": {"type": "linear", "factor": 2}}, "linear"),

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,14 @@ from tests.models.loaded import FOLDER, llama, random_ids
 HELLO = [{"role": "user", "content": "hi"}]
 OPENING = (tiny.IM_START, *b"user\nhi", tiny.IM_END, *b"\n", tiny.IM_START, *b"assistant\n")
 REQUESTS = [Request(random_ids(9, n), Sampling(max_tokens=6, key=n)) for n in range(12)]
+REAL_TEMPLATES = ["Qwen3-family", "Qwen3.5-4B", "Qwen3.5-2B-and-smaller"]
+
+
+def qwen_template(name):
+    if name not in REAL_TEMPLATES:
+        return getattr(tiny, name)
+    file = Path(__file__).parents[3] / "shared/data/qwen" / name / "chat_template.jinja"
+    return file.read_text() if file.exists() else pytest.skip("Qwen's own templates are not here.")
 
 
 def local_model(folder=FOLDER):
@@ -69,6 +78,42 @@ def test_reasoning_is_no_part_of_the_answer(
     tiny.write_tokenizer(tmp_path, tiny.CHATML + opening)
     found = complete(reply, tmp_path, prefill=prefill)
     assert (found.reasoning, found.text) == (reasoning, text)
+
+
+@pytest.mark.parametrize("template", ["QWEN3", "QWEN3_5", *REAL_TEMPLATES])
+def test_thinking_is_switched_and_neither_a_stop_nor_a_prefill_lands_in_it(
+    complete, tmp_path, template
+):
+    tiny.write_tokenizer(tmp_path, qwen_template(template))
+    closed = (*OPENING, tiny.THINK, *b"\n\n", tiny.END_THINK, *b"\n\n")
+    plain = complete("ok\nmore", tmp_path, stop=("\n",))
+    assert (plain.turn.prompt_ids, plain.reasoning, plain.text) == (closed, "", "ok")
+
+    opens = "5" in template  # Qwen3.5's template opens the thought, and Qwen3 does so itself.
+    start = "" if opens else "<think>\n"
+    reply = f"{start}a\nlong thought\n</think>\n\nok\nmore"
+    thought = complete(reply, tmp_path, thinking=True, stop=("\n",))
+    assert thought.turn.prompt_ids == ((*OPENING, tiny.THINK, *b"\n") if opens else OPENING)
+    assert (thought.reasoning, thought.text) == ("a\nlong thought", "ok")
+    assert thought.turn.token_ids[-3:] == tuple(b"ok\n")
+
+    cut = complete(reply, tmp_path, thinking=True, stop=("\n",), max_tokens=8)
+    assert (cut.text, cut.finish_reason) == ("", "length")
+
+    prefilled = complete("1)", tmp_path, thinking=True, prefill="f(")
+    assert (prefilled.turn.prompt_ids, prefilled.text) == ((*closed, *b"f("), "1)")
+    steered = complete("b</think>ok", tmp_path, thinking=True, prefill="<think>a")
+    assert (steered.reasoning, steered.text) == ("b", "ok")
+    assert steered.turn.prompt_ids.count(tiny.THINK) == 1
+
+
+@pytest.mark.parametrize("template", ["QWEN3_5", *REAL_TEMPLATES[1:]])
+@pytest.mark.parametrize("roles", [["system"], ["user", "system"]])
+def test_messages_that_qwen3_5_refuses_are_a_bad_request(tmp_path, template, roles):
+    tiny.write_tokenizer(tmp_path, qwen_template(template))
+    messages = [{"role": role, "content": "hi"} for role in roles]
+    with pytest.raises(BadRequestError, match=r"template refused.*(No user|System message)"):
+        asyncio.run(local_model(tmp_path).complete(messages, Sampling()))
 
 
 def test_a_turn_holds_the_very_ids_that_were_drawn():

@@ -1,5 +1,6 @@
 """The bookkeeping alone, against a make-believe cache whose slots remember who wrote them."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -7,6 +8,7 @@ from harness_jax.chat import Sampling
 from harness_jax.sampler.pages import SCRATCH, Pages
 from harness_jax.sampler.scheduler import Scheduler
 from harness_jax.sampler.sequence import Request, Sequence
+from harness_jax.sampler.slots import Slots, slot_count
 
 COUNT, SIZE, MAX_BATCH = 8, 2, 3
 BITS = st.lists(st.integers(0, 1), min_size=1, max_size=8)  # Two tokens, so prefixes often meet.
@@ -19,10 +21,10 @@ def new_sequence(prompt, limit=COUNT * SIZE, namespace=b""):
 
 
 class Simulation:
-    def __init__(self):
-        self.pages = Pages(COUNT, SIZE)
-        self.scheduler = Scheduler(self.pages, MAX_BATCH)
-        self.cache, self.replies = {}, {}
+    def __init__(self, recurrent):
+        self.pages, self.slots = Pages(COUNT, SIZE), Slots(MAX_BATCH, SIZE) if recurrent else None
+        self.scheduler = Scheduler(self.pages, MAX_BATCH, self.slots)
+        self.cache, self.states, self.replies = {}, {}, {}
 
     def add(self, prompt, reply, namespace):
         sequence = new_sequence(prompt, len(prompt) + len(reply), namespace)
@@ -34,14 +36,19 @@ class Simulation:
             self._end(list(self.replies)[index % len(self.replies)])
 
     def step(self):
-        for sequence, start in self.scheduler.schedule():
+        for sequence, start, source, target in self.scheduler.schedule():
+            self._recur(
+                sequence, start, min(start + SIZE, len(sequence.tokens) - 1), source, target
+            )
             for position in range(start, start + SIZE):
                 self._write(sequence, position)
             self._read(sequence, start)
         running = list(self.scheduler.running)
         assert bool(self.replies) <= len(running) <= MAX_BATCH
         for sequence in running:
-            self._write(sequence, len(sequence.tokens) - 1)
+            last = len(sequence.tokens) - 1
+            self._write(sequence, last)
+            self._recur(sequence, last, last + 1, sequence.slot, sequence.slot)
         for sequence in running:
             self._read(sequence, len(sequence.tokens))
             sequence.tokens.append(self.replies[sequence].pop())
@@ -51,6 +58,12 @@ class Simulation:
     def _end(self, sequence):
         self.scheduler.remove(sequence)
         del self.replies[sequence]
+
+    def _recur(self, sequence, start, end, source, target):
+        if self.slots:
+            assert SCRATCH < target <= slot_count(MAX_BATCH)
+            assert not start or self.states[source] == (sequence.namespace, sequence.tokens[:start])
+            self.states[target] = sequence.namespace, sequence.tokens[:end]
 
     def _write(self, sequence, position):
         page = sequence.pages[position // SIZE]
@@ -63,10 +76,11 @@ class Simulation:
             assert slot == (sequence.namespace, sequence.tokens[: position + 1])
 
 
+@pytest.mark.parametrize("recurrent", [False, True])
 @settings(derandomize=True, database=None, deadline=None, max_examples=200)
 @given(st.lists(ACTIONS, min_size=20, max_size=50))
-def test_every_sequence_reads_its_own_past_and_no_page_leaks(actions):
-    simulation = Simulation()
+def test_every_sequence_reads_its_own_past_and_no_page_leaks(recurrent, actions):
+    simulation = Simulation(recurrent)
     for name, *arguments in actions:
         getattr(simulation, name)(*arguments)
     while simulation.replies:

@@ -1,0 +1,43 @@
+"""The modules that every part of a layer is made of, and how a weight is declared."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+Axes = tuple[str | None, ...]
+
+
+def weight(module: nn.Module, name: str, shape: tuple[int, ...], axes: Axes) -> jax.Array:
+    initializer = nn.initializers.ones if len(shape) == 1 else nn.initializers.normal(0.02)
+    return nn.meta.unbox(module.param(name, nn.with_partitioning(initializer, axes), shape))
+
+
+class Projection(nn.Module):
+    features: int
+    axes: Axes
+    bias: bool = False
+
+    @nn.compact
+    def __call__(self, x: jax.Array, gate: jax.Array | None) -> jax.Array:
+        y = jnp.inner(x, weight(self, "weight", (self.features, x.shape[-1]), self.axes))
+        if self.bias:
+            y += weight(self, "bias", (self.features,), self.axes[:1])
+        if self.has_variable("lora", "lora_A"):
+            down, up = (self.variables["lora"][n].astype(x.dtype) for n in ("lora_A", "lora_B"))
+            low_rank = jnp.inner(x, down)
+            y += jnp.inner(low_rank if gate is None else low_rank * gate.astype(x.dtype), up)
+        return y
+
+
+class RMSNorm(nn.Module):
+    eps: float
+    centred: bool = False  # The scale is 1 + weight.
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        scale = weight(self, "weight", x.shape[-1:], (None,))
+        exact = x.astype(jnp.float32)
+        exact *= jax.lax.rsqrt(jnp.mean(exact**2, axis=-1, keepdims=True) + self.eps)
+        if self.centred:  # In bfloat16, adding 1 would round most of a small weight away.
+            return (exact * (1 + scale.astype(jnp.float32))).astype(x.dtype)
+        return exact.astype(x.dtype) * scale
