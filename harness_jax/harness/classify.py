@@ -6,8 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 
 from harness_jax.harness.analysis import composition, syntax
-from harness_jax.harness.analysis.flow import Flow, follow
+from harness_jax.harness.analysis.flow import UNREADABLE, Flow, follow
 from harness_jax.harness.trial import Call, Trial
+
+
+def is_readable(source: str) -> bool:
+    """False if the analysis gave up. It then finds neither composition nor a look-up table."""
+    return follow(source) is not UNREADABLE
 
 
 def composes(source: str) -> bool:

@@ -210,10 +210,13 @@ class Flow:
         return self._variables.of(function, _RETURN)
 
 
+UNREADABLE = Flow("")
+
+
 @functools.lru_cache(16)
 def follow(source: str) -> Flow:
     """The flow of a harness's live code. What cannot be read has none."""
     try:
         return Flow(source)
     except RecursionError:
-        return Flow("")
+        return UNREADABLE
