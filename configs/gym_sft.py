@@ -35,6 +35,8 @@ def get_config() -> ConfigDict:
                 "python_seconds": 30,  # Ours, like the next.
                 "model_tokens": 8 * 32_768,
             },
+            # Ours: an hour, so that the longest reply is no outage.
+            **{f"{role}_endpoint": {"timeout": 3600} for role in ("solver", "proposer", "teacher")},
             "sampler": {"max_batch": 64, "cache_tokens": 262_144},  # Ours.
             # `collect`
             "collect": {

@@ -4,5 +4,5 @@ source "$(dirname "$0")/common.sh"
 
 gym_sft
 gym_rl gym_single_step gym_single_step
-gym evaluate --config=gym_evaluate --config.evaluate.protocol=independent \
+gym evaluate --config=gym_evaluate --config.evaluate.protocol=independent --config.teacher="$TEACHER" \
   --proposers="$gym_proposers,Teacher=$TEACHER" --workdir="$RUNS/gym_table9"

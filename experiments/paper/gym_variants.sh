@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # The variants of RL, each from SFT: directives, Eq. 10, the harder pool and later-round states.
+# The harder pool trains on ab, leg_counting, modulo_grid and sokoban, so those are not unseen for it.
 source "$(dirname "$0")/common.sh"
 
 proposers="SFT=$RUNS/gym_sft"

@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass, replace
 from harness_jax.adapt.candidate import Candidate
 from harness_jax.adapt.reviser import Reviser
 from harness_jax.chat import LanguageModel, Message, Sampling, address
-from harness_jax.errors import BadRequestError, InputError, UnavailableError
+from harness_jax.errors import BadRequestError, InputError
 from harness_jax.harness.report import execution_report
-from harness_jax.harness.trial import mean_score
+from harness_jax.harness.trial import mean_score, require_scores
 from harness_jax.tasks.task import Question, Task
 
 _INSTRUCTIONS = """\
@@ -41,8 +41,7 @@ async def review(
     settings, source = reviser.settings, candidate.source or ""
     questions = _fresh_questions(reviser, task, used)
     trials = await reviser.runner.trials(source, task, questions, address("review"))
-    if lost := [trial for trial in trials if trial.score is None]:
-        raise UnavailableError(f"A revision could not be run for its review: {lost[0].detail}")
+    require_scores(trials)
     report = execution_report(trials, replace(settings.report, successes=True, passes=1))
     request = (
         f"Task: {task.description}\n\n```python\n{source.rstrip()}\n```\n\n"

@@ -61,7 +61,7 @@ class Reviser:
     async def propose(
         self, context: Context, count: int, index: int, hint: str = ""
     ) -> list[Proposal]:
-        """Samples responses. If the prompt is too long, its report and history are halved."""
+        """Samples responses. A prompt that is too long is shortened."""
         settings = self.settings
         branches = settings.revision.branches and count > 1
 
@@ -74,12 +74,9 @@ class Reviser:
             try:
                 return await asyncio.gather(*map(ask, range(count)))
             except BadRequestError as error:
-                report, revision = settings.report, settings.revision
-                if not (report.failures or revision.history):
+                if (eased := _eased(settings)) == settings:
                     raise InputError(f"The proposer refuses its prompt. {error}") from None
-                report = replace(report, failures=report.failures // 2)
-                revision = replace(revision, history=revision.history // 2)
-                settings = replace(settings, report=report, revision=revision)
+                settings = eased
 
     async def score(
         self, context: Context, responses: Sequence[str], index: int
@@ -123,3 +120,14 @@ class Reviser:
             except BadRequestError:  # The failed response leaves no room for another.
                 break
         return Proposal(context.messages(settings), completion, attempts)
+
+
+def _eased(settings: Settings) -> Settings:
+    """Half the report and history. Once both are gone, a long parent may exceed our own limit."""
+    report, revision = settings.report, settings.revision
+    if not (report.failures or revision.history):
+        sampling = replace(settings.proposer_sampling, max_prompt_tokens=0)
+        return replace(settings, proposer_sampling=sampling)
+    report = replace(report, failures=report.failures // 2)
+    revision = replace(revision, history=revision.history // 2)
+    return replace(settings, report=report, revision=revision)

@@ -8,20 +8,21 @@ from harness_jax.adapt.prompt import Context
 from harness_jax.adapt.reviser import Proposal, Reviser
 from harness_jax.cli.models import find_models
 from harness_jax.cli.options import Options, Output
-from harness_jax.cli.trials import load_starts, open_run, task_specs
+from harness_jax.cli.trials import load_starts, open_run
 from harness_jax.errors import InputError
 from harness_jax.train.collect import Collector, collect
 
 FLAGS = (
-    *("teacher", "solver", "judge", "workdir", "trial_timeout", "unconfined"),
-    *("teacher_key_variable", "solver_key_variable", "judge_key_variable"),
+    *("task", "description", "corpus", "harness", "teacher", "solver", "judge", "workdir"),
+    *("teacher_key_variable", "solver_key_variable", "judge_key_variable", "trial_timeout"),
+    "unconfined",
 )
 
 
 async def execute(options: Options) -> Output:
-    settings = options.settings
+    settings = options.with_tasks()
     options.require("teacher", "solver", "workdir")
-    starts = load_starts(task_specs(settings), settings)
+    starts = load_starts(settings.tasks, settings)
     scripted = settings.teacher == "scripted"
     if scripted and any(start.task.corpus is not None for start in starts.values()):
         raise InputError("The scripted teacher cannot use a corpus. Name a model as --teacher.")

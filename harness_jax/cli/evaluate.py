@@ -35,7 +35,10 @@ async def execute(options: Options) -> Output:
     options.require("solver", "workdir")
     names = _by_label(settings.proposers)
     starts = load_starts(settings.tasks, settings)
-    found = {label: find_model(name, "proposer", settings) for label, name in names.items()}
+    found = {  # The teacher keeps its own key and headers.
+        label: find_model(name, "teacher" if name == settings.teacher else "proposer", settings)
+        for label, name in names.items()
+    }
     identities = {label: _identity(names[label], model) for label, model in found.items()}
     _check_labels(options["workdir"], identities)
     roles = {**find_models(settings, "solver"), **{_role(k): model for k, model in found.items()}}
@@ -55,17 +58,15 @@ async def execute(options: Options) -> Output:
 
 
 def _with_lists(options: Options) -> Settings:
-    """A flag for one task or one proposer takes precedence over a config's list."""
-    settings = options.settings
-    if options["task"] or not settings.tasks:
-        options.require("task")
-        settings = replace(settings, tasks=(settings.task,))
-    one = options["proposer"] and not options["proposers"]
-    if settings.proposer and (one or not settings.proposers):
+    """A flag for one proposer takes precedence over a config's list."""
+    settings = options.with_tasks()
+    if options["proposer"] and options["proposers"]:
+        raise InputError("Give either --proposer or --proposers, and name every model in it.")
+    if settings.proposer and (options["proposer"] or not settings.proposers):
         settings = replace(settings, proposers=(settings.proposer,))
     else:
         options.require("proposers")
-    return replace(settings, task="", proposer="")  # So that a resume may add proposers.
+    return replace(settings, proposer="")  # So that a resume may add proposers.
 
 
 def _by_label(proposers: Sequence[str]) -> dict[str, str]:

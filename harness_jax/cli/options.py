@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from absl import flags
@@ -93,6 +93,14 @@ class Options:
                 raise InputError(
                     f"`{self._command}` needs --{name}={_FLAGS[name].form}. {_FLAGS[name].help}"
                 )
+
+    def with_tasks(self) -> Settings:
+        """For a command that takes `tasks`, or else `task`. The flag takes precedence over both."""
+        tasks = self.settings.tasks
+        if self["task"] or not tasks:
+            self.require("task")
+            tasks = (self.settings.task,)
+        return replace(self.settings, tasks=tasks, task="")
 
     def _parse(self, arguments: Sequence[str], names: Sequence[str]) -> None:
         see_help = f"See `harness-jax {self._command} --help`."

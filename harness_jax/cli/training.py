@@ -1,6 +1,7 @@
 """Sets up each training method: every input is checked first, and only then do weights load."""
 
 import functools
+import sys
 from dataclasses import replace
 
 from harness_jax.adapt.rewards import load_reward
@@ -12,6 +13,7 @@ from harness_jax.errors import InputError
 from harness_jax.learner.update import Learner
 from harness_jax.models import lora
 from harness_jax.runs.folder import RunFolder
+from harness_jax.runs.progress import printable
 from harness_jax.sampler.local import LocalModel
 from harness_jax.settings import Settings
 from harness_jax.train.examples import read_examples, read_parents
@@ -50,16 +52,15 @@ async def sft(settings: Settings, workdir: str) -> Trainer:
 
 async def grpo(settings: Settings, workdir: str) -> Trainer:
     starts, reward = load_starts(settings.tasks, settings), load_reward(settings.reward)
-    parents = read_parents(settings.pool.parents) if settings.pool.parents else {}
-    if settings.pool.parents and not parents.keys() & starts.keys():
-        raise InputError(
-            f"{settings.pool.parents} has no harness for any of `tasks`. It has: "
-            f"{', '.join(parents) or 'none'}. Collect on these tasks, or leave pool.parents empty."
-        )
+    parents = _stored_parents(settings)
     policy = _policy(settings)
     found = {"proposer": policy, **find_models(settings, "solver")}
 
     async with open_run("train", workdir, starts, found, settings) as run:
+        for task, sources in parents.items():
+            for source in sources:
+                if error := await run.runner.load_error(source, starts[task].task):
+                    raise InputError(f"A harness for {task} in pool.parents fails to load: {error}")
         proposer = run.models["proposer"]
         assert isinstance(proposer, LocalModel)
         engine = proposer.sampler.engine  # The learner reads the sampler's own weights.
@@ -70,6 +71,27 @@ async def grpo(settings: Settings, workdir: str) -> Trainer:
         job = Job(run.reviser(), starts, parents, reward, run.folder)
         await train_grpo(job, trainer, functools.partial(engine.set_adapter, "proposer"))
     return trainer
+
+
+def _stored_parents(settings: Settings) -> dict[str, list[str]]:
+    """Those of `tasks`. It also says where the pool's settings would have no effect."""
+    pool = settings.pool
+    if pool.revised_share and (
+        absent := [t for t in pool.revised_tasks if t not in settings.tasks]
+    ):
+        warning = f"Not among `tasks`, and so without revised parents: {', '.join(absent)}."
+        print(printable(warning), file=sys.stderr)
+    if not pool.parents:
+        return {}
+    stored = read_parents(pool.parents)
+    if not (parents := {task: stored[task] for task in settings.tasks if task in stored}):
+        raise InputError(
+            f"{pool.parents} has no harness for any of `tasks`. It has: "
+            f"{', '.join(stored) or 'none'}. Collect on these tasks, or leave pool.parents empty."
+        )
+    if not pool.revised_share:
+        raise InputError("No state would use pool.parents. Set pool.revised_share above 0.")
+    return parents
 
 
 def _policy(settings: Settings) -> Source:

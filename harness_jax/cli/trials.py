@@ -1,7 +1,7 @@
 """What the commands that run harnesses set up alike. All input is checked before weights load."""
 
 import contextlib
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import asdict, dataclass
 
 from harness_jax.adapt.reviser import Reviser
@@ -29,8 +29,8 @@ class Run:
     models: Mapping[str, LanguageModel]
     settings: Settings
 
-    def reviser(self, role: str = "proposer") -> Reviser:
-        return Reviser(self.runner, self.models["solver"], self.models[role], self.settings)
+    def reviser(self) -> Reviser:
+        return Reviser(self.runner, self.models["solver"], self.models["proposer"], self.settings)
 
 
 def load_starts(specs: Iterable[str], settings: Settings) -> dict[str, Start]:
@@ -54,21 +54,13 @@ async def open_run(
     if command == "adapt":
         inputs["task"] = prints[settings.task]
     else:
-        inputs["tasks"] = [prints[spec] for spec in task_specs(settings)]
+        inputs["tasks"] = [prints[spec] for spec in settings.tasks]
     async with make_sandbox(settings) as sandbox:
         await check_loads(starts.values(), sandbox, settings)
         folder = open_workdir(workdir, command, settings, inputs)
         async with open_models(found, settings) as models:
             runner = make_runner(sandbox, models["solver"], settings)
             yield Run(folder, sandbox, runner, models, settings)
-
-
-def task_specs(settings: Settings) -> Sequence[str]:
-    if not (settings.tasks or settings.task):
-        raise InputError(
-            "There is no task. Give a --config that has `tasks`, or --config.tasks=..."
-        )
-    return settings.tasks or (settings.task,)
 
 
 def make_sandbox(settings: Settings) -> Sandbox:

@@ -28,6 +28,17 @@ _MAY_CHANGE = (  # How long the run is, what it keeps, and how it uses the machi
     *(f"{role}_key_variable" for role in _ROLES),
     *(f"{role}_endpoint.{field}" for role in _ROLES for field in ("max_concurrent", "timeout")),
 )
+_READ_ONLY_BY = {  # One config, or one set of flags, may serve several commands.
+    "train": (
+        *("method", "contexts", "group_size", "lora_rank", "reward", "pool", "examples", "sft"),
+        "learner",
+    ),
+    "collect": (
+        *("collect", "teacher", "teacher_sampling", "teacher_endpoint"),
+        *("judge", "judge_sampling", "judge_endpoint"),
+    ),
+    "evaluate": ("evaluate",),
+}
 
 
 def open_workdir(
@@ -36,7 +47,8 @@ def open_workdir(
     """`inputs` are the contents of the files that the settings name. A resume needs the same."""
     config = _stored(settings)
     config["contents"] = {name: f"{address(content):016x}" for name, content in inputs.items()}
-    return RunFolder.open(path, command, config, _MAY_CHANGE, defaults=_stored(Settings()))
+    unread = [field for other, own in _READ_ONLY_BY.items() if other != command for field in own]
+    return RunFolder.open(path, command, config, (*_MAY_CHANGE, *unread), _stored(Settings()))
 
 
 async def task_fingerprint(spec: str, task: Task, settings: Settings) -> object:

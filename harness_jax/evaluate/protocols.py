@@ -4,7 +4,7 @@ No address holds a proposer's label, so all proposers get the same questions and
 """
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import asdict
 
 from harness_jax.adapt import history
@@ -12,9 +12,8 @@ from harness_jax.adapt.candidate import Candidate
 from harness_jax.adapt.prompt import Context
 from harness_jax.adapt.round import play
 from harness_jax.chat import address
-from harness_jax.errors import UnavailableError
 from harness_jax.evaluate.remembering import RememberingReviser
-from harness_jax.harness.trial import Trial
+from harness_jax.harness.trial import require_scores
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Record
 from harness_jax.tasks.task import Start, Task
@@ -51,7 +50,7 @@ async def sequential(
         played = await play(
             reviser, context, settings.candidates, index, number if qa else 0, always_move=qa
         )
-        _require_scores(trial for each in played.candidates for trial in each.trials)
+        require_scores(trial for each in played.candidates for trial in each.trials)
         ledger.put(
             "round",
             *key,
@@ -71,15 +70,8 @@ async def _context(
     """Feedback is drawn anew for each index. Development questions stay fixed."""
     sample = index if reviser.shown == "feedback" else 0
     context = await reviser.context(task, parent, sample, earlier, reviser.shown)
-    _require_scores(context.feedback)
+    require_scores(context.feedback)
     return context
-
-
-def _require_scores(trials: Iterable[Trial]) -> None:
-    """A report or a choice with a gap would treat one proposer unlike the others."""
-    for trial in trials:
-        if trial.score is None:
-            raise UnavailableError(trial.detail)
 
 
 def _record(candidate: Candidate, folder: RunFolder) -> Record:

@@ -1,9 +1,11 @@
 """The record of a harness answering one question."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
+
+from harness_jax.errors import UnavailableError
 
 Outcome = Literal["ok", "error", "timeout", "memory", "budget", "unavailable"]
 
@@ -51,6 +53,18 @@ def strict_score(trials: Sequence[Trial]) -> float | None:
 def recall(trials: Sequence[Trial]) -> float | None:
     """The mean share of supporting documents retrieved. None if no trial has any."""
     return _mean([len(t.found) / len(t.found + t.missed) for t in trials if t.found or t.missed])
+
+
+def require_scores(trials: Iterable[Trial]) -> None:
+    """For a comparison that a gap would make unfair."""
+    for trial in trials:
+        if trial.score is None:
+            raise UnavailableError(f"A trial could not be run: {trial.detail}")
+
+
+def at_least(score: float, bar: float) -> bool:
+    """0.3 - 0.2 is to count as 0.1."""
+    return score >= bar - 1e-9
 
 
 def _mean(values: Sequence[float]) -> float | None:

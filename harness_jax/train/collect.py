@@ -12,8 +12,8 @@ from harness_jax.adapt.review import Review, review
 from harness_jax.adapt.reviser import Proposal, Reviser
 from harness_jax.at_once import at_once
 from harness_jax.chat import LanguageModel, address
-from harness_jax.errors import UnavailableError
 from harness_jax.harness import classify
+from harness_jax.harness.trial import require_scores
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import progress
@@ -58,8 +58,7 @@ async def _context(collector: Collector, start: Start, index: int) -> Record:
     proposals = await collector.teacher(context, index)
     responses = ["NO CHANGE", *(proposal.completion.text for proposal in proposals)]
     parent, *candidates = await reviser.score(context, responses, 0)
-    if lost := [t for each in (parent, *candidates) for t in each.trials if t.score is None]:
-        raise UnavailableError(f"A revision could not be scored: {lost[0].detail}")
+    require_scores(trial for each in (parent, *candidates) for trial in each.trials)
 
     shown = start.task.draw("feedback", settings.questions.feedback, settings.seed, index)
     verdicts = objections(parent, candidates, shown, settings.collect)

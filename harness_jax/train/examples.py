@@ -50,7 +50,8 @@ def read_examples(name: str, tokenizer: Tokenizer, limit: int, settings: Setting
     if skipped:
         print(f"Skipped {skipped} examples longer than sft.max_tokens.", file=sys.stderr)
     if not examples:
-        raise InputError(f"{name} has no examples. Each line is {_FORM}.")
+        mend = "Raise sft.max_tokens" if skipped else f"Each line is {_FORM}"
+        raise InputError(f"{name} has no examples to learn. {mend}.")
     return examples
 
 

@@ -44,13 +44,16 @@ async def choose_epochs(
     for record in folder.journal.read("epochs"):
         return record["chosen"]
     most, best = most_epochs(make_groups(examples, settings), settings), []
-    for number, left_out in enumerate(deal_families(examples, settings)):
+    folds = deal_families(examples, settings)
+    if not len(folder.journal):  # From its first record on, the run refuses another config.
+        folder.journal.append("folds", left_out=folds)
+    for number, left_out in enumerate(folds):
         own = RunFolder.open(folder.path / "folds" / str(number), "fold", {"left_out": left_out})
         best.append(await _best_epoch(examples, left_out, most, make_trainer, own, settings))
     chosen = statistics.median(best)
     folder.journal.append("epochs", best=best, chosen=chosen)
-    folds = ", ".join(f"{epochs:.2f}" for epochs in best)
-    print(f"The folds were best after {folds} epochs. The median is {chosen:.2f}.", file=sys.stderr)
+    each = ", ".join(f"{epochs:.2f}" for epochs in best)
+    print(f"The folds were best after {each} epochs. The median is {chosen:.2f}.", file=sys.stderr)
     return chosen
 
 

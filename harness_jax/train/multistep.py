@@ -9,8 +9,7 @@ from harness_jax.adapt.reviser import Reviser
 from harness_jax.adapt.round import Round
 from harness_jax.at_once import at_once
 from harness_jax.chat import address
-from harness_jax.errors import UnavailableError
-from harness_jax.harness.trial import mean_score
+from harness_jax.harness.trial import mean_score, require_scores
 from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import progress
 from harness_jax.settings import Settings
@@ -61,14 +60,17 @@ async def _refresh(pool: Pool, step: int, job: Job) -> Pool:
     reviser, settings = job.reviser, job.reviser.settings
     joining = await make_states(job, range(len(pool.states), settings.pool.refresh_size))
     states = [*pool.moved_to(pool.heirs).states, *joining]
+    known = {(r["task"], r["harness"]): r["score"] for r in job.folder.journal.read("pool_score")}
 
     async def rescore(state: State) -> float:
-        task = job.starts[state.task].task
-        trials = await reviser.trials(task, state.parent, "scoring", address("refresh"))
-        if lost := [trial for trial in trials if trial.score is None]:
-            raise UnavailableError(f"The pool could not be rescored: {lost[0].detail}")
+        task, key = job.starts[state.task].task, (state.task, job.folder.save_harness(state.parent))
+        if key not in known:
+            trials = await reviser.trials(task, state.parent, "scoring", address("refresh"))
+            require_scores(trials)
+            known[key] = mean_score(trials)
+            job.folder.journal.append("pool_score", task=key[0], harness=key[1], score=known[key])
         bar.advance()
-        return mean_score(trials) or 0.0
+        return known[key]
 
     with progress("Rescoring the pool", total=len(states)) as bar:
         scores = await at_once(settings.at_once, rescore, states)

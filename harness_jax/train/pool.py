@@ -9,10 +9,9 @@ from typing import Any, Self
 
 from harness_jax.adapt import history
 from harness_jax.adapt.history import History
+from harness_jax.harness.trial import at_least
 from harness_jax.runs.journal import Record
 from harness_jax.settings import PoolSettings
-
-_ROUNDING = 1e-9  # 0.3 - 0.2 is to count as 0.1.
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,8 @@ class Pool:
 
     def noting(self, heirs: Iterable[Heir], settings: PoolSettings) -> Self:
         """Offline, parents stay. Each remembers its child of the largest sufficient gain."""
-        gaining = [h for h in (*self.heirs, *heirs) if _at_least(h.gain, settings.min_gain)]
+        known = (heir for heir in (*self.heirs, *heirs) if heir.gain is not None)
+        gaining = [heir for heir in known if at_least(heir.gain or 0, settings.min_gain)]
         best = {heir.position: heir for heir in sorted(gaining, key=lambda heir: heir.gain or 0)}
         return replace(self, heirs=tuple(best.values()))
 
@@ -86,9 +86,5 @@ def with_headroom(
     return [
         state
         for state, score in zip(states, scores, strict=True)
-        if _at_least(best[state.task] - score, settings.min_headroom)
+        if at_least(best[state.task] - score, settings.min_headroom)
     ]
-
-
-def _at_least(value: float | None, bar: float) -> bool:
-    return value is not None and value >= bar - _ROUNDING

@@ -58,16 +58,20 @@ def test_each_acceptance_rule_rejects_its_own_kind(command, tmp_path):
             program("return TABLE.get(question) or str(eval(question))", f"TABLE = {table}\n"),
             program("return str(eval(question)) if eval(question) % 32 else 0"),
             program("return '1000'"),
+            program(
+                "if not question: pass\n" + "    elif not question: pass\n" * 340 + "    return ''"
+            ),
             "NO CHANGE",
             "I cannot say.",
         ][next(turns)]
 
     with models(teach) as server:
-        result = result_of(*command(server, "collect.revisions=7"))
-    assert (result["accepted"], result["rejected"]) == (1, 6)
+        result = result_of(*command(server, "collect.revisions=8"))
+    assert (result["accepted"], result["rejected"]) == (1, 7)
     assert result["reasons"] == {
         "score too low": 2,
         "duplicate": 1,
+        "too tangled to check": 1,
         "lookup table": 1,
         "violates the interface": 1,
         "does not load": 1,
@@ -140,7 +144,7 @@ def test_an_outage_rejects_nothing_and_a_resume_repeats_nothing(command, tmp_pat
         assert harness_jax(*command(server, *fields)).status == 1
     assert len(journal(tmp_path / "run", "context")) == 2
     with models(in_turn(GOOD)) as server:
-        result = result_of(*command(server, *fields))
+        result = result_of(*command(server, *fields, "learner.learning_rate=1"))  # It is unread.
     assert (result["accepted"], result["rejected"]) == (3, 0)
     assert sum(request["model"] == "teacher" for request in server.requests) == 1
     assert len({json.dumps(example["messages"]) for example in examples(tmp_path)}) == 3

@@ -198,3 +198,18 @@ def test_two_local_adapters_share_their_base_and_are_known_by_their_weights(tmp_
         write_adapter("one", 3)
         refused = harness_jax(*run)
     assert refused.status == 2 and "'solver' is" in refused.stderr
+
+
+def test_the_teacher_is_sent_its_own_key(tmp_path, sums, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "common-key")
+    monkeypatch.setenv("TEACHERS_KEY", "teachers-key")
+    with models(a=lambda _: "NO CHANGE", b=lambda _: "NO CHANGE") as server:
+        a, b = f"a@{server.url}", f"b@{server.url}"
+        result_of(
+            *("evaluate", f"--task={sums.path}", f"--workdir={tmp_path / 'run'}", "--rounds=1"),
+            *(f"--solver=solver@{server.url}", f"--proposers={a},{b}", f"--config.teacher={b}"),
+            "--config.teacher_key_variable=TEACHERS_KEY",
+        )
+    sent = zip(server.requests, server.headers, strict=True)
+    keys = {(request["model"], headers["Authorization"][7:]) for request, headers in sent}
+    assert keys == {("solver", "common-key"), ("a", "common-key"), ("b", "teachers-key")}

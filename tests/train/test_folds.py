@@ -51,9 +51,11 @@ def test_the_epoch_count_is_the_median_best_of_family_disjoint_folds(
     assert trained == set("abc")
 
     # Cut off after the last fold's last check, it repeats no update and no check.
-    for segment in (tmp_path / "run" / "journal" / "host0").iterdir():
+    for segment in sorted((tmp_path / "run" / "journal" / "host0").iterdir())[1:]:
         segment.unlink()
     trained.clear()
+    refused = harness_jax(*command, "--config.sft.folds=3", "--config.learner.learning_rate=1")
+    assert refused.status == 2 and "learning_rate was 0.01" in refused.stderr
     result_of(*command, "--config.sft.folds=3")
     assert not trained and journal(tmp_path / "run", "epochs")[0]["chosen"] == 1.5
 

@@ -112,7 +112,21 @@ def test_revised_parents_are_the_states_of_revision_runs_by_eq_7(train, script, 
     assert re.findall(r"Kept|Discarded", script.prompts[-1]) == ["Kept", "Kept", "Discarded"]
 
 
-def test_stored_parents_for_other_tasks_are_refused(train, tmp_path):
-    stored = write_jsonl(tmp_path / "stored.jsonl", [{"task": "gym:maze", "harness": "pass"}])
-    refused = train(f"pool.parents={stored}")
-    assert refused.status == 2 and "It has: gym:maze" in refused.stderr
+def test_a_parent_that_outgrows_the_prompt_limit_does_not_end_the_run(train, script):
+    assert train("steps=1", "proposer_sampling.max_prompt_tokens=100").status == 0
+    assert len(script.prompts) == 2
+
+
+@pytest.mark.parametrize(
+    "task, source, share, cause",
+    [
+        ("gym:maze", HARNESS.format(1), 1, "It has: gym:maze"),
+        (None, HARNESS.format(1), 0, "Set pool.revised_share"),
+        (None, "def solve(", 1, "fails to load: SyntaxError"),
+    ],
+)
+def test_stored_parents_that_cannot_serve_are_refused(train, tmp_path, task, source, share, cause):
+    row = {"task": task or str(tmp_path / "numbers.jsonl"), "harness": source}
+    stored = write_jsonl(tmp_path / "stored.jsonl", [row])
+    refused = train(f"pool.parents={stored}", f"pool.revised_share={share}")
+    assert refused.status == 2 and cause in refused.stderr
