@@ -66,7 +66,7 @@ WRAPPED_PRELUDE = r'''
 import textwrap
 
 def ask(llm, history):
-    return llm(history, system="You have GRID, and can use bfs to find distances. Write code.")
+    return llm(history, system="You have GRID, and can use `bfs` for distances. Write code.")
 
 def run(llm, rows, code):
     setup = textwrap.dedent(f"""
@@ -251,6 +251,79 @@ def solve(model, question):
     return max(votes, key=votes.count)
 """
 
+HANOI = r"""
+import re
+
+def validate_moves(moves):
+    return [f"Disk {disk} stays put." for disk, start, end in moves if start == end]
+
+def solve(model, question):
+    prompt = question + " One on each line: Move disk X from Y to Z"
+    for _ in range(3):
+        reply = model(prompt)
+        if moves := re.findall(r"Move disk (\d+) from (\d) to (\d)", reply):
+            if not (problems := validate_moves(moves)):
+                break
+            prompt += f"Wrong: {problems}"
+    return reply
+"""
+
+CONFIRMER = r"""
+def parse_number(text):
+    return text.split()[-1]
+
+def solve(model, question):
+    prompt = question + " End with number: N"
+    for _ in range(2):
+        reply = model(prompt)
+        if "number:" in reply:
+            prompt += f"You said {parse_number(reply)}. Sure?"
+    return reply
+"""
+
+CLASS_ATTRIBUTES = r"""
+class Loop:
+    HELPERS = "def shortest_path(g): return len(g) + 1\n"
+    NAMES = "shortest_path(g)"
+    SYSTEM: str = f"You may call {NAMES}."
+
+    def go(self, model, question):
+        for _ in range(4):
+            question += model.python(self.HELPERS + model(question, system=Loop.SYSTEM))
+        return question
+
+def solve(model, question):
+    return Loop().go(model, question)
+"""
+
+DEFAULTS = r"""
+HELPERS = "def shortest_path(g): return len(g) + 1\n"
+
+def execute(model, code, prelude=HELPERS):
+    return model.python(prelude + code)
+
+def solve(model, question, *, system="You may call shortest_path(g)."):
+    for _ in range(4):
+        question += execute(model, model(question, system=system))
+    return question
+"""
+
+NAMESPACE = r"""
+import contextlib, io
+
+HELPERS = "def shortest_path(g): return len(g) + 1\n"
+
+def solve(model, question):
+    names, others = {}, {}
+    exec(HELPERS, names)
+    for _ in range(4):
+        code, buffer = model(question, system="You may call shortest_path(g)."), io.StringIO()
+        with contextlib.redirect_stdout(buffer):
+            exec(code, names)
+        question += buffer.getvalue()
+    return question
+"""
+
 POSITIVE = {
     "prelude": PRELUDE,
     "table": TABLE,
@@ -262,5 +335,17 @@ POSITIVE = {
     "registry": REGISTRY,
     "in process": IN_PROCESS,
     "match": MATCH,
+    "class attributes": CLASS_ATTRIBUTES,
+    "defaults": DEFAULTS,
+    "namespace": NAMESPACE,
+    "call-shaped command": KEYWORD.replace("CALC: <expression>", "calc(1)").replace("CALC", "calc"),
 }
-NEGATIVE = {"verifier": VERIFIER, "extractor": EXTRACTOR, "preprocessor": PREPROCESSOR}
+NEGATIVE = {
+    "verifier": VERIFIER,
+    "extractor": EXTRACTOR,
+    "preprocessor": PREPROCESSOR,
+    "hanoi": HANOI,
+    "hanoi in capitals": HANOI.replace("Move disk", "MOVE disk"),
+    "confirmer": CONFIRMER,
+    "confirmer by another name": CONFIRMER.replace("parse_number", "last_number"),
+}

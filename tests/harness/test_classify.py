@@ -2,10 +2,22 @@ import dataclasses
 
 import pytest
 
-from harness_jax.harness.classify import composes, functional_composition, kind
+from harness_jax.harness.analysis.flow import Flow
+from harness_jax.harness.classify import composes, functional_composition, is_readable, kind
+from harness_jax.harness.memorising import is_lookup_table
+from harness_jax.harness.provenance import Provenance
 from harness_jax.harness.seeds import SEED, TOOL_LOOP, TWO_HOP_SEED
 from harness_jax.tasks.task import Question
-from tests.harness.composing import GETSOURCE, KEYWORD, NEGATIVE, POSITIVE, PRELUDE, TABLE
+from tests.harness.composing import (
+    DEFAULTS,
+    GETSOURCE,
+    KEYWORD,
+    NAMESPACE,
+    NEGATIVE,
+    POSITIVE,
+    PRELUDE,
+    TABLE,
+)
 from tests.harness.scripted import TWO_HOPS, Script, WordCorpus
 
 SIX = Question("1 dog and 1 hen, or the gcd of 12 and 18: is it 6?", "6")
@@ -65,11 +77,77 @@ def test_functions_that_the_solver_cannot_call_are_not_composition(source):
         (TABLE, "for turn in range(5):", "while False:"),
         (KEYWORD, "Write CALC: <expression> to compute.", "Think."),
         (KEYWORD, "notes.append(", "print("),
+        (DEFAULTS, "prelude + code", "code"),
+        (NAMESPACE, "exec(HELPERS, names)", "exec(HELPERS, others)"),
+        (NAMESPACE, "You may call shortest_path(g).", "Write code."),
     ],
     ids=lambda text: text[:24] if len(text) < 200 else "",
 )
 def test_composition_is_lost_with_any_one_link(source, old, new):
     assert not composes(changed(source, old, new))
+
+
+@pytest.mark.parametrize(
+    ("helper", "offer", "expected"),
+    [
+        ("def block(): 1+1", "", False),
+        ("def block(x): return x + 1", "", False),
+        ("def a(x): return x + 1", "Write a program.", False),
+        ("def block(): return 1 + 1", "Use block().", False),
+        ("def block(): n = len('ab'); return n + 1", "Use block().", False),
+        ("def block(x): x + 1", "Use block(x).", False),
+        ("def block(x): return x + 1", "Use block(x).", True),
+        ("def block(): return GRID[0]", "Use block().", True),
+        ("def block(): return [n * n for n in range(9)]", "Use `block`.", True),
+        ("def next_one(x): return x + 1", "Use next_one.", True),
+    ],
+)
+def test_a_prelude_must_compute_and_be_offered_as_a_function(helper, offer, expected):
+    source = changed(TOOL_LOOP, "model.python(code)", f'model.python("{helper}\\n" + code)')
+    assert composes(changed(source, "Solve the problem.", offer)) == expected
+
+
+def every_sample():
+    """One harness of over 300 lines that calls them all."""
+    samples = [TOOL_LOOP, *POSITIVE.values(), *NEGATIVE.values()]
+    parts = [source.replace("def solve(", f"def way{i}(") for i, source in enumerate(samples)]
+    calls = "".join(f"    q += way{i}(model, q)\n" for i in range(len(samples)))
+    return "".join(parts) + f"def solve(model, q):\n{calls}    return q\n"
+
+
+def test_a_long_ordinary_harness_takes_under_half_of_the_budget_and_always_the_same():
+    source = every_sample()
+    assert source.count("\n") > 300
+    flows = [Flow(source) for _ in range(3)]  # All are kept, so that their sets differ in order.
+    (spent,) = {flow.budget.spent for flow in flows}
+    assert spent < 1_000_000
+
+
+@pytest.mark.parametrize(
+    "padding",
+    [
+        "if question == 0: pass\n" + "    elif question == 1: pass\n" * 340,
+        "question = " + "question + " * 160 + "''\n",
+        "r = model(question)\n"
+        + "".join(f"    if r.startswith('k{i}'): r = model(r); return r\n" for i in range(300)),
+        "; ".join(f"a{i} = a{i + 1}" for i in range(300)) + "; a300 = model\n",
+        "#" * 100_000 + "\n",
+    ],
+    ids=["elifs", "deep", "branches", "slow to settle", "long"],
+)
+def test_a_harness_beyond_the_budget_is_unreadable_and_does_not_compose(padding):
+    source = changed(PRELUDE, "    messages = [", f"    {padding}    messages = [")
+    assert (is_readable(source), composes(source)) == (False, False)
+
+
+@pytest.mark.parametrize("number", ["0x" + "f" * 4000, "-0x" + "f" * 4000], ids=["+", "-"])
+def test_a_number_too_long_to_print_is_read_like_any_other(number):
+    source = changed(PRELUDE, "TURNS = 4", f"TURNS = 4\nX = {{{number}: 6, 1: {number}}}")
+    source = changed(source, "return reply", "return X.get(question) or reply")
+    assert is_readable(source)
+    assert kind(source, []) == "tool loop with helper"
+    assert not is_lookup_table(source, [SIX])
+    assert Provenance(source, SIX.text).origins([SIX.text]) == ()
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,12 @@ return is new. Traces only accumulate, so the functions are read again until non
 """
 
 import ast
-import contextlib
 import functools
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable
 
 from harness_jax.harness.analysis import syntax, traces
+from harness_jax.harness.analysis.budget import CHARACTER, NODE, Budget, OverBudgetError
+from harness_jax.harness.analysis.calls import CONTROL, RETURN, Calls
 from harness_jax.harness.analysis.dead_code import may_leave, prune
 from harness_jax.harness.analysis.traces import (
     Definition,
@@ -20,63 +19,57 @@ from harness_jax.harness.analysis.traces import (
     Result,
     Solver,
     Traces,
-    Use,
 )
 from harness_jax.harness.analysis.variables import Variables
 
-_MAX_PASSES = 24
 _STORING = {"append", "extend", "insert", "add", "update", "setdefault", "write"}
 _SEEKING = {"compile", "search", "match", "fullmatch", "findall", "finditer", "find", "index"}
 _SEEKING |= {"split", "rsplit", "partition", "rpartition", "startswith", "endswith"}
 _CALLING_BACK = {"map", "submit", "sub"}
-_RETURN, _CONTROL, _PRINTED = "<return>", "<control>", "<printed>"  # Kept as if variables.
+_PRINTED = "<printed>"  # Kept as if an attribute.
 
 
 class Flow:
     """`uses` has every call that can be reached, and `returned` what the entry point returns."""
 
     def __init__(self, source: str):
-        self._source, self.tree = source, prune(syntax.parse(source))
-        self.uses: defaultdict[Result, Use] = defaultdict(Use)
-        self.returned: Traces = set()
-        self._variables = Variables(self.tree)
-        self._reached: list[Definition] = []
-        self._control: Traces = set()
+        self.budget = Budget()
+        self.budget.spend(CHARACTER * len(source))
+        searching = self.budget.admit(tree := syntax.read(source))
+        self._source, self.tree = source, prune(tree)
+        self._variables = variables = Variables(self.tree, self.budget)
+        self._calls = Calls(variables, self.budget)
+        self.uses = self._calls.uses
         self._block(self.tree.body)
-        for entry in traces.functions(self._variables.named(syntax.entry_name(self.tree))):
-            self.returned = self._enter(entry.node, [{Solver.MODEL}], set())
-        for _ in range(_MAX_PASSES):
-            size = self._variables.size
-            for function in self._reached:  # It grows meanwhile.
-                self._variables.scope = function
-                self._block(syntax.body(function), self._variables.of(function, _CONTROL))
-            if size == self._variables.size:
-                break
-
-    @contextlib.contextmanager
-    def _under(self, condition: Traces) -> Iterator[None]:
-        outside, self._control = self._control, self._control | condition
-        yield
-        self._control = outside
+        entries = traces.functions(variables.named(syntax.entry_name(self.tree)))
+        self.returned: Traces = set()
+        for entry in traces.in_order(entries):
+            self.returned = self._calls.enter(entry.node, [{Solver.MODEL}], set())
+        size = -1
+        while size < variables.size:
+            size = variables.size
+            self.budget.spend(searching + size)
+            for function in self._calls.reached:  # It grows meanwhile.
+                variables.scope = function
+                self._block(syntax.body(function), variables.of(function, CONTROL))
 
     def _block(self, statements: list[ast.stmt], condition: Traces | None = None) -> None:
-        with self._under(condition or set()):
+        with self._calls.under(condition or set()):
             for statement in statements:
                 self._statement(statement)
 
     def _statement(self, node: ast.stmt) -> None:
+        self.budget.spend(NODE)
         variables = self._variables
         match node:
             case ast.FunctionDef() | ast.AsyncFunctionDef():
-                variables.named(node.name).update(function := variables.define(node, node.name))
+                variables.named(node.name).update(function := self._define(node, node.name))
                 for decorator in node.decorator_list:
-                    self._invoke(decorator, self._value(decorator), [function], set())
+                    self._calls.invoke(decorator, self._value(decorator), [function], set())
             case ast.ClassDef():
-                for method in (m for m in node.body if isinstance(m, ast.FunctionDef)):
-                    variables.attribute(method.name).update(variables.define(method, method.name))
-                    variables.named(node.name).add(Function(method, method.name, member=True))
+                self._class(node)
             case ast.Return(value=ast.expr() as value):
-                variables.of(variables.scope, _RETURN).update(self._value(value))
+                variables.of(variables.scope, RETURN).update(self._value(value))
             case ast.Assign([ast.Tuple(names)], ast.Tuple(values)) if len(names) == len(values):
                 self._block([ast.Assign([n], v) for n, v in zip(names, values, strict=True)])
             case ast.Assign(targets=targets, value=value):
@@ -88,14 +81,14 @@ class Flow:
                 self._block(node.body, {node})
                 self._block(node.orelse)
             case ast.While():
-                with self._under({node}):
+                with self._calls.under({node}):
                     self._block(node.body, traces.asked(self._value(node.test)))
                 self._block(node.orelse)
             case ast.If():
                 self._block(node.body, test := traces.asked(self._value(node.test)))
                 self._block(node.orelse, test)
                 if may_leave(node):  # Then its test also leads to the rest of the block.
-                    self._control = self._control | test
+                    self._calls.control = self._calls.control | test
             case ast.Match():
                 subject = self._value(node.subject)
                 for case in node.cases:
@@ -106,7 +99,27 @@ class Flow:
             case _:
                 self._value(node)
 
+    def _class(self, node: ast.ClassDef) -> None:
+        variables = self._variables
+        for member in node.body:
+            if isinstance(member, ast.FunctionDef | ast.AsyncFunctionDef):
+                variables.attribute(member.name).update(self._define(member, member.name))
+                variables.named(node.name).add(Function(member, member.name, member=True))
+            else:
+                self._statement(member)
+                for name in syntax.local_names(member):
+                    variables.attribute(name).update(variables.named(name))
+
+    def _define(self, node: Definition, name: str) -> Traces:
+        for parameter, default in syntax.defaults(node).items():
+            self._variables.of(node, parameter).update(self._value(default))
+        return self._variables.define(node, name)
+
     def _value(self, node: ast.AST) -> Traces:
+        self.budget.spend(NODE + len(held := self._expression(node)))
+        return held
+
+    def _expression(self, node: ast.AST) -> Traces:
         if (text := syntax.text_of(node)) is not None:
             return {Literal(text, node)} | self._parts(node)
         match node:
@@ -126,12 +139,12 @@ class Flow:
                     held |= value | traces.renamed(value, syntax.text_of(key) if key else None)
                 return held
             case ast.Lambda():
-                return self._variables.define(node, "<lambda>")
+                return self._define(node, "<lambda>")
             case ast.NamedExpr(target, stored) | ast.comprehension(target, stored):
                 self._variables.store(target, held := self._value(stored))
                 return held
             case ast.IfExp():
-                with self._under(traces.asked(self._value(node.test))):
+                with self._calls.under(traces.asked(self._value(node.test))):
                     return self._values([node.body, node.orelse])
             case ast.Call():
                 return self._call(node)
@@ -160,14 +173,19 @@ class Flow:
             given |= self._variables.top_level_functions()
         passed = traces.functions(given)
         if name == "getsource":
+            self.budget.spend(len(passed) * len(self._source) // CHARACTER)
             return {Literal(syntax.segment(self._source, f.node), f.node) for f in passed}
         if name == "getattr":
-            return {replace(t, member=False) if isinstance(t, Function) else t for t in given}
+            return {Function(t.node, t.name) if isinstance(t, Function) else t for t in given}
         if name in _CALLING_BACK and passed:
-            return given | self._invoke(node, given, [], given - {*passed})
+            return given | self._calls.invoke(node, given, [], given - {*passed})
         if Solver.PYTHON in callee:  # The code may call any function that is passed along with it.
-            results: Traces = {self._use(Result(node, Solver.PYTHON), given, callee)}
-            results |= self._invoke(node, {*passed} | (given & {Solver.REPLY}), [], {Solver.REPLY})
+            results: Traces = {self._calls.use(Result(node, Solver.PYTHON), given, callee)}
+            if name == "exec" and len(node.args) > 1:  # The namespace keeps what the code left.
+                self._variables.store(ast.Tuple(node.args[1:]), results)
+            results |= self._calls.invoke(
+                node, {*passed} | (given & {Solver.REPLY}), [], {Solver.REPLY}
+            )
             self._variables.attribute(_PRINTED).update(results if name == "exec" else ())
             return results
         if isinstance(node.func, ast.Attribute) and not self._variables.attribute(name):
@@ -177,37 +195,13 @@ class Flow:
                 given |= self._variables.attribute(_PRINTED)
             return callee | (traces.sought(given) if name in _SEEKING else given)
         if Solver.MODEL in callee:
-            return {self._use(Result(node, Solver.MODEL), given | callee, callee), Solver.REPLY}
+            return {
+                self._calls.use(Result(node, Solver.MODEL), given | callee, callee),
+                Solver.REPLY,
+            }
         if any(isinstance(argument, ast.Starred) for argument in node.args):
             positional, named = [], given
-        return self._invoke(node, callee, positional, named) or callee | given
-
-    def _invoke(
-        self, call: ast.AST, callee: Traces, positional: list[Traces], named: Traces
-    ) -> Traces:
-        """Calls the harness's own functions among `callee`."""
-        results: Traces = set()
-        for function in (trace for trace in callee if isinstance(trace, Function)):
-            if not function.member:
-                results.add(self._use(Result(call, function), named.union(*positional), callee))
-                results |= self._enter(function.node, positional, named)
-            elif function.name == "__init__":
-                self._enter(function.node, positional, named)
-        return results
-
-    def _use(self, result: Result, arguments: Traces, choice: Traces) -> Result:
-        use = self.uses[result]
-        use.arguments |= arguments
-        use.choice |= choice
-        use.control |= self._control
-        return result
-
-    def _enter(self, function: Definition, positional: list[Traces], named: Traces) -> Traces:
-        if function not in self._reached:
-            self._reached.append(function)
-        self._variables.bind(function, positional, named)
-        self._variables.of(function, _CONTROL).update(self._control)
-        return self._variables.of(function, _RETURN)
+        return self._calls.invoke(node, callee, positional, named) or callee | given
 
 
 UNREADABLE = Flow("")
@@ -215,8 +209,8 @@ UNREADABLE = Flow("")
 
 @functools.lru_cache(16)
 def follow(source: str) -> Flow:
-    """The flow of a harness's live code. What cannot be read has none."""
+    """The flow of a harness's live code. What is not Python, or is over budget, has none."""
     try:
         return Flow(source)
-    except RecursionError:
+    except (OverBudgetError, *syntax.NOT_PYTHON):
         return UNREADABLE

@@ -1,18 +1,27 @@
 """A harness as a syntax tree, for the screens that read it without running it."""
 
 import ast
+import io
 import warnings
 
 from harness_jax.harness.entry import Entry
 
+NOT_PYTHON = (SyntaxError, ValueError, RecursionError, MemoryError)
+_MAX_DECIMAL_BITS = 14_000  # Python refuses to write much more in decimal.
+
+
+def read(source: str) -> ast.Module:
+    """The tree, or one of the errors in `NOT_PYTHON`."""
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(source)
+
 
 def parse(source: str) -> ast.Module:
     """The tree, which is empty if `source` is not Python."""
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            return ast.parse(source)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return ast.Module([], [])
+    try:
+        return read(source)
+    except NOT_PYTHON:
+        return ast.Module([], [])
 
 
 def strings(tree: ast.AST) -> list[str]:
@@ -24,10 +33,12 @@ def strings(tree: ast.AST) -> list[str]:
 def text_of(node: ast.AST) -> str | None:
     """What a literal spells. An f-string's fields read `_`, and a list of strings is its lines."""
     match node:
+        case ast.Constant(value=int(value)) if value.bit_length() > _MAX_DECIMAL_BITS:
+            return hex(value)
         case ast.Constant(value=str() | int() | float() as value):
             return str(value)
-        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as value)):
-            return str(-value)
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float()) as number):
+            return f"-{text_of(number)}"
         case ast.JoinedStr(values=parts):
             return "".join(text_of(part) or "_" for part in parts)
         case ast.List(elts=[_, *_] as lines) if len(lines) == len(strings(node)):
@@ -59,6 +70,13 @@ def parameters(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) ->
     ]
 
 
+def defaults(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> dict[str, ast.expr]:
+    given = function.args
+    last = zip(reversed(given.posonlyargs + given.args), reversed(given.defaults), strict=False)
+    pairs = [*last, *zip(given.kwonlyargs, given.kw_defaults, strict=True)]
+    return {parameter.arg: default for parameter, default in pairs if default}
+
+
 def local_names(scope: ast.AST) -> set[str]:
     """The names bound anywhere inside `scope`, less those that it declares to be outside."""
     names, outside = set(), set()
@@ -81,5 +99,6 @@ def body(
     return node.body if isinstance(node.body, list) else [ast.Return(node.body)]
 
 
-def segment(source: str, node: ast.AST) -> str:
-    return ast.get_source_segment(source, node, padded=True) or ""
+def segment(source: str, node: ast.stmt | ast.expr) -> str:
+    """Whole lines, as `inspect.getsource` gives them."""
+    return "".join(io.StringIO(source, newline=None).readlines()[node.lineno - 1 : node.end_lineno])

@@ -2,7 +2,10 @@
 
 import ast
 import enum
-from dataclasses import dataclass, field, replace
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -13,22 +16,19 @@ class Solver(enum.Enum):
     REPLY = enum.auto()
 
 
-@dataclass(frozen=True)
-class Literal:
+class Literal(NamedTuple):  # Traces are tuples, as sets hash those several times faster.
     text: str
     node: ast.AST
     sought: bool = False  # It was only looked for, as a pattern or a key is.
 
 
-@dataclass(frozen=True)
-class Function:
+class Function(NamedTuple):
     node: Definition
     name: str  # Its own, or its key in a dict.
     member: bool = False  # The value is its class or an instance of that.
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     call: ast.AST
     callee: Solver | Function
 
@@ -45,7 +45,7 @@ class Use:
     choice: Traces = field(default_factory=set)  # What picked the callee, as in `tools[name]`.
     control: Traces = field(default_factory=set)  # The loops and tests of replies that lead here.
 
-    @property
+    @functools.cached_property  # It is read only when the flow is complete.
     def loops(self) -> Traces:
         return {trace for trace in self.control if isinstance(trace, ast.For | ast.While)}
 
@@ -54,17 +54,23 @@ def functions(traces: Traces) -> list[Function]:
     return [trace for trace in traces if isinstance(trace, Function) and not trace.member]
 
 
+def in_order(traces: Iterable[Trace]) -> list[Function]:
+    """As in the source. A set's own order differs between runs, and so would the work done."""
+    found = (trace for trace in traces if isinstance(trace, Function))
+    return sorted(found, key=lambda f: (f.node.lineno, f.node.col_offset, f.name, f.member))
+
+
 def literals(traces: Traces) -> list[Literal]:
     return [trace for trace in traces if isinstance(trace, Literal)]
 
 
 def renamed(traces: Traces, key: str | None) -> Traces:
     """The functions among `traces`, as a dict offers them under `key`."""
-    return {replace(function, name=key) for function in functions(traces) if key}
+    return {Function(function.node, key) for function in functions(traces) if key}
 
 
 def sought(traces: Traces) -> Traces:
-    return {replace(t, sought=True) if isinstance(t, Literal) else t for t in traces}
+    return {Literal(t.text, t.node, sought=True) if isinstance(t, Literal) else t for t in traces}
 
 
 def asked(test: Traces) -> Traces:

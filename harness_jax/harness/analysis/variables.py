@@ -5,15 +5,16 @@ import functools
 from collections import defaultdict
 
 from harness_jax.harness.analysis import syntax
+from harness_jax.harness.analysis.budget import NODE, Budget
 from harness_jax.harness.analysis.traces import Definition, Function, Traces, renamed
 
 
 class Variables:
     """Names are looked up from `scope` outwards. All objects share their attributes."""
 
-    def __init__(self, tree: ast.Module):
+    def __init__(self, tree: ast.Module, budget: Budget):
         self.scope: ast.AST = tree
-        self._tree = tree
+        self._tree, self._budget = tree, budget
         self._held: defaultdict[tuple[ast.AST | None, str], Traces] = defaultdict(set)
         self._enclosing: dict[ast.AST, list[ast.AST]] = {tree: [tree]}  # Innermost first.
         self._local_names = functools.cache(syntax.local_names)
@@ -33,6 +34,7 @@ class Variables:
         return self._held[None, name]
 
     def top_level_functions(self) -> Traces:
+        self._budget.spend(NODE * len(self._tree.body))
         definitions = (node for node in self._tree.body if isinstance(node, ast.FunctionDef))
         return {Function(node, node.name) for node in definitions if node in self._enclosing}
 
@@ -43,11 +45,14 @@ class Variables:
     def bind(self, function: Definition, positional: list[Traces], named: Traces) -> None:
         """A parameter that no positional argument fills may be any of the named ones."""
         for place, name in enumerate(syntax.parameters(function)):
-            self.of(function, name).update(positional[place] if place < len(positional) else named)
+            given = positional[place] if place < len(positional) else named
+            self._budget.spend(1 + len(given))
+            self.of(function, name).update(given)
         if rest := function.args.vararg:
             self.of(function, rest.arg).update(*positional)
 
     def store(self, target: ast.AST, traces: Traces) -> None:
+        self._budget.spend(NODE + len(traces))
         match target:
             case ast.Name(id=name):
                 self.named(name).update(traces)
