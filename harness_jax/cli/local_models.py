@@ -95,6 +95,8 @@ def _find_adapter(name: str) -> tuple[str, lora.Tensors] | None:
         return peft_folder.read_peft(path)
     run, step = (str(path), "") if is_run_folder(path) else str(path).rpartition("#")[::2]
     if not run or not is_run_folder(run):
+        if (run or name.startswith("runs/")) and not path.exists():  # No hub id looks so.
+            raise InputError(f"There is no run {run or name}. Train it first, or name a model.")
         return None
     from harness_jax.train.checkpoints import Checkpoints  # Orbax takes a second to import.
 
