@@ -47,6 +47,7 @@ setup(
         "tokenizers>=0.22,<1",  # 1.0 has no `Tokenizer.encode`.
     ],
     extras_require={
-        "dev": ["hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff"]
+        "dev": ["hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff"],
+        "tpu": ["jax[tpu]"],
     },
 )

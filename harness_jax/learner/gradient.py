@@ -29,15 +29,16 @@ def unit_gradient(
     The responses depend on the prompt only through its `Prefix`. So the prompt runs forwards
     once, the micro-batches sum their cotangents for it, and it runs backwards once.
     """
-    remat = _remat_policy(params, unit, settings)
+    remat = remat_policy(params, unit, settings)
     prefix, pull_back = jax.vjp(lambda a: read_prompt(params, a, unit.prompt, remat), adapter)
     totals, scored = None, []
     for batch in unit.micro_batches:
-        terms, old_logprobs = _micro_batch_gradient(
+        terms, old_logprobs = micro_batch_gradient(
             params, adapter, prefix, unit.prompt.length, batch, temperature, settings, remat
         )
         # Waiting keeps the host from queueing, and so allocating, every micro-batch at once.
         totals = jax.block_until_ready(add(totals, terms))
+        del terms  # As large as the prefix, and the next micro-batch needs the room.
         scored.append(batch.replace(old_logprobs=old_logprobs))
     assert totals is not None
     from_responses, prefix_cotangent, sums = totals
@@ -68,7 +69,7 @@ def micro_batch_loss(
 
 
 @functools.partial(jax.jit, static_argnames=("settings", "remat"))
-def _micro_batch_gradient(
+def micro_batch_gradient(
     params: Params,
     adapter: Adapter,
     prefix: Prefix,
@@ -89,11 +90,13 @@ def _micro_batch_gradient(
     return (*gradients, sums), logprobs if batch.old_logprobs is None else batch.old_logprobs
 
 
-def _remat_policy(params: Params, unit: Unit, settings: LearnerSettings) -> Remat:
+def remat_policy(params: Params, unit: Unit, settings: LearnerSettings) -> Remat:
     """Keeps the projections' outputs while they fit, since those are the costly part to redo."""
-    itemsize = params.weights["norm"]["weight"].dtype.itemsize
     tokens = unit.prompt.tokens.size + max(batch.inputs.size for batch in unit.micro_batches)
-    if tokens * _projected(params.config) * itemsize <= settings.activation_gib * 2**30:
+    if (
+        tokens * _projected(params.config) * params.dtype.itemsize
+        <= settings.activation_gib * 2**30
+    ):
         return jax.checkpoint_policies.dots_with_no_batch_dims_saveable
     return jax.checkpoint_policies.nothing_saveable
 

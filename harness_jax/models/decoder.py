@@ -33,6 +33,10 @@ class Params(struct.PyTreeNode):
     config: ModelConfig = struct.field(pytree_node=False)
     weights: Tree
 
+    @property
+    def dtype(self) -> jnp.dtype:
+        return self.weights["norm"]["weight"].dtype
+
 
 class Adapter(struct.PyTreeNode):
     """LoRA: each projection adds `lora_B @ (gate * lora_A @ x)` to its output.

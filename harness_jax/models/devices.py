@@ -1,7 +1,9 @@
 """The mesh, the weights' precision and the compilation cache."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +12,9 @@ from jax.sharding import AxisType, Mesh
 from harness_jax.errors import InputError
 
 
-def make_mesh(data: int = 1, model: int = 1) -> Mesh:
-    """A `data` x `model` mesh over the first devices of this host."""
-    devices = jax.local_devices()
+def make_mesh(data: int = 1, model: int = 1, devices: Sequence[Any] = ()) -> Mesh:
+    """A `data` x `model` mesh over the first devices of a host, by default this one."""
+    devices = devices or jax.local_devices()
     if data * model > len(devices):
         raise InputError(
             f"A {data} x {model} mesh needs {data * model} devices, and this host has "
@@ -23,10 +25,10 @@ def make_mesh(data: int = 1, model: int = 1) -> Mesh:
     )
 
 
-def weight_dtype(name: str) -> jnp.dtype:
+def weight_dtype(name: str, platform: str = "") -> jnp.dtype:
     """The type that `name` stands for. "auto" avoids bfloat16 on CPU, where it is slower."""
     if name == "auto":
-        name = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+        name = "float32" if (platform or jax.default_backend()) == "cpu" else "bfloat16"
     return jnp.dtype(name)
 
 

@@ -1,17 +1,22 @@
 """One description of the weights, from which they are sharded and loaded."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import traverse_util
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.typing import DTypeLike
 
 from harness_jax.models.config import ModelConfig
 from harness_jax.models.decoder import Layer, Tree
 from harness_jax.models.modules import Axes
 from harness_jax.models.past import DensePast
+
+_ALWAYS_FLOAT32 = ("A_log", "dt_bias", "linear_attn.norm.weight")  # They act on float32 values.
 
 
 @dataclass(frozen=True)
@@ -51,11 +56,15 @@ def weight_slots(config: ModelConfig) -> dict[str, Slot]:
     return slots
 
 
+def weight_type(path: str, dtype: DTypeLike) -> DTypeLike:
+    return jnp.float32 if path.endswith(_ALWAYS_FLOAT32) else dtype
+
+
 def unstacked(path: str, periods: int, period: int) -> list[str]:
     """The names of the layers in a stack. Its own path, "layers.1.mlp...", is that of the first."""
     _, place, rest = path.split(".", 2)
     return [f"layers.{index * period + int(place)}.{rest}" for index in range(periods)]
 
 
-def nest(flat: dict[str, jax.Array]) -> Tree:
+def nest(flat: Mapping[str, Any]) -> Tree:
     return traverse_util.unflatten_dict(flat, sep=".")

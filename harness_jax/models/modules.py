@@ -1,10 +1,14 @@
 """The modules that every part of a layer is made of, and how a weight is declared."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 Axes = tuple[str | None, ...]
+Filled = Any
+"""An array that is filled in with NumPy, and is JAX's inside the step that takes it."""
 
 
 def weight(module: nn.Module, name: str, shape: tuple[int, ...], axes: Axes) -> jax.Array:

@@ -13,6 +13,7 @@ from flax import struct
 from harness_jax.models import delta_rule
 from harness_jax.models.config import ModelConfig
 from harness_jax.models.delta_rule import Writes
+from harness_jax.models.modules import Filled
 from harness_jax.models.past import MASKED
 
 PAGES_PER_BLOCK = 4
@@ -33,8 +34,8 @@ class Pool(NamedTuple):
 class Route(struct.PyTreeNode):
     """In prefill, a row takes what slot `source` holds through `count` tokens. All are [B]."""
 
-    source: jax.Array
-    count: jax.Array
+    source: Filled
+    count: Filled
 
 
 def pool_indices(config: ModelConfig) -> dict[str, jax.Array]:

@@ -13,9 +13,7 @@ from harness_jax.errors import InputError
 from harness_jax.models.checkpoint import Checkpoint
 from harness_jax.models.config import FLAT, NESTED
 from harness_jax.models.decoder import Params
-from harness_jax.models.layout import Slot, nest, sharding, unstacked, weight_slots
-
-_ALWAYS_FLOAT32 = ("A_log", "dt_bias", "linear_attn.norm.weight")  # They act on float32 values.
+from harness_jax.models.layout import Slot, nest, sharding, unstacked, weight_slots, weight_type
 
 
 def load_params(checkpoint: Checkpoint, mesh: Mesh, dtype: DTypeLike) -> Params:
@@ -26,7 +24,7 @@ def load_params(checkpoint: Checkpoint, mesh: Mesh, dtype: DTypeLike) -> Params:
         sources = {path: _sources(checkpoint, stored, path, slot) for path, slot in slots.items()}
 
         def load(path: str, slot: Slot) -> jax.Array:
-            kind = np.float32 if path.endswith(_ALWAYS_FLOAT32) else dtype
+            kind = weight_type(path, dtype)
 
             def read(index: Any) -> np.ndarray:
                 if path.startswith("layers."):

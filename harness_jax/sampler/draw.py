@@ -6,14 +6,16 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from harness_jax.models.modules import Filled
+
 
 class Draws(struct.PyTreeNode):
     """The settings of each of B rows."""
 
-    temperature: jax.Array
-    top_p: jax.Array
-    top_k: jax.Array
-    key: jax.Array  # [B, 2] of uint32.
+    temperature: Filled
+    top_p: Filled
+    top_k: Filled
+    key: Filled  # [B, 2] of uint32.
 
 
 def draw(logprobs: jax.Array, settings: Draws, positions: jax.Array) -> jax.Array:

@@ -1,4 +1,4 @@
-"""The device's side of the sampler: two jitted steps, and the fixed shapes that they run at."""
+"""The device's side of the sampler: two jitted steps, and the rows that they are given."""
 
 import functools
 from collections.abc import Mapping
@@ -6,30 +6,15 @@ from collections.abc import Mapping
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax.sharding import Mesh
-from jax.typing import DTypeLike
 
-from harness_jax.models import layout, lora
+from harness_jax.models import lora
 from harness_jax.models.decoder import Adapter, Params, forward, log_probabilities
-from harness_jax.models.modules import Axes
-from harness_jax.models.paged_past import PAGES_PER_BLOCK, PagedPast, Pool, Route, pool_indices
+from harness_jax.models.paged_past import PagedPast, Pool, pool_indices
 from harness_jax.sampler.draw import Draws, draw
-from harness_jax.sampler.pages import SCRATCH
 from harness_jax.sampler.sequence import Piece, Sequence
-from harness_jax.sampler.slots import slot_count
+from harness_jax.sampler.sizes import Rows, Sizes, greedy_draws
 from harness_jax.settings import SamplerSettings
-
-
-class Rows(struct.PyTreeNode):
-    """B pieces of sequences, each of T tokens: a page in prefill, one token in decoding."""
-
-    tokens: jax.Array  # [B, T]
-    start: jax.Array  # [B]
-    table: jax.Array  # [B, pages]
-    gate: jax.Array  # [B, 1, the adapters' ranks together]
-    slot: jax.Array | None  # [B], for a model with delta layers.
-    route: Route | None = None
 
 
 def _read(
@@ -58,39 +43,17 @@ def decode_step(
     return tokens, jnp.take_along_axis(logprobs, tokens[:, None], axis=1)[:, 0], pool
 
 
-def _empty_pool(params: Params, mesh: Mesh, pages: int, settings: SamplerSettings) -> Pool:
-    c, dtype = params.config, params.weights["norm"]["weight"].dtype
-
-    def zeros(shape: tuple[int, ...], axes: Axes, dtype: DTypeLike = dtype) -> jax.Array:
-        return jnp.zeros(shape, dtype, device=layout.sharding(mesh, c, (None, None, *axes)))
-
-    shape = c.count("full_attention"), 1 + pages, settings.page_size, c.num_kv_heads, c.head_dim
-    keys, values = (zeros(shape, (None, "kv_heads")) for _ in range(2))
-    if not c.recurrent:
-        return Pool(keys, values)
-    d, slots = c.delta, (c.count("linear_attention"), 1 + slot_count(settings.max_batch))
-    windows = zeros((*slots, d.taps - 1, d.channels), (None, "delta_heads"))
-    states = zeros((*slots, d.value_heads, d.key_dim, d.value_dim), ("delta_heads",), jnp.float32)
-    return Pool(keys, values, windows, states)
-
-
 class Runner:
     """Owns the pool and the adapters. Every shape that it will use is compiled at the start."""
 
     def __init__(
         self, params: Params, adapters: Mapping[str, Adapter], mesh: Mesh, settings: SamplerSettings
     ) -> None:
-        model, size = params.config, settings.page_size
-        self._params, self._page_size = params, size
-        self.pages = -(-settings.cache_tokens // size)
-        self.max_length = min(model.max_positions, self.pages * size)
-        self._table_width = -(-self.max_length // (size * PAGES_PER_BLOCK)) * PAGES_PER_BLOCK
-        self._prefill_sizes = sorted({-(-settings.prefill_pages // 4), settings.prefill_pages})
-        powers = (2**n for n in range(settings.max_batch.bit_length()))
-        self._decode_sizes = sorted({*powers, settings.max_batch})
-
-        self._pool = _empty_pool(params, mesh, self.pages, settings)
-        self._where = jax.tree.map(lambda array: array.sharding, self._pool)
+        self._params, self._sizes = params, Sizes(params.config, settings)
+        self.pages, self.max_length = self._sizes.pages, self._sizes.max_length
+        pool = self._sizes.pool(mesh, params.dtype)
+        self._pool = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype, device=x.sharding), pool)
+        self._where = jax.tree.map(lambda x: x.sharding, pool)
         self.set_adapters(adapters)
         self._warm_up()
 
@@ -104,7 +67,7 @@ class Runner:
 
     def prefill(self, pages: list[Piece]) -> None:
         """Fills each piece's page, in order."""
-        small, large = self._prefill_sizes[0], self._prefill_sizes[-1]
+        small, large = self._sizes.prefill[0], self._sizes.prefill[-1]
         while pages:
             size = large if len(pages) > large - small else small
             self._prefill(pages[:size], size)
@@ -112,54 +75,42 @@ class Runner:
 
     def decode(self, sequences: list[Sequence]) -> list[tuple[int, float]]:
         """The next token of each sequence, and its log-probability."""
-        return self._decode(sequences, next(n for n in self._decode_sizes if n >= len(sequences)))
+        return self._decode(sequences, next(n for n in self._sizes.decode if n >= len(sequences)))
 
     def _warm_up(self) -> None:
-        for size in self._prefill_sizes:
+        for size in self._sizes.prefill:
             self._prefill([], size)
-        for size in self._decode_sizes:
+        for size in self._sizes.decode:
             self._decode([], size)
 
     def _prefill(self, pages: list[Piece], size: int) -> None:
-        rows = self._rows(pages, size, self._page_size)
-        if self._params.config.recurrent:
-            rows = rows.replace(route=self._route(pages, size))
+        rows = self._rows(pages, size, prefill=True)
         self._pool = prefill_step(self._params, self._bank, self._pool, rows, self._where)
 
     def _decode(self, sequences: list[Sequence], size: int) -> list[tuple[int, float]]:
         pieces = [Piece(each, len(each.tokens) - 1, target=each.slot) for each in sequences]
-        rows = self._rows(pieces, size, 1)
-        temperature, top_p = np.zeros(size, np.float32), np.ones(size, np.float32)
-        top_k, key = np.zeros(size, np.int32), np.zeros((size, 2), np.uint32)
+        rows, draws = self._rows(pieces, size, prefill=False), greedy_draws(size)
         for row, sequence in enumerate(sequences):
             sampling = sequence.request.sampling
-            temperature[row], top_p[row] = sampling.temperature, sampling.top_p
-            top_k[row] = min(sampling.top_k, self._params.config.vocab_size)
-            key[row] = divmod(sampling.key % 2**64, 2**32)
-        draws = Draws(temperature, top_p, top_k, key)  # type: ignore[arg-type]
+            draws.temperature[row], draws.top_p[row] = sampling.temperature, sampling.top_p
+            draws.top_k[row] = min(sampling.top_k, self._params.config.vocab_size)
+            draws.key[row] = divmod(sampling.key % 2**64, 2**32)
         tokens, logprobs, self._pool = decode_step(
             self._params, self._bank, self._pool, rows, draws, self._where
         )
         return list(zip(tokens.tolist(), logprobs.tolist(), strict=True))[: len(sequences)]
 
-    def _rows(self, pieces: list[Piece], size: int, width: int) -> Rows:
-        """Pads to `size` rows of `width` tokens. Later tokens overwrite what padding writes."""
-        tokens, start = np.zeros((size, width), np.int32), np.zeros(size, np.int32)
-        table = np.full((size, self._table_width), SCRATCH, np.int32)
-        gate = np.zeros((size, 1, len(self._gates[None])), np.float32)
-        slot = np.full(size, SCRATCH, np.int32)
-        for row, (sequence, position, _, target) in enumerate(pieces):
+    def _rows(self, pieces: list[Piece], size: int, *, prefill: bool) -> Rows:
+        """Pads to `size` rows. Later tokens overwrite what a short piece's padding writes."""
+        rows = self._sizes.padding(size, len(self._gates[None]), prefill=prefill)
+        width = rows.tokens.shape[1]
+        for row, (sequence, position, source, target) in enumerate(pieces):
             piece = sequence.tokens[position : position + width]
-            tokens[row, : len(piece)], start[row], slot[row] = piece, position, target
-            table[row, : len(sequence.pages)] = sequence.pages
-            gate[row] = self._gates[sequence.request.adapter]
-        slots = slot if self._params.config.recurrent else None
-        return Rows(tokens, start, table, gate, slots)  # type: ignore[arg-type]
-
-    def _route(self, pieces: list[Piece], size: int) -> Route:
-        """A state cannot be mended later, so it stops short of the last token and the padding."""
-        source, count = np.full(size, SCRATCH, np.int32), np.zeros(size, np.int32)
-        for row, piece in enumerate(pieces):
-            source[row] = piece.source
-            count[row] = min(len(piece.sequence.tokens) - 1 - piece.position, self._page_size)
-        return Route(source, count)  # type: ignore[arg-type]
+            rows.tokens[row, : len(piece)] = piece
+            rows.start[row], rows.slot[row] = position, target
+            rows.table[row, : len(sequence.pages)] = sequence.pages
+            rows.gate[row] = self._gates[sequence.request.adapter]
+            if rows.route:  # A state cannot be mended later, so it stops short of the last token.
+                rows.route.source[row] = source
+                rows.route.count[row] = min(len(sequence.tokens) - 1 - position, width)
+        return rows

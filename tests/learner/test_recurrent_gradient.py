@@ -8,7 +8,7 @@ import safetensors.numpy
 
 from harness_jax.episode import Turn
 from harness_jax.learner.batches import Target
-from harness_jax.learner.gradient import _remat_policy
+from harness_jax.learner.gradient import remat_policy
 from harness_jax.learner.update import Learner
 from harness_jax.models import lora
 from harness_jax.settings import LearnerSettings
@@ -38,5 +38,5 @@ def test_the_memory_estimate_counts_the_delta_layers():
     (unit,) = learner.prepare([GROUP])
     for size, keeps in (needed, True), (needed - 1, False):
         settings = replace(learner.settings, activation_gib=size / 2**30)
-        policy = _remat_policy(learner.params, unit, settings)
+        policy = remat_policy(learner.params, unit, settings)
         assert (policy is not jax.checkpoint_policies.nothing_saveable) == keeps

@@ -1,0 +1,1 @@
+"""What a training run needs of each chip, known before any weight is loaded. Private."""

@@ -1,0 +1,101 @@
+"""The accounting, on CPU devices, against hand-worked numbers and against real arrays."""
+
+import math
+from dataclasses import replace
+
+import jax
+import pytest
+
+from harness_jax.cli.configs import read_settings
+from harness_jax.cli.planning import find_shapes
+from harness_jax.episode import Turn
+from harness_jax.learner.batches import Target, make_units
+from harness_jax.models.devices import make_mesh
+from harness_jax.models.layout import weight_slots
+from harness_jax.plan import memory, steps
+from harness_jax.plan.budget import compile_budget
+from harness_jax.plan.shapes import BUILT_IN
+from harness_jax.plan.workload import Model, Workload
+from harness_jax.sampler.runner import Runner
+from tests.models.loaded import QWEN_ADAPTER, SAMPLER, llama, qwen
+
+KIB = 1024
+
+
+def shipped(config, **changes):
+    settings = read_settings(config, {"devices.dtype": "bfloat16", **changes})
+    return Workload(settings, make_mesh(1, 4), find_shapes(settings)[0])
+
+
+def tiny(model, prompt=100, response=40, **changes):
+    limits = {"max_prompt_tokens": prompt, "max_tokens": response}
+    changes |= {f"proposer_sampling.{name}": value for name, value in limits.items()}
+    settings = replace(read_settings(None, changes), sampler=SAMPLER)
+    return Workload(settings, model.mesh, {"proposer": Model("tiny", model.params.config, 4)})
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        ("Qwen/Qwen3.5-4B", 4_205_751_296),
+        ("Qwen/Qwen3-4B", 4_022_468_096),
+        ("Qwen/Qwen3-8B", 8_190_735_360),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", 134_515_008),
+    ],
+)
+def test_built_in_shapes_have_their_checkpoints_parameters(name, parameters):
+    slots = weight_slots(BUILT_IN[name]).values()
+    assert sum(math.prod(slot.shape) for slot in slots) == parameters
+
+
+def test_two_bases_each_have_weights_and_a_cache():
+    found = memory.resident(
+        shipped("qa_single_step", **{"sampler.cache_tokens": 1024, "sampler.page_size": 16})
+    )
+    norms = 36 * (2 * 2560 + 256) + 2560 + 36 * (2 * 4096 + 256) + 4096  # Whole on every chip.
+    assert found["weights"] == 2 * ((4_022_468_096 + 8_190_735_360 - norms) // 4 + norms)
+    assert found["kv_cache"] == 2 * (1024 + 16) * 144 * KIB // 4
+    # Of a projection's two factors, the one of the hidden size is whole and the other is split.
+    adapter = 4 * 36 * 32 * (7 * 2560 + (2 * 4096 + 2 * 1024 + 3 * 9728) // 4)
+    assert (found["adapters"], found["reference"]) == (2 * adapter, adapter)
+    assert (found["optimiser"], found["recurrent_state"]) == (2 * adapter, 0)
+
+
+def test_roles_on_one_base_share_it_and_sft_has_no_sampler():
+    rl, sft = (memory.resident(shipped(each)) for each in ("gym_single_step", "gym_sft"))
+    assert rl["weights"] == sft["weights"] == pytest.approx(2 * 4_205_751_296 / 4, rel=1e-3)
+    assert rl["recurrent_state"] == (1 + 64 + 32) * 24 * (32 * 128 * 128 * 4 + 3 * 8192 * 2) // 4
+    assert sft["kv_cache"] == sft["recurrent_state"] == 0
+
+
+def test_the_count_is_what_a_real_engine_puts_on_one_device(monkeypatch):
+    def on_a_device(tree):
+        return sum(array.addressable_shards[0].data.nbytes for array in jax.tree.leaves(tree))
+
+    monkeypatch.setattr(Runner, "_warm_up", lambda _: None)
+    model = qwen((2, 2))
+    found, runner = memory.resident(tiny(model)), model.engine(adapters={"a": QWEN_ADAPTER})._runner
+    assert found["weights"] == on_a_device(model.params)
+    assert found["kv_cache"] + found["recurrent_state"] == on_a_device(runner._pool)
+    assert found["reference"] == on_a_device(runner._bank)
+
+
+@pytest.mark.parametrize(("prompt", "response"), [(100, 40), (17, 200), (2, 1)])
+def test_the_planned_shapes_are_the_learners_own(prompt, response):
+    work = tiny(llama((2, 2)), prompt, response, group_size=6)
+    group = [Target(Turn((1,) * prompt, (2,) * response), 1.0)] * 6
+    (unit,) = make_units([group], work.mesh, work.settings.learner)
+    real = jax.tree.leaves((unit.prompt, unit.micro_batches[0]))
+    planned = jax.tree.leaves(steps._largest(work))
+    assert [(x.shape, x.dtype) for x in planned] == [(x.shape, x.dtype) for x in real]
+
+
+def test_the_prompt_is_held_while_its_responses_run():
+    work = tiny(llama(), **{"learner.activation_gib": 0})
+    budget, c = compile_budget(work), llama().params.config
+    prefill, decode, forwards, responses, backwards = budget.steps
+    inputs = c.num_layers * 128 * c.hidden_size * 4  # The prompt's bucket is 128 tokens.
+    prefix = c.num_layers * 128 * 2 * c.num_kv_heads * c.head_dim * 4
+    assert responses.held - forwards.held == pytest.approx(inputs + 2 * prefix, abs=64)
+    assert (prefill.held, decode.held, backwards.held) == (0, 0, responses.held)
+    assert budget.peak > sum(memory.resident(work).values()) + responses.held + prefix
