@@ -17,6 +17,7 @@ CountOrZero = Annotated[int, Range(0, 2**31 - 1)]
 Positive = Annotated[float, Range(0, above=True)]
 NonNegative = Annotated[float, Range(0)]
 Seconds = Annotated[float, Range(0, 10**6, above=True)]
+WholeSeconds = Annotated[int, Range(1, 10**6)]
 Share = Annotated[float, Range(0, 1)]
 
 
@@ -90,6 +91,17 @@ class DeviceSettings:
     data: Count = 1  # Mesh axis that splits the learner's tokens.
     model: Count = 1  # Mesh axis that splits the weights and the KV cache.
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"  # Of frozen weights.
+
+
+@dataclass(frozen=True)
+class HostSettings:
+    coordinator: str = ""  # HOST:PORT, on host 0.
+    count: Count = 1
+    rank: CountOrZero = 0
+    detect: Literal["off", "tpu", "gke", "slurm"] = "off"  # Asks the platform for those three.
+    join_seconds: WholeSeconds = 600  # For every host to start.
+    heartbeat_seconds: WholeSeconds = 60  # A host that is silent for this long is dead.
+    wait_seconds: WholeSeconds = 86_400  # For a live host's share of the work.
 
 
 @dataclass(frozen=True)
@@ -193,6 +205,7 @@ class Settings:
     lora_rank: Count = 32  # Of a new adapter. A proposer that has one keeps its own.
     keep_every: CountOrZero = 0  # Checkpoints to keep besides the first and the last two.
     keep_steps: tuple[Count, ...] = ()  # Likewise.
+    profile: CountOrZero = 0  # The update that `jax.profiler` traces. 0 is none.
     tasks: tuple[str, ...] = ()  # Taken in turn. `collect` and `evaluate` read them too.
     group_size: Annotated[int, Range(2, 2**31 - 1)] = 8
     reward: str = "gym"  # One of the paper's, or FILE.py:NAME.
@@ -214,5 +227,6 @@ class Settings:
     trial: TrialLimits = TrialLimits()
     sandbox: SandboxSettings = SandboxSettings()
     devices: DeviceSettings = DeviceSettings()
+    hosts: HostSettings = HostSettings()
     sampler: SamplerSettings = SamplerSettings()
     learner: LearnerSettings = LearnerSettings()

@@ -48,5 +48,5 @@ def write_sums(path, count=30):
 
 
 def journal(workdir, kind):
-    segments = sorted((workdir / "journal" / "host0").glob(f"*-{kind}.json"))
+    segments = sorted((workdir / "journal").glob(f"host*/*-{kind}.json"))
     return [json.loads(segment.read_text()) for segment in segments]

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Self
 
 from harness_jax.harness.edits import Status
-from harness_jax.harness.trial import Trial, mean_score
+from harness_jax.harness.trial import Call, Trial, mean_score
 from harness_jax.runs.folder import RunFolder
+from harness_jax.runs.journal import Record
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,11 @@ class Candidate:
     source: str | None  # None if the edit did not apply.
     error: str = ""  # Why it did not apply, or does not load.
     trials: Sequence[Trial] = ()  # On the scoring questions. Empty unless it loads.
+
+    @classmethod
+    def from_json(cls, fields: Record) -> Self:
+        trials: Record = {"trials": [read_trial(each) for each in fields["trials"]]}
+        return cls(**fields | trials)
 
     @property
     def loads(self) -> bool:
@@ -48,3 +54,12 @@ def best(candidates: Sequence[Candidate]) -> Candidate | None:
     """The first with the highest score, among those that load and lost no trial to an outage."""
     comparable = [each for each in candidates if each.loads and not each.unavailable]
     return max(comparable, key=lambda candidate: candidate.score, default=None)
+
+
+def read_trial(fields: Record) -> Trial:
+    calls: Record = {"calls": [Call(**_with_tuples(call)) for call in fields["calls"]]}
+    return Trial(**_with_tuples(fields | calls))
+
+
+def _with_tuples(fields: Record) -> Record:
+    return {name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()}

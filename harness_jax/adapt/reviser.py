@@ -59,9 +59,9 @@ class Reviser:
         return Context(task, parent, trials, history, await self.solver.lacks())
 
     async def propose(
-        self, context: Context, count: int, index: int, hint: str = ""
+        self, context: Context, count: int, index: int, hint: str = "", first: int = 0
     ) -> list[Proposal]:
-        """Samples responses. A prompt that is too long is shortened."""
+        """Samples responses, numbered from `first`. A prompt that is too long is shortened."""
         settings = self.settings
         branches = settings.revision.branches and count > 1
 
@@ -72,7 +72,7 @@ class Reviser:
 
         while True:
             try:
-                return await asyncio.gather(*map(ask, range(count)))
+                return await asyncio.gather(*map(ask, range(first, first + count)))
             except BadRequestError as error:
                 if (eased := _eased(settings)) == settings:
                     raise InputError(f"The proposer refuses its prompt. {error}") from None

@@ -6,20 +6,27 @@ from dataclasses import replace
 from harness_jax.adapt import recipes
 from harness_jax.adapt.prompt import Context
 from harness_jax.adapt.reviser import Proposal, Reviser
+from harness_jax.cli.joining import HOST_FLAGS, joined
 from harness_jax.cli.models import find_models
 from harness_jax.cli.options import Options, Output
 from harness_jax.cli.trials import load_starts, open_run
 from harness_jax.errors import InputError
+from harness_jax.hosts import Hosts
 from harness_jax.train.collect import Collector, collect
 
 FLAGS = (
     *("task", "description", "corpus", "harness", "teacher", "solver", "judge", "workdir"),
     *("teacher_key_variable", "solver_key_variable", "judge_key_variable", "trial_timeout"),
-    "unconfined",
+    *("unconfined", *HOST_FLAGS),
 )
 
 
 async def execute(options: Options) -> Output:
+    with joined(options.settings.hosts) as hosts:
+        return await _collect(options, hosts)
+
+
+async def _collect(options: Options, hosts: Hosts) -> Output:
     settings = options.with_tasks()
     options.require("teacher", "solver", "workdir")
     starts = load_starts(settings.tasks, settings)
@@ -28,7 +35,7 @@ async def execute(options: Options) -> Output:
         raise InputError("The scripted teacher cannot use a corpus. Name a model as --teacher.")
     found = find_models(settings, "solver", "judge", *([] if scripted else ["teacher"]))
 
-    async with open_run("collect", options["workdir"], starts, found, settings) as run:
+    async with open_run("collect", options["workdir"], starts, found, settings, hosts) as run:
         solver = run.models["solver"]
         as_teacher = replace(settings, proposer_sampling=settings.teacher_sampling)
         reviser = Reviser(run.runner, solver, run.models.get("teacher", solver), as_teacher)

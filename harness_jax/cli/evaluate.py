@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from harness_jax.cli.joining import HOST_FLAGS, joined
 from harness_jax.cli.models import find_model, find_models
 from harness_jax.cli.options import Options, Output
 from harness_jax.cli.trials import load_starts, open_run
@@ -17,6 +18,7 @@ from harness_jax.evaluate.outputs import as_json, write_outputs
 from harness_jax.evaluate.page import brief
 from harness_jax.evaluate.plan import Proposer
 from harness_jax.evaluate.summaries import summarise
+from harness_jax.hosts import Hosts
 from harness_jax.runs.folder import RunFolder, is_run_folder
 from harness_jax.settings import Settings
 
@@ -26,11 +28,16 @@ if TYPE_CHECKING:
 FLAGS = (
     *("task", "description", "corpus", "harness", "solver", "proposers", "proposer", "rounds"),
     *("candidates", "workdir", "solver_key_variable", "proposer_key_variable", "trial_timeout"),
-    "unconfined",
+    *("unconfined", *HOST_FLAGS),
 )
 
 
 async def execute(options: Options) -> Output:
+    with joined(options.settings.hosts) as hosts:
+        return await _evaluate(options, hosts)
+
+
+async def _evaluate(options: Options, hosts: Hosts) -> Output:
     settings = _with_lists(options)
     options.require("solver", "workdir")
     names = _by_label(settings.proposers)
@@ -43,7 +50,7 @@ async def execute(options: Options) -> Output:
     _check_labels(options["workdir"], identities)
     roles = {**find_models(settings, "solver"), **{_role(k): model for k, model in found.items()}}
 
-    async with open_run("evaluate", options["workdir"], starts, roles, settings) as run:
+    async with open_run("evaluate", options["workdir"], starts, roles, settings, hosts) as run:
         proposers = [Proposer(k, run.models[_role(k)], name) for k, name in identities.items()]
         results = await evaluate(
             starts, proposers, run.models["solver"], run.runner, run.sandbox, run.folder, settings

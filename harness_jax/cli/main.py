@@ -22,6 +22,7 @@ _COMMANDS = {
     "train": "Train a proposer with SFT or GRPO. The same command resumes.",
     "evaluate": "Compare proposers under the paper's protocols.",
     "sample": "Draw one completion from a model.",
+    "plan": "Compile a config for a TPU that is not there, and report its memory.",
 }
 
 

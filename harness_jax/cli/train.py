@@ -2,24 +2,26 @@
 
 from etils import epath
 
+from harness_jax.cli.joining import HOST_FLAGS, joined
 from harness_jax.cli.options import Options, Output
 from harness_jax.endpoint import is_endpoint
 from harness_jax.errors import InputError
 from harness_jax.settings import Settings
 
-FLAGS = ("workdir", "proposer", "solver", "unconfined")
+FLAGS = ("workdir", "proposer", "solver", "unconfined", "profile", *HOST_FLAGS)
 _NEEDS = {"grpo": ("proposer", "solver", "tasks"), "sft": ("proposer", "examples")}
 
 
 async def execute(options: Options) -> Output:
     options.require("workdir")
     settings, workdir = options.settings, options["workdir"]
-    _check(settings, workdir)
-    from harness_jax.cli import training  # JAX, which --help and a wrong config need not wait for.
+    with joined(settings.hosts) as hosts:
+        _check(settings, workdir)
+        from harness_jax.cli import training  # JAX, which a wrong config need not wait for.
 
-    start = training.grpo if settings.method == "grpo" else training.sft
-    trainer = await start(settings, workdir)
-    result = {"steps": trainer.step, "metrics": trainer.finish()}
+        start = training.grpo if settings.method == "grpo" else training.sft
+        trainer = await start(settings, workdir, hosts)
+        result = {"steps": trainer.step, "metrics": trainer.finish()}
     return Output(result, f"Trained up to update {trainer.step}. Use it as --proposer={workdir}")
 
 

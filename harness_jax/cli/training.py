@@ -10,6 +10,7 @@ from harness_jax.cli.models import find_models
 from harness_jax.cli.trials import load_starts, open_run
 from harness_jax.cli.workdir import open_workdir
 from harness_jax.errors import InputError
+from harness_jax.hosts import Hosts
 from harness_jax.learner.update import Learner
 from harness_jax.models import lora
 from harness_jax.runs.folder import RunFolder
@@ -24,14 +25,14 @@ from harness_jax.train.sft import make_groups, most_epochs, steps_for, train_sft
 from harness_jax.train.trainer import Trainer
 
 
-async def sft(settings: Settings, workdir: str) -> Trainer:
+async def sft(settings: Settings, workdir: str, hosts: Hosts) -> Trainer:
     policy = _policy(settings)
     assert policy.tokenizer and policy.adapter
     config = policy.checkpoint.config
     examples = read_examples(settings.examples, policy.tokenizer, config.max_positions, settings)
     folds = deal_families(examples, settings)
     inputs = {"examples": [(each.turn.prompt_ids, each.turn.token_ids) for each in examples]}
-    folder = open_workdir(workdir, "train", settings, inputs)
+    folder = open_workdir(workdir, "train", settings, inputs, hosts)
 
     params, mesh = load_base(policy.checkpoint, settings)
     start = lora.to_mesh(policy.adapter, config, mesh)
@@ -50,13 +51,13 @@ async def sft(settings: Settings, workdir: str) -> Trainer:
     return trainer
 
 
-async def grpo(settings: Settings, workdir: str) -> Trainer:
+async def grpo(settings: Settings, workdir: str, hosts: Hosts) -> Trainer:
     starts, reward = load_starts(settings.tasks, settings), load_reward(settings.reward)
     parents = _stored_parents(settings)
     policy = _policy(settings)
     found = {"proposer": policy, **find_models(settings, "solver")}
 
-    async with open_run("train", workdir, starts, found, settings) as run:
+    async with open_run("train", workdir, starts, found, settings, hosts) as run:
         for task, sources in parents.items():
             for source in sources:
                 if error := await run.runner.load_error(source, starts[task].task):

@@ -12,6 +12,7 @@ from harness_jax.errors import InputError
 from harness_jax.harness.runner import Runner
 from harness_jax.harness.seeds import seed_harness
 from harness_jax.harness.source import read_harness
+from harness_jax.hosts import ONE_HOST, Hosts
 from harness_jax.runs.folder import RunFolder
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import Settings
@@ -47,7 +48,12 @@ def load_starts(specs: Iterable[str], settings: Settings) -> dict[str, Start]:
 
 @contextlib.asynccontextmanager
 async def open_run(
-    command: str, workdir: str, starts: Mapping[str, Start], found: Found, settings: Settings
+    command: str,
+    workdir: str,
+    starts: Mapping[str, Start],
+    found: Found,
+    settings: Settings,
+    hosts: Hosts = ONE_HOST,
 ) -> AsyncIterator[Run]:
     prints = {spec: await task_fingerprint(spec, starts[spec].task, settings) for spec in starts}
     inputs: dict[str, object] = {"harness": next(iter(starts.values())).harness}
@@ -57,7 +63,7 @@ async def open_run(
         inputs["tasks"] = [prints[spec] for spec in settings.tasks]
     async with make_sandbox(settings) as sandbox:
         await check_loads(starts.values(), sandbox, settings)
-        folder = open_workdir(workdir, command, settings, inputs)
+        folder = open_workdir(workdir, command, settings, inputs, hosts)
         async with open_models(found, settings) as models:
             runner = make_runner(sandbox, models["solver"], settings)
             yield Run(folder, sandbox, runner, models, settings)

@@ -41,9 +41,10 @@ async def evaluate(
     ledger, running = Ledger(folder), Shared[list[Trial]](0)
     plan = make_plan(starts, [proposer.label for proposer in proposers], settings, folder)
     models = {proposer.label: RememberingProposer(proposer, ledger) for proposer in proposers}
+    # Proposers must share a task's reports and scores, so one host makes all of its revisions.
     revisers = [
         RememberingReviser(runner, solver, models[label], settings, spec, label, ledger, running)
-        for spec, label in product(starts, models)
+        for spec, label in product(folder.hosts.share(list(starts)), models)
     ]
     lost = await _revise(revisers, starts, plan, ledger, settings)
     examiners = {
@@ -60,7 +61,9 @@ async def evaluate(
         )
     finished = [family for family in plan.families if family.spec not in lost]
     left_out = [family.name for family in plan.families if family.spec in lost]
-    ledger.put("plan", **asdict(replace(plan, families=finished, left_out=left_out)))
+    if folder.hosts.leads:
+        ledger.put("plan", **asdict(replace(plan, families=finished, left_out=left_out)))
+    ledger.catch_up()
     return Results.read(ledger)
 
 
@@ -92,7 +95,7 @@ async def _revise(
                 due += rounds
     total = len(revisers) * (plan.reports + plan.runs * plan.rounds)
     with progress("Reports and rounds", total=total, completed=total - due) as bar:
-        return await _despite_outages(jobs, settings.at_once, bar)
+        return await _despite_outages(jobs, settings.at_once, ledger, bar)
 
 
 async def _examine(
@@ -106,23 +109,27 @@ async def _examine(
         await examiner.score(runner, harness)
         bar.advance()
 
-    jobs: list[_Job] = []
-    total = completed = 0
+    programs: list[_Job] = []
+    constants: list[_Job] = []
+    ledger, completed = results.ledger, 0
     for family in results.plan.families:
         if not (examiner := examiners.get(family.spec)):
             continue
         harnesses = results.harnesses(family)
         due = [harness for harness in harnesses if not examiner.has_scored(harness)]
-        total, completed = total + len(harnesses), completed + len(harnesses) - len(due)
-        jobs += [(family.spec, partial(score, examiner, harness)) for harness in due]
-        if not results.ledger.get("questions", family.spec):
-            jobs.append((family.spec, partial(examiner.find_constant, sandbox)))
-    with progress("Held-out programs", total=total, completed=completed) as bar:
-        return await _despite_outages(jobs, settings.at_once, bar)
+        completed += len(harnesses) - len(due)
+        programs += [(family.spec, partial(score, examiner, harness)) for harness in due]
+        if not ledger.get("questions", family.spec):
+            constants.append((family.spec, partial(examiner.find_constant, sandbox)))
+    programs, constants = ledger.folder.hosts.deal(programs), ledger.folder.hosts.deal(constants)
+    with progress("Held-out programs", total=completed + len(programs), completed=completed) as bar:
+        return await _despite_outages(programs + constants, settings.at_once, ledger, bar)
 
 
-async def _despite_outages(jobs: Iterable[_Job], most: int, bar: Bar) -> dict[str, str]:
-    """Returns the tasks of the jobs that are not done, each with the cause."""
+async def _despite_outages(
+    jobs: Iterable[_Job], most: int, ledger: Ledger, bar: Bar
+) -> dict[str, str]:
+    """Returns the tasks of the jobs that are not done on some host, each with the cause."""
     lost: dict[str, str] = {}
     streak: list[str] = []
 
@@ -141,4 +148,5 @@ async def _despite_outages(jobs: Iterable[_Job], most: int, bar: Bar) -> dict[st
             streak.append(str(error))
 
     await at_once(most, attempt, jobs)
-    return lost
+    ledger.catch_up()
+    return {spec: why for each in ledger.folder.hosts.gather(lost) for spec, why in each.items()}

@@ -34,10 +34,18 @@ class Ledger:
             table[key] = record
         return record
 
+    def catch_up(self) -> None:
+        """Waits for the other hosts, and takes in what they have finished."""
+        self.folder.hosts.meet()
+        self._tables.clear()
+
     def _table(self, kind: str) -> dict[tuple[Any, ...], Record]:
         if kind not in self._tables:
-            self._tables[kind] = {
-                tuple(record[name] for name in _KEYS[kind]): record
-                for record in self.folder.journal.read(kind)
-            }
+            records = sorted(self.folder.journal.read(kind), key=_scored)
+            self._tables[kind] = {tuple(r[name] for name in _KEYS[kind]): r for r in records}
         return self._tables[kind]
+
+
+def _scored(record: Record) -> int:
+    """Hosts' series have no common order, but a retry after an outage only ever adds scores."""
+    return sum(trial["score"] is not None for trial in record.get("trials", ()))

@@ -7,7 +7,6 @@ from harness_jax.evaluate.page import page
 from harness_jax.evaluate.results import Results
 from harness_jax.evaluate.sheets import sheets
 from harness_jax.evaluate.summaries import Summaries
-from harness_jax.runs.storage import write_whole
 
 
 def write_outputs(results: Results, summaries: Summaries) -> dict[str, str]:
@@ -16,10 +15,10 @@ def write_outputs(results: Results, summaries: Summaries) -> dict[str, str]:
 
     texts = {"report.md": page(results, summaries)} | sheets(results, summaries)
     files = {name: text.encode() for name, text in texts.items()} | plots(results, summaries)
-    folder = results.ledger.folder.path
+    folder = results.ledger.folder
     for name, content in files.items():
-        write_whole(folder / name, content)
-    return {name: str(folder / name) for name in files}
+        folder.write(name, content)
+    return {name: str(folder.path / name) for name in files}
 
 
 def as_json(results: Results, summaries: Summaries) -> dict[str, Any]:

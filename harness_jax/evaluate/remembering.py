@@ -7,14 +7,14 @@ does not repeat itself, and even across a resume.
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
+from harness_jax.adapt.candidate import read_trial
 from harness_jax.adapt.reviser import Reviser
 from harness_jax.chat import Completion, Feature, Message, Sampling, address
 from harness_jax.evaluate.ledger import Ledger
 from harness_jax.evaluate.plan import Proposer
 from harness_jax.harness.seeds import seed_harness
 from harness_jax.harness.sharing import Shared
-from harness_jax.harness.trial import Call, Trial
-from harness_jax.runs.journal import Record
+from harness_jax.harness.trial import Trial
 from harness_jax.tasks.task import Split, Task
 
 
@@ -68,12 +68,3 @@ class RememberingReviser(Reviser):
             return trials
 
         return await self.running.get(address(*key), run)
-
-
-def read_trial(fields: Record) -> Trial:
-    calls: Record = {"calls": [Call(**_with_tuples(call)) for call in fields["calls"]]}
-    return Trial(**_with_tuples(fields | calls))
-
-
-def _with_tuples(fields: Record) -> Record:
-    return {name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()}

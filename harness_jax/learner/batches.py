@@ -11,6 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.typing import ArrayLike
 
 from harness_jax.episode import Turn
+from harness_jax.hosts import ONE_HOST, Hosts
 from harness_jax.settings import LearnerSettings
 
 
@@ -53,25 +54,29 @@ class Unit:
 
 
 def make_units(
-    groups: Sequence[Sequence[Target]], mesh: Mesh, settings: LearnerSettings
+    groups: Sequence[Sequence[Target]],
+    mesh: Mesh,
+    settings: LearnerSettings,
+    hosts: Hosts = ONE_HOST,
 ) -> list[Unit]:
-    """Shares add up to the whole batch's mean, however the micro-batches fall.
+    """This host's units. Shares add up to the whole batch's mean, however it is cut and dealt.
 
     Groups with nothing to learn from stay in the denominator but are not computed, unless all
     are such: then the first is, so that the update still has its metrics.
     """
     groups = [group for group in groups if _tokens(group)]
     useful = [group for group in groups if settings.kl_weight or any(map(_has_signal, group))]
-    units = []
-    for group in useful or groups[:1]:
-        by_group = settings.average == "group"
-        denominator = len(groups) * _tokens(group) if by_group else sum(map(_tokens, groups))
-        by_prompt = defaultdict(list)
-        for target in group:
-            by_prompt[target.turn.prompt_ids].append(target)
-        for prompt_ids, targets in by_prompt.items():
-            micro_batches = _micro_batches(targets, denominator, mesh, settings.micro_batch_tokens)
-            units.append(Unit(_prompt(prompt_ids, mesh), list(micro_batches)))
+    learnt = useful or groups[:1]
+    by_prompt = defaultdict(list)
+    for number, target in hosts.share([(n, t) for n, group in enumerate(learnt) for t in group]):
+        by_prompt[number, target.turn.prompt_ids].append(target)
+    units, by_group = [], settings.average == "group"
+    for (number, prompt_ids), targets in by_prompt.items():
+        denominator = (
+            len(groups) * _tokens(learnt[number]) if by_group else sum(map(_tokens, groups))
+        )
+        micro_batches = _micro_batches(targets, denominator, mesh, settings.micro_batch_tokens)
+        units.append(Unit(_prompt(prompt_ids, mesh), list(micro_batches)))
     return units
 
 

@@ -2,8 +2,10 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import SupportsFloat
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +14,7 @@ import optax
 from flax import struct
 from jax.sharding import Mesh
 
+from harness_jax.hosts import ONE_HOST, Hosts
 from harness_jax.learner.batches import Responses, Target, Unit, make_units
 from harness_jax.learner.gradient import Sums, add, unit_gradient
 from harness_jax.learner.logprobs import read_prompt, score_responses
@@ -43,15 +46,15 @@ class Learner:
     settings: LearnerSettings
     temperature: float = 1.0  # The one that the responses were sampled at.
     reference: Adapter | None = None  # For the KL term.
+    hosts: Hosts = ONE_HOST  # Each is given the whole batch, and computes its share.
 
     def update(
         self, state: State, groups: Sequence[Sequence[Target]], learning_rate: float
     ) -> tuple[State, dict[str, float]]:
         """Takes `settings.passes` optimiser steps on one batch. Without a token, it takes none."""
-        units = self.prepare(groups)
-        if not units:
+        if not any(target.turn.token_ids for group in groups for target in group):
             return state, {}
-        passes = []
+        units, passes = self.prepare(groups), []
         for _ in range(self.settings.passes):
             gradient, metrics, units = self.gradient(state.adapter, units)
             state, norm = _adam_step(state, gradient, learning_rate, self.settings.max_grad_norm)
@@ -67,14 +70,15 @@ class Learner:
     def loss(self, adapter: Adapter, groups: Sequence[Sequence[Target]]) -> float:
         """The mean negative log-likelihood of a token of SFT targets. NaN if there is none."""
         total, tokens = 0.0, 0
-        for unit in make_units(groups, self.mesh, self.settings):
+        for unit in make_units(groups, self.mesh, self.settings, self.hosts):
             for batch, logprobs in self._score(adapter, unit):
                 mask = np.asarray(batch.mask)
                 total, tokens = total - float(np.asarray(logprobs)[mask].sum()), tokens + mask.sum()
-        return float(total / tokens) if tokens else math.nan
+        sums = self._over_hosts({"total": total, "tokens": tokens})
+        return sums["total"] / sums["tokens"] if sums["tokens"] else math.nan
 
     def prepare(self, groups: Sequence[Sequence[Target]]) -> list[Unit]:
-        units = make_units(groups, self.mesh, self.settings)
+        units = make_units(groups, self.mesh, self.settings, self.hosts)
         return [self._with_reference(unit) for unit in units] if self.settings.kl_weight else units
 
     def gradient(
@@ -89,11 +93,20 @@ class Learner:
             )
             totals = jax.block_until_ready(add(totals, (gradient, sums)))
             scored.append(unit)
-        assert totals is not None
-        gradient, sums = totals
-        loss, tokens = float(sums.pop("loss")), float(sums.pop("tokens"))
-        means = {name: float(total) / tokens for name, total in sums.items()}
+        # A batch may have fewer responses than there are hosts.
+        gradient, sums = totals or (jax.tree.map(jnp.zeros_like, adapter), {})
+        gradient = self.hosts.sum(gradient, like=adapter)
+        whole = self._over_hosts(sums)
+        loss, tokens = whole.pop("loss"), whole.pop("tokens")
+        means = {name: total / tokens for name, total in whole.items()}
         return gradient, {"loss": loss, "tokens": tokens, **means}, scored
+
+    def _over_hosts(self, sums: Mapping[str, SupportsFloat]) -> dict[str, float]:
+        totals: defaultdict[str, float] = defaultdict(float)
+        for each in self.hosts.gather({name: float(value) for name, value in sums.items()}):
+            for name, value in each.items():
+                totals[name] += value
+        return totals
 
     def _with_reference(self, unit: Unit) -> Unit:
         scored = self._score(self.reference, unit)

@@ -1,7 +1,7 @@
 """The run folder, on a disk or in a bucket: all that resuming and reporting need.
 
 run.json                          format version, command and resolved config
-journal/host0/NUMBER-KIND.json    what has happened, in order
+journal/hostN/NUMBER-KIND.json    what has happened on each host, in order
 harnesses/DIGEST.py               every program that the journal names
 tensorboard/                      scalars
 """
@@ -15,6 +15,7 @@ from typing import Any, Self
 from etils import epath
 
 from harness_jax.errors import InputError
+from harness_jax.hosts import ONE_HOST, Hosts
 from harness_jax.runs import storage
 from harness_jax.runs.journal import Journal
 
@@ -27,17 +28,20 @@ def digest(source: str) -> str:
 
 
 def is_run_folder(path: epath.PathLike) -> bool:
-    return (_path(path) / "run.json").exists()
+    return (storage.locate(path) / "run.json").exists()
 
 
 class RunFolder:
     """Use `open` to start or resume a run, and `read` to look at one."""
 
-    def __init__(self, path: epath.Path, command: str, config: dict[str, Any]) -> None:
+    def __init__(
+        self, path: epath.Path, command: str, config: dict[str, Any], hosts: Hosts = ONE_HOST
+    ) -> None:
         self.path = path
+        self.hosts = hosts
         self.command = command
         self.config = config
-        self.journal = Journal(path / "journal" / "host0")
+        self.journal = Journal(path / "journal", hosts)
         self._claim: storage.Claim | None = None
 
     @classmethod
@@ -48,23 +52,19 @@ class RunFolder:
         config: Mapping[str, Any],
         may_change: Collection[str] = (),
         defaults: Mapping[str, Any] | None = None,
+        hosts: Hosts = ONE_HOST,
     ) -> Self:
         """Starts a run, or resumes one whose config differs only in or under `may_change`.
 
         Until the journal has a record anything may change, so that a typo costs no workdir.
         `defaults` stand for the fields that did not exist yet when the run was stored.
         """
-        folder = cls(_path(path), command, _as_json(config))
+        folder = cls(storage.locate(path), command, _as_json(config), hosts)
         try:
-            folder._claim = storage.claim(folder.path)
-            if is_run_folder(path):
-                folder._check_resumes(cls.read(path), may_change, _as_json(defaults or {}))
-            elif storage.names_in(folder.path):
-                raise InputError(
-                    f"{path} holds other files and is not a run. Choose a new or empty --workdir."
-                )
-            manifest = {"format": FORMAT, "command": command, "config": folder.config}
-            folder.write("run.json", json.dumps(manifest, indent=2) + "\n")
+            if hosts.leads:
+                folder._take(may_change, _as_json(defaults or {}))
+            hosts.meet()
+            storage.check_shared(folder.path, hosts)
         except OSError as error:
             cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
             raise InputError(
@@ -75,7 +75,7 @@ class RunFolder:
     @classmethod
     def read(cls, path: epath.PathLike) -> Self:
         """Opens a run, which may be live, without writing anything."""
-        file = _path(path) / "run.json"
+        file = storage.locate(path) / "run.json"
         try:
             manifest = json.loads(file.read_bytes())
             if manifest["format"] > FORMAT:
@@ -91,15 +91,17 @@ class RunFolder:
                 f"{file} is damaged, or another program's. Restore it, or choose another --workdir."
             ) from None
 
-    def write(self, name: str, text: str) -> None:
-        """Writes or replaces one file. A reader never sees half of it."""
-        storage.write_whole(self.path / name, _encode(text))
+    def write(self, name: str, content: str | bytes) -> None:
+        """Writes or replaces one file, on host 0 alone. A reader never sees half of it."""
+        if self.hosts.leads:
+            data = content if isinstance(content, bytes) else _encode(content)
+            storage.write_whole(self.path / name, data)
 
     def save_harness(self, source: str) -> str:
-        """Stores a program and returns its digest."""
+        """Stores a program and returns its digest. Any host may, since all would write the same."""
         name = digest(source)
         if not self.has_harness(name):
-            self.write(f"harnesses/{name}.py", source)
+            storage.write_whole(self.path / "harnesses" / f"{name}.py", _encode(source))
         return name
 
     def has_harness(self, name: str) -> bool:
@@ -113,6 +115,17 @@ class RunFolder:
             raise InputError(f"{file} is missing or was changed. Restore it, or start a new run.")
         return source
 
+    def _take(self, may_change: Collection[str], defaults: dict[str, Any]) -> None:
+        self._claim = storage.claim(self.path)
+        if is_run_folder(self.path):
+            self._check_resumes(self.read(self.path), may_change, defaults)
+        elif storage.names_in(self.path):
+            raise InputError(
+                f"{self.path} holds other files and is not a run. Choose a new or empty --workdir."
+            )
+        manifest = {"format": FORMAT, "command": self.command, "config": self.config}
+        self.write("run.json", json.dumps(manifest, indent=2) + "\n")
+
     def _check_resumes(
         self, stored: "RunFolder", may_change: Collection[str], defaults: dict[str, Any]
     ) -> None:
@@ -121,7 +134,7 @@ class RunFolder:
                 f"{self.path} holds a run of `{stored.command}`, not of `{self.command}`. "
                 "Choose another --workdir."
             )
-        changes = list(_changes(_filled(stored.config, defaults), self.config, may_change))
+        changes = list(changed_fields(_filled(stored.config, defaults), self.config, may_change))
         if changes and len(stored.journal):
             raise InputError(
                 f"{self.path} holds a run with another config: {'; '.join(changes)}. "
@@ -129,14 +142,14 @@ class RunFolder:
             )
 
 
-def _changes(
+def changed_fields(
     old: dict[str, Any], new: dict[str, Any], ignored: Collection[str], prefix: str = ""
 ) -> Iterator[str]:
     for key in old | new:
         if prefix + key in ignored:
             continue
         if isinstance(old.get(key), dict) and isinstance(new.get(key), dict):
-            yield from _changes(old[key], new[key], ignored, f"{prefix}{key}.")
+            yield from changed_fields(old[key], new[key], ignored, f"{prefix}{key}.")
         elif old.get(key) != new.get(key):
             yield f"{prefix}{key} was {old.get(key)!r:.80} and is now {new.get(key)!r:.80}"
 
@@ -149,10 +162,6 @@ def _filled(config: Any, defaults: Any) -> Any:
 
 def _as_json(config: Mapping[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(dict(config), default=os.fspath))
-
-
-def _path(path: epath.PathLike) -> epath.Path:
-    return epath.Path(path).expanduser()
 
 
 def _encode(text: str) -> bytes:

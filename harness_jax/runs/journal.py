@@ -12,15 +12,46 @@ from typing import Any
 from etils import epath
 
 from harness_jax.errors import InputError
+from harness_jax.hosts import ONE_HOST, Hosts
+from harness_jax.runs.stopping import hold_if_stopping
 from harness_jax.runs.storage import names_in, write_whole
 
 Record = dict[str, Any]
 
+_SERIES = re.compile(r"host\d+")
 _SEGMENT = re.compile(r"(\d{8})-([\w.-]+)\.json")
 _MEND = "Restore it, or delete the segments from that one on to repeat their work."
 
 
 class Journal:
+    """Writes this host's series, and reads those of all the hosts that the run has ever had."""
+
+    def __init__(self, path: epath.Path, hosts: Hosts = ONE_HOST) -> None:
+        self._path, self._leads = path, hosts.leads
+        self._own = Series(path / f"host{hosts.rank}")
+
+    def __len__(self) -> int:
+        return sum(map(len, self._series()))
+
+    def append(self, kind: str, /, **fields: Any) -> None:
+        hold_if_stopping()
+        self._own.append(kind, **fields)
+
+    def append_once(self, kind: str, /, **fields: Any) -> None:
+        """For a record that every host has. Host 0 writes it, so such records have an order."""
+        if self._leads:
+            self.append(kind, **fields)
+
+    def read(self, kind: str) -> Iterator[Record]:
+        """One series after another, each from its oldest record."""
+        for series in self._series():
+            yield from series.read(kind)
+
+    def _series(self) -> list["Series"]:
+        return [Series(self._path / n) for n in names_in(self._path) if _SERIES.fullmatch(n)]
+
+
+class Series:
     """One host's series, for one writing thread and any number of readers."""
 
     def __init__(self, path: epath.Path) -> None:
@@ -55,8 +86,10 @@ class Journal:
             yield fields
 
     def _segments(self) -> list[re.Match[str]]:
-        names = names_in(self._path)
-        segments = [segment for name in names if (segment := _SEGMENT.fullmatch(name))]
+        segments = self._listed()
+        if segments and (last := int(segments[-1][1])) >= len(segments):
+            # A listing that is made while another host writes may skip a segment, but not twice.
+            segments = [segment for segment in self._listed() if int(segment[1]) <= last]
         for number, segment in enumerate(segments):
             if int(segment[1]) < number:
                 raise InputError(
@@ -66,3 +99,6 @@ class Journal:
             if int(segment[1]) > number:
                 raise InputError(f"Journal segment {number:08d} is gone from {self._path}. {_MEND}")
         return segments
+
+    def _listed(self) -> list[re.Match[str]]:
+        return [segment for name in names_in(self._path) if (segment := _SEGMENT.fullmatch(name))]

@@ -9,7 +9,6 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
 from harness_jax.runs.folder import RunFolder
-from harness_jax.runs.storage import write_whole
 
 
 def write_scalars(folder: RunFolder, step: int, metrics: Mapping[str, float | None]) -> None:
@@ -26,8 +25,8 @@ def write_scalars(folder: RunFolder, step: int, metrics: Mapping[str, float | No
         Event(wall_time=time.time(), file_version="brain.Event:2"),
         Event(wall_time=time.time(), step=step, summary=Summary(value=values)),
     ]
-    write_whole(
-        folder.path / "tensorboard" / f"events.out.tfevents.{step:010d}.harness-jax",
+    folder.write(
+        f"tensorboard/events.out.tfevents.{step:010d}.harness-jax",
         b"".join(_record(event.SerializeToString()) for event in events),
     )
 

@@ -7,10 +7,22 @@ import uuid
 import weakref
 
 from etils import epath
+from etils.epath import backend
 
 from harness_jax.errors import InputError
+from harness_jax.hosts import Hosts
 
 _PARTIAL = ".partial-"  # Starts the name of a file that a killed write left behind.
+
+
+def locate(path: epath.PathLike) -> epath.Path:
+    """fsspec would remember a bucket's listings for ever, and so miss what other hosts write."""
+    located = epath.Path(path).expanduser()
+    if not _is_local(located):
+        listings = backend.fsspec_backend.fs(located).dircache
+        listings.use_listings_cache = False
+        listings.clear()
+    return located
 
 
 def write_whole(path: epath.Path, data: bytes) -> None:
@@ -34,6 +46,26 @@ def names_in(folder: epath.Path) -> list[str]:
     """The finished files, sorted. In a bucket, a folder exists only once it holds a file."""
     names = (path.name for path in folder.iterdir()) if folder.exists() else ()
     return sorted(name for name in names if not name.startswith(_PARTIAL))
+
+
+def check_shared(folder: epath.Path, hosts: Hosts) -> None:
+    """Each host writes a file, and must be able to see every other's."""
+    if hosts.count == 1:
+        return
+    own = folder / f"{_PARTIAL}{uuid.uuid4().hex}"
+    write_whole(own, b"")
+    try:
+        unseen = [
+            n for n, name in enumerate(hosts.gather(own.name)) if not (folder / name).exists()
+        ]
+        hosts.meet()
+    finally:
+        own.unlink()
+    if unseen:
+        raise InputError(
+            f"Host {hosts.rank} cannot see in {folder} what host {unseen[0]} writes. "
+            "Give every host the same --workdir, in a bucket or on a shared file system."
+        )
 
 
 class Claim:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import jax
 import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
@@ -17,7 +18,10 @@ _PARTS = ("adapter", "mu", "nu")
 
 
 class Checkpoints:
-    """Step N holds the state after N updates. Step 0, the start, is always kept."""
+    """Step N holds the state after N updates. Step 0, the start, is always kept.
+
+    Every host has the whole state, so one writes alone, and Orbax waits for no other.
+    """
 
     def __init__(
         self,
@@ -28,12 +32,12 @@ class Checkpoints:
         read_only: bool = False,
     ) -> None:
         self._path = epath.Path(run / "checkpoints").resolve()
-        policies = ocp.checkpoint_managers
+        policies, host = ocp.checkpoint_managers, jax.process_index()
         kept = [policies.LatestN(2), policies.CustomSteps([0, *keep_steps])]
         kept += [policies.EveryNSteps(keep_every)] if keep_every else []
         options = ocp.CheckpointManagerOptions(
             preservation_policy=policies.AnyPreservationPolicy(kept),
-            enable_async_checkpointing=False,
+            multiprocessing_options=ocp.options.MultiprocessingOptions(host, {host}),
             cleanup_tmp_directories=not read_only,
             create=not read_only,
         )
@@ -44,11 +48,17 @@ class Checkpoints:
         return sorted(self._manager.all_steps())
 
     def save(self, step: int, state: State, base: str, pool: Record | None = None) -> None:
+        """Returns once the state is copied off the devices. It is written in the background."""
+        self.wait()
         if step in self.steps:  # A run that never got past its start may start differently.
             self._manager.delete(step)
         parts = {part: ocp.args.StandardSave(lora.to_host(getattr(state, part))) for part in _PARTS}
         about = ocp.args.JsonSave({"base": base, "adam_count": int(state.count), "pool": pool})
         self._manager.save(step, args=ocp.args.Composite(about=about, **parts), force=True)
+
+    def wait(self) -> None:
+        """Until the last checkpoint is whole. If writing it failed, that is raised here."""
+        self._manager.wait_until_finished()
 
     def adapter(self, step: int) -> tuple[str, lora.Tensors]:
         """The base model's name, and the adapter."""

@@ -36,9 +36,11 @@ class Collector:
 async def collect(collector: Collector, starts: Mapping[str, Start]) -> Record:
     """Works through the contexts that the journal lacks, and writes the corpus."""
     settings, journal = collector.reviser.settings, collector.folder.journal
+    hosts = collector.folder.hosts
     wanted = [(task, number) for number in range(settings.collect.contexts) for task in starts]
     done = {(record["task"], record["number"]) for record in journal.read("context")}
-    left = [key for key in wanted if key not in done]
+    left = hosts.deal([key for key in wanted if key not in done])
+    completed = len(done.intersection(wanted))
 
     async def work(key: tuple[str, int]) -> None:
         task, number = key
@@ -46,8 +48,9 @@ async def collect(collector: Collector, starts: Mapping[str, Start]) -> Record:
         journal.append("context", task=task, number=number, **record)
         bar.advance()
 
-    with progress("Contexts", total=len(wanted), completed=len(wanted) - len(left)) as bar:
+    with progress("Contexts", total=completed + len(left), completed=completed) as bar:
         await at_once(settings.at_once, work, left)
+    hosts.meet()
     return _write_corpus(collector.folder)
 
 

@@ -46,12 +46,13 @@ async def choose_epochs(
     most, best = most_epochs(make_groups(examples, settings), settings), []
     folds = deal_families(examples, settings)
     if not len(folder.journal):  # From its first record on, the run refuses another config.
-        folder.journal.append("folds", left_out=folds)
+        folder.journal.append_once("folds", left_out=folds)
     for number, left_out in enumerate(folds):
-        own = RunFolder.open(folder.path / "folds" / str(number), "fold", {"left_out": left_out})
+        path = folder.path / "folds" / str(number)
+        own = RunFolder.open(path, "fold", {"left_out": left_out}, hosts=folder.hosts)
         best.append(await _best_epoch(examples, left_out, most, make_trainer, own, settings))
     chosen = statistics.median(best)
-    folder.journal.append("epochs", best=best, chosen=chosen)
+    folder.journal.append_once("epochs", best=best, chosen=chosen)
     each = ", ".join(f"{epochs:.2f}" for epochs in best)
     print(f"The folds were best after {each} epochs. The median is {chosen:.2f}.", file=sys.stderr)
     return chosen
@@ -68,7 +69,7 @@ async def _best_epoch(
     seen = make_groups((each for each in examples if each.family not in left_out), settings)
     unseen = make_groups((each for each in examples if each.family in left_out), settings)
     settings = replace(
-        settings, steps=steps_for(epochs, seen, settings), keep_every=0, keep_steps=()
+        settings, steps=steps_for(epochs, seen, settings), keep_every=0, keep_steps=(), profile=0
     )
     trainer, stride = (
         make_trainer(folder, settings),
@@ -79,6 +80,6 @@ async def _best_epoch(
         if step >= trainer.step and step not in losses:
             await train_sft(trainer, seen, settings, until=step, label=f"Fold {folder.path.name}")
             losses[step] = await on_devices(trainer.learner.loss, trainer.state.adapter, unseen)
-            folder.journal.append("validation", step=step, loss=losses[step])
+            folder.journal.append_once("validation", step=step, loss=losses[step])
             write_scalars(folder, step, {"validation_loss": losses[step]})
     return min(losses, key=losses.__getitem__) * settings.contexts / len(seen)

@@ -4,11 +4,13 @@ context -> prompt -> G responses -> Apply -> trials -> rewards -> advantages -> 
 """
 
 import asyncio
+import itertools
 import math
 import time
 from collections.abc import Callable
 from dataclasses import asdict
 
+from harness_jax.adapt.candidate import Candidate
 from harness_jax.episode import Episode, Group, Turn
 from harness_jax.errors import UnavailableError
 from harness_jax.learner import group_advantages
@@ -21,24 +23,17 @@ from harness_jax.train import multistep
 from harness_jax.train.job import Job
 from harness_jax.train.metrics import group_metrics, summary
 from harness_jax.train.pool import Pool
+from harness_jax.train.responses import host_of, report, respond
 from harness_jax.train.trainer import Metrics, Trainer
 
 
 async def train_grpo(job: Job, trainer: Trainer, publish: Callable[[Adapter], None]) -> None:
     """`publish` hands an adapter to the proposer's sampler."""
     settings, pool = job.reviser.settings, Pool.from_json(trainer.pool)
-    finished = {  # Groups that were waiting for their update when the run stopped.
-        record["index"]: record
-        for record in job.folder.journal.read("group")
-        if record["index"] // settings.contexts == trainer.step and None not in record["rewards"]
-    }
+    finished = finished_groups(job, trainer.step)
 
     async def group(index: int) -> Record:
-        if index in finished:
-            return finished[index]
-        record = await sample_group(job, pool, index)
-        job.folder.journal.append("group", **record)
-        return record
+        return finished.pop(index, None) or await sample_group(job, pool, index)
 
     def learn(records: list[Record]) -> Metrics:
         groups = [targets(episodes(record)) for record in records]
@@ -49,51 +44,67 @@ async def train_grpo(job: Job, trainer: Trainer, publish: Callable[[Adapter], No
             if multistep.is_due(pool, step, settings):
                 await on_devices(publish, trainer.start)
                 pool = await multistep.stock(pool, step, job)
-            await on_devices(publish, trainer.state.adapter)
-            indices = range(step * settings.contexts, (step + 1) * settings.contexts)
-            records = await asyncio.gather(*map(group, indices))
-            if all(reward is None for record in records for reward in record["rewards"]):
-                raise UnavailableError("No candidate of this update could be scored.")
-            pool = multistep.advance(pool, records, settings)
-            metrics = await on_devices(learn, records)
+            with trainer.profiled():
+                await on_devices(publish, trainer.state.adapter)
+                indices = range(step * settings.contexts, (step + 1) * settings.contexts)
+                records = await asyncio.gather(*map(group, indices))
+                if all(reward is None for record in records for reward in record["rewards"]):
+                    raise UnavailableError("No candidate of this update could be scored.")
+                pool = multistep.advance(pool, records, settings)
+                metrics = await on_devices(learn, records)
             bar.note(summary(trainer.step, metrics))
             bar.advance()
 
 
 async def sample_group(job: Job, pool: Pool, index: int) -> Record:
     """One context's G revisions with their rewards. Its index decides its questions and keys."""
-    reviser, state = job.reviser, pool.states[pool.position(index)]
-    task = job.starts[state.task].task
+    folder, members = job.folder, range(job.reviser.settings.group_size)
     started = time.perf_counter()
-    context = await reviser.context(task, state.parent, index, state.history)
+    context = await report(job, pool.states[pool.position(index)], index)
     reported = time.perf_counter()
-    proposals = await reviser.propose(context, reviser.settings.group_size, index)
-    completions, proposed = [each.completion for each in proposals], time.perf_counter()
-    candidates = await reviser.score(context, [each.text for each in completions], index)
-    heir = await multistep.find_heir(reviser, pool, index, context, candidates)
-    scored = time.perf_counter()
+    responses = await asyncio.gather(*(respond(job, context, index, m) for m in members))
 
-    turns = [completion.turn for completion in completions if completion.turn]
-    terms = [None if candidate.unavailable else job.reward(candidate) for candidate in candidates]
-    return {
-        "index": index,
-        "task": task.name,
-        "parent": job.folder.save_harness(state.parent),
-        "feedback": [asdict(trial) for trial in context.feedback],
-        "prompt_ids": turns[0].prompt_ids,
-        "token_ids": [turn.token_ids for turn in turns],
-        "logprobs": [turn.logprobs for turn in turns],
-        "finish_reasons": [completion.finish_reason for completion in completions],
-        "candidates": [candidate.record(job.folder) for candidate in candidates],
-        "terms": terms,
-        "rewards": [None if each is None else math.fsum(each.values()) for each in terms],
-        "heir": heir,
-        "seconds": {
-            "feedback": reported - started,
-            "proposing": proposed - reported,
-            "trials": scored - proposed,
-        },
+    async def conclude() -> Record:
+        candidates = [Candidate.from_json(each["candidate"]) for each in responses]
+        heir = await multistep.find_heir(job.reviser, pool, index, context, candidates)
+        terms = [each["terms"] for each in responses]
+        proposing = max(each["proposing_seconds"] for each in responses)
+        record = {
+            "index": index,
+            "task": context.task.name,
+            "parent": folder.save_harness(context.parent),
+            "feedback": [asdict(trial) for trial in context.feedback],
+            "prompt_ids": responses[0]["prompt_ids"],
+            "token_ids": [each["token_ids"] for each in responses],
+            "logprobs": [each["logprobs"] for each in responses],
+            "finish_reasons": [each["finish_reason"] for each in responses],
+            "candidates": [candidate.record(folder) for candidate in candidates],
+            "terms": terms,
+            "rewards": [None if each is None else math.fsum(each.values()) for each in terms],
+            "heir": heir,
+            "seconds": {
+                "feedback": reported - started,
+                "proposing": proposing,
+                "trials": time.perf_counter() - reported - proposing,
+            },
+        }
+        folder.journal.append("group", **record)
+        return record
+
+    return await folder.hosts.on(host_of(job, index), f"group {index}", conclude)
+
+
+def finished_groups(job: Job, step: int) -> dict[int, Record]:
+    """Those that the checkpoint does not cover, up to the first update that lacks one."""
+    contexts = job.reviser.settings.contexts
+    found = {
+        record["index"]: record
+        for record in job.folder.journal.read("group")
+        if record["index"] >= step * contexts and None not in record["rewards"]
     }
+    job.folder.hosts.meet()  # Before any host adds to the journal.
+    gap = next(index for index in itertools.count(step * contexts) if index not in found)
+    return {index: found[index] for index in found if index // contexts <= gap // contexts}
 
 
 def episodes(record: Record) -> Group:

@@ -10,6 +10,7 @@ from harness_jax.adapt.round import Round
 from harness_jax.at_once import at_once
 from harness_jax.chat import address
 from harness_jax.harness.trial import mean_score, require_scores
+from harness_jax.runs.folder import RunFolder, digest
 from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import progress
 from harness_jax.settings import Settings
@@ -60,26 +61,33 @@ async def _refresh(pool: Pool, step: int, job: Job) -> Pool:
     reviser, settings = job.reviser, job.reviser.settings
     joining = await make_states(job, range(len(pool.states), settings.pool.refresh_size))
     states = [*pool.moved_to(pool.heirs).states, *joining]
-    known = {(r["task"], r["harness"]): r["score"] for r in job.folder.journal.read("pool_score")}
+    keys = [(state.task, digest(state.parent)) for state in states]
+    known = _scores(job.folder)
+    unscored = {key: state for key, state in zip(keys, states, strict=True) if key not in known}
+    due = job.folder.hosts.deal(list(unscored.values()))
 
-    async def rescore(state: State) -> float:
-        task, key = job.starts[state.task].task, (state.task, job.folder.save_harness(state.parent))
-        if key not in known:
-            trials = await reviser.trials(task, state.parent, "scoring", address("refresh"))
-            require_scores(trials)
-            known[key] = mean_score(trials)
-            job.folder.journal.append("pool_score", task=key[0], harness=key[1], score=known[key])
+    async def rescore(state: State) -> None:
+        task = job.starts[state.task].task
+        trials = await reviser.trials(task, state.parent, "scoring", address("refresh"))
+        require_scores(trials)
+        name, score = job.folder.save_harness(state.parent), mean_score(trials)
+        job.folder.journal.append("pool_score", task=state.task, harness=name, score=score)
         bar.advance()
-        return known[key]
 
-    with progress("Rescoring the pool", total=len(states)) as bar:
-        scores = await at_once(settings.at_once, rescore, states)
-        roomy = with_headroom(states, scores, settings.pool)
+    with progress("Rescoring the pool", total=len(due)) as bar:
+        await at_once(settings.at_once, rescore, due)
+        job.folder.hosts.meet()
+        known = _scores(job.folder)
+        roomy = with_headroom(states, [known[key] for key in keys], settings.pool)
         bar.note(
             f"{len(pool.heirs)} parents advanced. {len(roomy)} of {len(states)} states have "
             f"headroom{'' if roomy else ', so all stay'}."
         )
     return Pool(tuple(roomy or states), first_index=step * settings.contexts)
+
+
+def _scores(folder: RunFolder) -> dict[tuple[str, str], float]:
+    return {(r["task"], r["harness"]): r["score"] for r in folder.journal.read("pool_score")}
 
 
 def _size(settings: Settings) -> int:

@@ -7,6 +7,7 @@ from harness_jax.adapt import history
 from harness_jax.adapt.round import play
 from harness_jax.at_once import at_once
 from harness_jax.chat import address
+from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import progress
 from harness_jax.settings import Settings
 from harness_jax.train.job import Job
@@ -54,25 +55,37 @@ async def _revision_runs(
 ) -> dict[tuple[str, int, int], State]:
     """The state after each round of each (task, run), by Eq. 7. Every round is journalled."""
     reviser, folder, settings = job.reviser, job.folder, job.reviser.settings
-    played = {tuple(record["at"]): record for record in folder.journal.read("pool_round")}
-    states = {}
+    played = _played(job)
+    due = folder.hosts.deal([run for run, n in lengths.items() if (*run, n - 1) not in played])
 
     async def revise(run: tuple[str, int]) -> None:
-        name, start = run[0], job.starts[run[0]]
-        state, scoring_index = State(name, start.harness), address("pool", run)
+        start, scoring_index = job.starts[run[0]], address("pool", run)
+        state = State(run[0], start.harness)
         for number in range(lengths[run]):
             at, index = (*run, number), address("pool", run, number)
             if at not in played:
                 context = await reviser.context(start.task, state.parent, index, state.history)
                 result = await play(reviser, context, settings.candidates, index, scoring_index)
-                played[at] = {"at": at, **result.record(folder)}
-                folder.journal.append("pool_round", **played[at])
-            kept, earlier = folder.harness(played[at]["kept"]), played[at]["history"]
-            state = states[at] = State(name, kept, history.from_json(earlier))
+                record = {"at": at, **result.record(folder)}
+                folder.journal.append("pool_round", **record)
+                played[at] = _state_after(record, job)
+            state = played[at]
             bar.advance()
 
-    with progress("Revised parents", total=sum(lengths.values())) as bar:
-        await at_once(settings.at_once, revise, lengths)
+    with progress("Revised parents", total=sum(lengths[run] for run in due)) as bar:
+        await at_once(settings.at_once, revise, due)
+        folder.hosts.meet()
+        states = _played(job)
         still = sum(state.parent == job.starts[state.task].harness for state in states.values())
         bar.note(f"{still} of these {len(states)} states are still at the starting harness.")
     return states
+
+
+def _played(job: Job) -> dict[tuple[str, int, int], State]:
+    rounds = job.folder.journal.read("pool_round")
+    return {tuple(record["at"]): _state_after(record, job) for record in rounds}
+
+
+def _state_after(record: Record, job: Job) -> State:
+    kept = job.folder.harness(record["kept"])
+    return State(record["at"][0], kept, history.from_json(record["history"]))

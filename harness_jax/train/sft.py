@@ -31,7 +31,9 @@ async def train_sft(
         for step in range(trainer.step, until):
             indices = range(step * settings.contexts, (step + 1) * settings.contexts)
             batch = [shuffled(index // len(groups))[index % len(groups)] for index in indices]
-            metrics = await on_devices(trainer.update, batch, {"epoch": indices.stop / len(groups)})
+            epoch = {"epoch": indices.stop / len(groups)}
+            with trainer.profiled():
+                metrics = await on_devices(trainer.update, batch, epoch)
             bar.note(summary(trainer.step, metrics))
             bar.advance()
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from harness_jax.learner.batches import Target
@@ -12,8 +13,10 @@ from harness_jax.models.peft_folder import write_peft
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Record
 from harness_jax.runs.scalars import write_scalars
+from harness_jax.runs.stopping import before_exit
 from harness_jax.settings import Settings
 from harness_jax.train.checkpoints import Checkpoints
+from harness_jax.train.profile import traced
 
 Metrics = dict[str, float]
 
@@ -25,25 +28,30 @@ class Trainer:
         self, learner: Learner, start: Adapter, base: str, folder: RunFolder, settings: Settings
     ) -> None:
         self._base, self._folder, self._settings = base, folder, settings
-        self._checkpoints = Checkpoints(folder.path, settings.keep_every, settings.keep_steps)
-        config, mesh = learner.params.config, learner.mesh
-        self.step, self._checkpoint_seconds = max(self._checkpoints.steps, default=0), 0.0
+        hosts, config, mesh = folder.hosts, learner.params.config, learner.mesh
+        self._writer = None
+        if hosts.leads:
+            self._writer = Checkpoints(folder.path, settings.keep_every, settings.keep_steps)
+            before_exit(self._writer.wait)
+        self.step = hosts.gather(max(self._writer.steps, default=0) if self._writer else 0)[0]
+        self._checkpoint_seconds = 0.0
         self.pool: Record | None = None  # GRPO's, as the last update left it.
         if self.step:
-            self.state, self.pool = self._checkpoints.state(self.step, config, mesh)
-            start = lora.to_mesh(self._checkpoints.adapter(0)[1], config, mesh)
+            stored = self._writer or Checkpoints(folder.path, read_only=True)
+            self.state, self.pool = stored.state(self.step, config, mesh)
+            start = lora.to_mesh(stored.adapter(0)[1], config, mesh)
         else:
             self.state = State.start(start)
             self._save()
-        self.start, self.learner = start, replace(learner, reference=start)
+        self.start, self.learner = start, replace(learner, reference=start, hosts=hosts)
 
     def update(
         self, groups: Sequence[Sequence[Target]], metrics: Metrics, pool: Record | None = None
     ) -> Metrics:
         """Takes the next step, and logs `metrics` with its own.
 
-        The checkpoint is written last, so whatever it covers is in the journal. If we die just
-        before it, the step is taken again, and its later record is the one that counts.
+        The checkpoint is begun last, so whatever it covers is in the journal. If we die before
+        it is whole, the step is taken again, and its later record is the one that counts.
         """
         started = time.perf_counter()
         rate = learning_rate(self._settings.learner, self.step, self._settings.steps)
@@ -52,18 +60,26 @@ class Trainer:
         metrics = metrics | learned | {"learning_rate": rate}
         metrics["time/learning"] = time.perf_counter() - started
         metrics["time/checkpoint"] = self._checkpoint_seconds  # Of the one before this update.
-        self._folder.journal.append("update", step=self.step, metrics=metrics)
+        self._folder.journal.append_once("update", step=self.step, metrics=metrics)
         write_scalars(self._folder, self.step, metrics)
         self._save()
         return metrics
 
+    def profiled(self) -> AbstractContextManager[None]:
+        """To put around the work of the next update."""
+        return traced(self._folder) if self.step + 1 == self._settings.profile else nullcontext()
+
     def finish(self) -> Metrics:
         """Writes the adapter as a PEFT folder, and returns the last update's metrics."""
-        write_peft(self._folder.path / "adapter", self._base, lora.to_host(self.state.adapter))
+        if self._writer:
+            self._writer.wait()
+            write_peft(self._folder.path / "adapter", self._base, lora.to_host(self.state.adapter))
+        self._folder.hosts.meet()
         updates = self._folder.journal.read("update")
         return {record["step"]: record["metrics"] for record in updates}.get(self.step, {})
 
     def _save(self) -> None:
         started = time.perf_counter()
-        self._checkpoints.save(self.step, self.state, self._base, self.pool)
+        if self._writer:
+            self._writer.save(self.step, self.state, self._base, self.pool)
         self._checkpoint_seconds = time.perf_counter() - started

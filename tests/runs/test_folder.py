@@ -4,11 +4,10 @@ import subprocess
 import sys
 
 import pytest
-from etils.epath import backend
-from fsspec.implementations.memory import MemoryFileSystem
 
 from harness_jax.errors import InputError
 from harness_jax.runs.folder import RunFolder, digest, is_run_folder
+from tests.bucket import use_bucket
 
 CONFIG = {"steps": 4, "tasks": ("a", "b"), "lora": {"rank": 8, "alpha": 8.0}}
 
@@ -33,24 +32,12 @@ def test_a_run_is_created_and_resumed(tmp_path):
     }
 
 
-class Bucket(MemoryFileSystem):
-    """Has whole objects, and no folders, renames or appends."""
-
-    mkdir = makedirs = mv = rename = None
-
-    def open(self, path, mode):
-        assert mode in ("rb", "wb")
-        return super().open(path, mode)
-
-
 def test_a_run_works_in_a_bucket(monkeypatch):
-    for module in ("s3fs", "tensorflow"):  # So that nothing could reach a real one.
-        monkeypatch.setitem(sys.modules, module, None)
-    monkeypatch.setattr(backend.fsspec_backend, "fs", lambda _: Bucket())
+    path = f"{use_bucket(monkeypatch)}/run"
     for step in range(2):
-        folder = RunFolder.open("s3://bucket/run", "train", CONFIG)
+        folder = RunFolder.open(path, "train", CONFIG)
         folder.journal.append("update", step=step, harness=folder.save_harness(f"x = {step}"))
-    folder = RunFolder.read("s3://bucket/run")
+    folder = RunFolder.read(path)
     sources = [folder.harness(record["harness"]) for record in folder.journal.read("update")]
     assert sources == ["x = 0", "x = 1"]
 

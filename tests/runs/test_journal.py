@@ -2,12 +2,13 @@ import pytest
 from etils import epath
 
 from harness_jax.errors import InputError
-from harness_jax.runs.journal import Journal
+from harness_jax.hosts import Hosts
+from harness_jax.runs.journal import Journal, Series
 
 
 @pytest.fixture
 def journal(tmp_path):
-    journal = Journal(epath.Path(tmp_path))
+    journal = Series(epath.Path(tmp_path))
     for step in range(12):
         journal.append("update" if step % 2 else "group", step=step)
     return journal
@@ -15,7 +16,7 @@ def journal(tmp_path):
 
 def test_records_come_back_by_kind_and_in_order_across_a_resume(journal, tmp_path):
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
-    Journal(epath.Path(tmp_path)).append("update", step=12, kind="é\ud800", reward=None)
+    Series(epath.Path(tmp_path)).append("update", step=12, kind="é\ud800", reward=None)
     *earlier, last = journal.read("update")
     assert earlier == [{"step": step} for step in (1, 3, 5, 7, 9, 11)]
     assert last == {"step": 12, "kind": "é\ud800", "reward": None}
@@ -45,7 +46,24 @@ def test_a_lost_segment_is_noticed(journal, tmp_path):
 
 
 def test_two_writers_are_noticed(journal, tmp_path):
-    Journal(epath.Path(tmp_path)).append("group")
+    Series(epath.Path(tmp_path)).append("group")
     journal.append("update")
     with pytest.raises(InputError, match="Two commands wrote journal segment 00000012"):
         list(journal.read("update"))
+
+
+def test_a_segment_that_one_listing_skips_is_not_taken_for_lost(journal, tmp_path, monkeypatch):
+    names = sorted(path.name for path in tmp_path.iterdir())
+    listings = iter([names[:3] + names[4:6], names[:7] + names[8:]])
+    monkeypatch.setattr("harness_jax.runs.journal.names_in", lambda _: next(listings))
+    assert [record["step"] for record in journal.read("update")] == [1, 3, 5]
+
+
+def test_any_host_reads_every_series_and_only_host_0_writes_what_all_have(tmp_path):
+    for rank in range(3):
+        journal = Journal(epath.Path(tmp_path), Hosts(rank, 3))
+        journal.append("group", by=rank)
+        journal.append_once("update", by=rank)
+    alone = Journal(epath.Path(tmp_path))
+    assert [record["by"] for record in alone.read("group")] == [0, 1, 2]
+    assert list(alone.read("update")) == [{"by": 0}] and len(alone) == 4

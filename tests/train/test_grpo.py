@@ -7,12 +7,15 @@ from statistics import fmean
 import numpy as np
 import pytest
 import safetensors.numpy
+from etils import epath
 
 from harness_jax.chat import Sampling
 from harness_jax.cli.local_models import find_source
 from harness_jax.episode import Episode, Turn
 from harness_jax.settings import Settings
+from harness_jax.train.checkpoints import Checkpoints
 from harness_jax.train.grpo import sample_group, targets
+from tests.bucket import use_bucket
 from tests.commands import COMMAND, harness_jax, journal, result_of
 from tests.mock_endpoint import Response, no_back_off, serve
 
@@ -60,6 +63,31 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_it_serves(
     shutil.rmtree(run / "adapter")
     result_of(*grpo_command, f"--workdir={run}")
     assert_same_run(run, grpo_run, sft_run)
+
+
+def test_updates_whose_checkpoints_were_lost_are_made_again_from_the_journal(
+    grpo_command, grpo_run, sft_run, tmp_path
+):
+    run = shutil.copytree(grpo_run, tmp_path / "run")
+    for lost in "adapter", "checkpoints/3", "checkpoints/4":
+        shutil.rmtree(run / lost)
+    result_of(*grpo_command, f"--workdir={run}")
+    assert_same_run(run, grpo_run, sft_run)
+    assert len(journal(run, "group")) == 8
+
+
+def test_a_run_trains_and_resumes_in_a_bucket(grpo_command, grpo_run, tmp_path, monkeypatch):
+    """Orbax would go past the stand-in to the network, so its checkpoints stay on the disk."""
+    run = f"{use_bucket(monkeypatch)}/run"
+    monkeypatch.setattr(
+        "harness_jax.train.trainer.Checkpoints",
+        lambda _, *kept: Checkpoints(epath.Path(tmp_path), *kept),
+    )
+    for steps in 1, 2:
+        found = result_of(*grpo_command, f"--workdir={run}", f"--config.steps={steps}")["metrics"]
+    expected = journal(grpo_run, "update")[1]["metrics"]
+    assert (found["reward"], found["loss"]) == pytest.approx((expected["reward"], expected["loss"]))
+    assert find_source(f"{run}/adapter", Settings()).adapter
 
 
 def test_the_logged_metrics_describe_the_journalled_groups(grpo_run):

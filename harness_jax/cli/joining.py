@@ -1,0 +1,94 @@
+"""Joins the other hosts of a command, if it has any, and sees to it that all end together."""
+
+import contextlib
+import os
+import re
+import signal
+import threading
+import traceback
+from collections.abc import Iterator
+from typing import NoReturn
+
+from harness_jax.errors import InputError, UnavailableError
+from harness_jax.hosts import ONE_HOST, Hosts
+from harness_jax.runs import stopping
+from harness_jax.settings import HostSettings
+
+HOST_FLAGS = ("coordinator", "host_count", "host_rank", "detect_hosts")
+
+
+@contextlib.contextmanager
+def joined(settings: HostSettings) -> Iterator[Hosts]:
+    """Input is checked inside the block, so that every host hears of one host's mistake."""
+    _check(settings)
+    if settings.count > 1 or settings.detect != "off":
+        with _in_a_pod(settings) as pod:
+            yield pod
+    else:
+        with stopping.gracefully(stopping.stop, signal.SIGTERM):
+            yield ONE_HOST
+
+
+@contextlib.contextmanager
+def _in_a_pod(settings: HostSettings) -> Iterator[Hosts]:
+    from harness_jax.pod import Pod  # JAX, which one host may do without.
+
+    try:
+        pod, finished = Pod(settings), threading.Event()
+    except (RuntimeError, ValueError) as error:
+        raise UnavailableError(f"The hosts could not be joined: {error!s:.300}") from None
+
+    def end(message: str, status: int) -> NoReturn:
+        pod.announce_ending(message, status)
+        stopping.stop(message, status)
+
+    def watch() -> None:
+        try:
+            while not finished.wait(0.5):
+                if (ending := pod.ending()) and ending[0] != pod.rank:
+                    stopping.stop(f"Host {ending[0]} ended the run: {ending[1]}", ending[2])
+        except UnavailableError as error:
+            stopping.stop(str(error), 1)
+
+    watcher = threading.Thread(target=watch, name="hosts", daemon=True)
+    with _stdout_to_stderr(), stopping.gracefully(end, signal.SIGTERM, signal.SIGINT):
+        stopping.before_exit(pod.leave)
+        watcher.start()
+        try:
+            yield pod
+            pod.meet()
+        except (InputError, UnavailableError, FloatingPointError, OSError) as error:
+            end(str(error), 2 if isinstance(error, InputError) else 1)
+        except BaseException as error:
+            traceback.print_exc()
+            end(repr(error), 1)
+        finished.set()
+        watcher.join()
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Gloo and NCCL print from C++, and stdout is for the command's result."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
+def _check(settings: HostSettings) -> None:
+    if settings.detect != "off" and (settings.count > 1 or settings.rank):
+        raise InputError("Give either --detect_hosts, or --host_count and --host_rank.")
+    if settings.rank >= settings.count:
+        raise InputError(
+            f"--host_rank is {settings.rank}, and must be below --host_count={settings.count}."
+        )
+    address = re.fullmatch(r"\S+:(\d{1,5})", settings.coordinator)
+    if (settings.count > 1 or settings.coordinator) and not (
+        address and 0 < int(address[1]) < 2**16
+    ):
+        raise InputError("Several hosts need --coordinator=HOST:PORT, a free port of host 0.")
+    if settings.coordinator and settings.count == 1 and settings.detect == "off":
+        raise InputError("--coordinator is for several hosts. Add --host_count and --host_rank.")

@@ -1,0 +1,60 @@
+"""The hosts of a run. All run the same code, and say here which of them does each piece of work.
+
+This is the plain case, in which one host does everything. `pod.Pod` is several.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from harness_jax.errors import UnavailableError
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Hosts:
+    """What passes between hosts is JSON, so a tuple may arrive as a list."""
+
+    rank: int = 0
+    count: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the host that writes what all have in common."""
+        return self.rank == 0
+
+    def owner(self, position: int, length: int) -> int:
+        """The host of one item of a list. Each gets a stretch, since neighbours share a prompt."""
+        return position * self.count // length
+
+    def share(self, items: Sequence[T]) -> list[T]:
+        """This host's part of a list that every host has."""
+        return [item for n, item in enumerate(items) if self.owner(n, len(items)) == self.rank]
+
+    def deal(self, items: Sequence[T]) -> list[T]:
+        """`share`, for work that the journal lacks: no host starts before all have their list."""
+        if len(set(self.gather(len(items)))) > 1:
+            raise UnavailableError(
+                "The hosts read different journals, so their storage lags. Run the command again."
+            )
+        return self.share(items)
+
+    def meet(self) -> None:
+        """Waits for every host."""
+        self.gather(None)
+
+    def gather(self, value: T) -> list[T]:
+        """Waits for every host, and returns the value of each. All call it in the same order."""
+        return [value]
+
+    async def on(self, host: int, name: str, work: Callable[[], Awaitable[T]]) -> T:
+        """One host does the work, and all get its result. `name` is unique until they next meet."""
+        return await work()
+
+    def sum(self, arrays: Any, like: Any) -> Any:
+        """Adds up each host's pytree. `like` is one that all hosts have sharded alike."""
+        return arrays
+
+
+ONE_HOST = Hosts()

@@ -1,0 +1,67 @@
+"""Ends the process from any thread, whatever the others are compiling or waiting for.
+
+The journal is written as things happen, so all that is left to flush is a checkpoint under way.
+"""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import NoReturn
+
+from harness_jax.runs.progress import printable
+
+_GRACE_SECONDS = 15  # A pre-empted machine has about 30.
+
+_flushes = contextlib.ExitStack()
+_stopping = threading.Lock()
+
+
+def before_exit(flush: Callable[[], object]) -> None:
+    """`flush` runs at `stop`, or at the end of `gracefully`. The last one given runs first."""
+    _flushes.callback(flush)
+
+
+def stop(message: str, status: int) -> NoReturn:
+    with _stopping:  # A second caller waits here for the end.
+        threading.Timer(_GRACE_SECONDS, os._exit, [status]).start()
+        try:
+            with _flushes:
+                print(f"harness-jax: {printable(message)}", file=sys.stderr, flush=True)
+        finally:
+            os._exit(status)
+
+
+def hold_if_stopping() -> None:
+    """A scheduler's signal also kills trials, whose results must not reach the journal."""
+    with _stopping:
+        pass
+
+
+@contextlib.contextmanager
+def gracefully(end: Callable[[str, int], object], *signals: signal.Signals) -> Iterator[None]:
+    """Calls `end` with a message and a status on any of `signals`, and flushes after the block.
+
+    Python would run a handler only once the main thread is back from XLA, so a thread listens.
+    """
+
+    def listen() -> None:
+        while number := os.read(heard, 1):
+            if number[0] in signals:
+                name = signal.Signals(number[0]).name
+                end(f"Stopped by {name}. The same command resumes.", 1)
+        os.close(heard)
+
+    heard, told = os.pipe()
+    os.set_blocking(told, False)
+    threading.Thread(target=listen, name="signals", daemon=True).start()
+    with contextlib.ExitStack() as undo:
+        undo.callback(os.close, told)
+        undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(told))
+        for each in signals:
+            undo.callback(signal.signal, each, signal.signal(each, lambda number, frame: None))
+        undo.enter_context(_flushes)
+        undo.callback(hold_if_stopping)
+        yield
