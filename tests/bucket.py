@@ -20,9 +20,9 @@ class Bucket(MemoryFileSystem):
     def makedirs(self, path, exist_ok):
         pass
 
-    def open(self, path, mode):
-        assert mode in ("rb", "wb")
-        return super().open(path, mode)
+    def open(self, path, mode, **options):
+        assert not {"a", "+"} & set(mode)
+        return super().open(path, mode, **options)
 
     def listdir(self, path, detail):
         if path in self.dircache:

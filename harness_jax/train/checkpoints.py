@@ -1,5 +1,6 @@
 """Orbax checkpoints, under PEFT's names for each layer, so that they open on any mesh."""
 
+import threading
 from collections.abc import Sequence
 
 import jax
@@ -42,6 +43,7 @@ class Checkpoints:
             create=not read_only,
         )
         self._manager = ocp.CheckpointManager(self._path, options=options)
+        self._beginning = threading.RLock()  # SIGTERM also waits for a save that is starting.
 
     @property
     def steps(self) -> list[int]:
@@ -49,16 +51,20 @@ class Checkpoints:
 
     def save(self, step: int, state: State, base: str, pool: Record | None = None) -> None:
         """Returns once the state is copied off the devices. It is written in the background."""
-        self.wait()
-        if step in self.steps:  # A run that never got past its start may start differently.
-            self._manager.delete(step)
-        parts = {part: ocp.args.StandardSave(lora.to_host(getattr(state, part))) for part in _PARTS}
-        about = ocp.args.JsonSave({"base": base, "adam_count": int(state.count), "pool": pool})
-        self._manager.save(step, args=ocp.args.Composite(about=about, **parts), force=True)
+        with self._beginning:
+            self.wait()
+            if step in self.steps:  # A run that never got past its start may start differently.
+                self._manager.delete(step)
+            parts = {
+                part: ocp.args.StandardSave(lora.to_host(getattr(state, part))) for part in _PARTS
+            }
+            about = ocp.args.JsonSave({"base": base, "adam_count": int(state.count), "pool": pool})
+            self._manager.save(step, args=ocp.args.Composite(about=about, **parts), force=True)
 
     def wait(self) -> None:
         """Until the last checkpoint is whole. If writing it failed, that is raised here."""
-        self._manager.wait_until_finished()
+        with self._beginning:
+            self._manager.wait_until_finished()
 
     def adapter(self, step: int) -> tuple[str, lora.Tensors]:
         """The base model's name, and the adapter."""
