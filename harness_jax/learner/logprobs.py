@@ -20,7 +20,8 @@ Prefix = dict[str, tuple[jax.Array, jax.Array]]
 def read_prompt(
     params: Params, adapter: Adapter, prompt: Prompt, remat: Remat | None = None
 ) -> Prefix:
-    _, past = forward(params, adapter, prompt.tokens, DensePast(count=prompt.length), remat)
+    empty = DensePast(count=prompt.length, mesh=params.mesh)
+    _, past = forward(params, adapter, prompt.tokens, empty, remat)
     return past.layers
 
 
@@ -35,7 +36,7 @@ def score_responses(
     remat: Remat | None = None,
 ) -> tuple[jax.Array, jax.Array]:
     """Each target's log-probability, and the entropy where it was drawn: both [rows, T]."""
-    hidden, _ = forward(params, adapter, batch.inputs, past, remat)
+    hidden, _ = forward(params, adapter, batch.inputs, past.replace(mesh=params.mesh), remat)
 
     def score(piece: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         logprobs = log_probabilities(params, piece[0], jnp.asarray(temperature))

@@ -16,6 +16,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax import struct
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from harness_jax.models.config import Mixer, ModelConfig
 from harness_jax.models.mixers import Attention, GatedDelta
@@ -36,6 +37,11 @@ class Params(struct.PyTreeNode):
     @property
     def dtype(self) -> jnp.dtype:
         return self.weights["norm"]["weight"].dtype
+
+    @property
+    def mesh(self) -> AbstractMesh:
+        """Known also while tracing."""
+        return jax.typeof(self.weights["norm"]["weight"]).sharding.mesh
 
 
 class Adapter(struct.PyTreeNode):
@@ -97,8 +103,18 @@ def forward(
     config, weights = params.config, params.weights
     lora, gate = (adapter.layers, adapter.gate) if adapter else ({}, None)
 
+    def lay_out(x: jax.Array, axis: str | None) -> jax.Array:
+        """Layers' inputs are kept for the backward pass, so each device keeps only a slice."""
+        devices = params.mesh.shape.get("model", 1)
+        if not remat or devices == 1 or config.hidden_size % devices:
+            return x
+        free = PartitionSpec.UNCONSTRAINED
+        where = NamedSharding(params.mesh, PartitionSpec(free, free, axis))
+        return jax.lax.with_sharding_constraint(x, where)
+
     def run_layer(mixer: Mixer, variables: Tree, x: jax.Array, past: PastT) -> Any:
-        return Layer(config, mixer).bind(variables)(x, gate, past)
+        x, past = Layer(config, mixer).bind(variables)(lay_out(x, None), gate, past)
+        return lay_out(x, "model"), past
 
     if remat:
         run_layer = jax.checkpoint(run_layer, policy=remat, prevent_cse=False, static_argnums=0)
@@ -113,11 +129,11 @@ def forward(
 
     (x, carried), layers = jax.lax.scan(
         run_period,
-        (weights["embed_tokens"]["weight"][tokens], past.replace(layers=None)),
+        (lay_out(weights["embed_tokens"]["weight"][tokens], "model"), past.replace(layers=None)),
         (weights["layers"], lora, past.layers or {}),
     )
-    hidden = RMSNorm(config.norm_eps, config.centred_norms).bind({"params": weights["norm"]})(x)
-    return hidden, carried.replace(layers=layers)
+    norm = RMSNorm(config.norm_eps, config.centred_norms).bind({"params": weights["norm"]})
+    return norm(lay_out(x, None)), carried.replace(layers=layers)
 
 
 def log_probabilities(params: Params, hidden: jax.Array, temperature: jax.Array) -> jax.Array:

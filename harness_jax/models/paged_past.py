@@ -1,6 +1,6 @@
 """The sampler's form of the past: a pool of pages and slots that is updated in place.
 
-Shapes: B rows, T new tokens, S tokens of a block, K key-value heads, Q queries to each, D width.
+Shapes: B rows, T new tokens, K key-value heads, D head width.
 """
 
 from collections.abc import Callable
@@ -10,13 +10,11 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from harness_jax.models import delta_rule
+from harness_jax.models import delta_rule, paged_attention
 from harness_jax.models.config import ModelConfig
 from harness_jax.models.delta_rule import Writes
 from harness_jax.models.modules import Filled
-from harness_jax.models.past import MASKED
-
-PAGES_PER_BLOCK = 4
+from harness_jax.models.paged_attention import Reads
 
 Update = Callable[[jax.Array, Any], tuple[jax.Array, jax.Array]]
 """From what a slot holds and one row's input, to what it holds next and the row's output."""
@@ -57,6 +55,7 @@ class PagedPast(struct.PyTreeNode):
     pool: Pool
     table: jax.Array  # [B, a multiple of PAGES_PER_BLOCK]
     start: jax.Array  # [B]
+    reads: Reads
     layers: Any  # Each layer's index into the pool.
     slot: jax.Array | None = None  # [B] Where each row leaves its window and its state.
     route: Route | None = None  # None in decoding, where each row stays in a slot of its own.
@@ -70,7 +69,7 @@ class PagedPast(struct.PyTreeNode):
         where = self.layers, jnp.take_along_axis(self.table, page, axis=1), offset
         keys, values = self.pool.keys.at[where].set(k), self.pool.values.at[where].set(v)
         past = self.replace(pool=self.pool._replace(keys=keys, values=values))
-        return past._read(q, positions), past
+        return paged_attention.attend(q, positions, self.reads, past._fetch), past
 
     def look_back(self, x: jax.Array, size: int) -> tuple[jax.Array, Self]:
         def slide(window: jax.Array, row: Any) -> tuple[jax.Array, jax.Array]:
@@ -107,25 +106,7 @@ class PagedPast(struct.PyTreeNode):
         assert self.route is not None
         return jax.lax.scan(take_turn, slots, (self.route.source, self.slot, self.start, rows))
 
-    def _read(self, q: jax.Array, positions: jax.Array) -> jax.Array:
-        """Online softmax over as many blocks as are in use, so that length is not a shape."""
-        rows, tokens, kv_heads, queries, width = q.shape
-        block = PAGES_PER_BLOCK * self.pool.keys.shape[2]
-
-        def add_block(index: jax.Array, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-            peak, total, mixed = state
-            first = index * PAGES_PER_BLOCK
-            pages = jax.lax.dynamic_slice_in_dim(self.table, first, PAGES_PER_BLOCK, axis=1)
-            k, v = (x[self.layers, pages].reshape(rows, block, -1, width) for x in self.pool[:2])
-            scores = jnp.einsum("btkqd,bskd->bktqs", q, k, preferred_element_type=jnp.float32)
-            visible = index * block + jnp.arange(block) <= positions[:, None, :, None, None]
-            scores = jnp.where(visible, scores, MASKED)
-            new_peak = jnp.maximum(peak, scores.max(axis=-1, keepdims=True))
-            weights, decay = jnp.exp(scores - new_peak), jnp.exp(peak - new_peak)
-            added = jnp.einsum("bktqs,bskd->bktqd", weights.astype(v.dtype), v)
-            return new_peak, total * decay + weights.sum(-1, keepdims=True), mixed * decay + added
-
-        shape = (rows, kv_heads, tokens, queries)
-        empty = jnp.full((*shape, 1), MASKED), jnp.zeros((*shape, 1)), jnp.zeros((*shape, width))
-        _, total, mixed = jax.lax.fori_loop(0, positions.max() // block + 1, add_block, empty)
-        return (mixed / total).swapaxes(1, 2).astype(q.dtype)
+    def _fetch(self, pages: jax.Array) -> tuple[jax.Array, jax.Array]:
+        shape = len(pages), -1, *self.pool.keys.shape[3:]
+        keys, values = (x[self.layers, pages].reshape(shape) for x in self.pool[:2])
+        return keys, values

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from harness_jax.models import delta_rule
+from harness_jax.models import delta_rule, fused_attention
 from harness_jax.models.delta_rule import Writes
 
 MASKED = -1e30  # Finite, so that a row with nothing to see gives no NaN.
@@ -55,12 +55,15 @@ class DensePast(struct.PyTreeNode):
     layers: Any = None  # For each layer, keys and values [1, P, K, D], or a window and a state.
     length: jax.Array | int = 0
     count: jax.Array | None = None  # The new tokens before the padding, if it must leave no trace.
+    mesh: Any = struct.field(pytree_node=False, default=None)  # Without one, no kernel is used.
 
     def positions(self, tokens: int) -> jax.Array:
         return self.length + jnp.arange(tokens)[None]
 
     def attend(self, q: jax.Array, k: jax.Array, v: jax.Array) -> tuple[jax.Array, Self]:
         rows, tokens = q.shape[:2]
+        if kernel := fused_attention.choose_kernel(self.mesh, q):
+            return self._attend_fused(kernel, q, k, v), self.replace(layers=(k, v))
         if tokens <= _QUERY_BLOCK:
             return self._attend_block(q, 0, k, v), self.replace(layers=(k, v))
         # One block's scores at a time, recomputed for the gradient: memory is linear in T.
@@ -87,6 +90,18 @@ class DensePast(struct.PyTreeNode):
             writes = writes.first(self.count)
         state, outputs = delta_rule.chunked(state, writes)
         return outputs, self.replace(layers=(window, state))
+
+    def _attend_fused(
+        self, kernel: fused_attention.Kernel, q: jax.Array, k: jax.Array, v: jax.Array
+    ) -> jax.Array:
+        rows, tokens, _, _, width = q.shape
+        real = jnp.ones(tokens, bool)
+        if self.layers is not None:
+            keys, values = (jnp.repeat(x, rows, axis=0) for x in self.layers)
+            k, v = jnp.concatenate([keys, k], axis=1), jnp.concatenate([values, v], axis=1)
+            real = jnp.concatenate([jnp.arange(keys.shape[1]) < self.length, real])
+        heads = q.reshape(rows, tokens, -1, width)
+        return fused_attention.attend(kernel, self.mesh, heads, k, v, real).reshape(q.shape)
 
     def _attend_block(
         self, q: jax.Array, start: jax.Array | int, k: jax.Array, v: jax.Array

@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 
 from harness_jax.models import lora
 from harness_jax.models.decoder import Adapter, Params, forward, log_probabilities
+from harness_jax.models.paged_attention import list_reads
 from harness_jax.models.paged_past import PagedPast, Pool, pool_indices
 from harness_jax.sampler.draw import Draws, draw
 from harness_jax.sampler.sequence import Piece, Sequence
@@ -20,8 +21,9 @@ from harness_jax.settings import SamplerSettings
 def _read(
     params: Params, bank: Adapter | None, pool: Pool, rows: Rows, where: Pool
 ) -> tuple[jax.Array, Pool]:
+    reads = list_reads(rows.table, rows.start + rows.tokens.shape[1], pool.keys.shape[2])
     past = PagedPast(
-        pool, rows.table, rows.start, pool_indices(params.config), rows.slot, rows.route
+        pool, rows.table, rows.start, reads, pool_indices(params.config), rows.slot, rows.route
     )
     hidden, past = forward(params, bank and bank.replace(gate=rows.gate), rows.tokens, past)
     return hidden, jax.lax.with_sharding_constraint(past.pool, where)

@@ -12,7 +12,8 @@ from jax.typing import DTypeLike
 from harness_jax.models import layout
 from harness_jax.models.config import ModelConfig
 from harness_jax.models.modules import Axes, Filled
-from harness_jax.models.paged_past import PAGES_PER_BLOCK, Pool, Route
+from harness_jax.models.paged_attention import PAGES_PER_BLOCK
+from harness_jax.models.paged_past import Pool, Route
 from harness_jax.sampler.draw import Draws
 from harness_jax.sampler.pages import SCRATCH
 from harness_jax.sampler.slots import slot_count

@@ -1,0 +1,127 @@
+"""Attention over pages, at a cost that is the sum of the rows' lengths, shared blocks counted once.
+
+A block is a few pages. One that many rows hold is read once, for all rows together. The others form
+a flat list of (row, block) pairs, so that a long row makes no short one wait. Both lists are
+walked by loops of no fixed length, with an online softmax, so length is not a shape.
+
+Shapes: B rows, T new tokens, W blocks of a turn, S their tokens, K key-value heads, Q queries to
+each, D head width.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from harness_jax.models.past import MASKED
+
+PAGES_PER_BLOCK = 4
+_SHARED_AT_ONCE = 4  # Blocks in a turn.
+_FEWEST_AT_ONCE = 4  # Pairs in a turn, which otherwise takes as many as there are rows.
+_MOST_WASTE = 8  # Reading for all rows is worth it if one in so many holds the block.
+_NEVER = 2**31 - 1  # A position that no query sees.
+_einsum = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
+
+
+class Spans(NamedTuple):
+    """A list of (row, block) pairs: each row's blocks from `first` up to `last`, row by row."""
+
+    first: jax.Array  # [B]
+    last: jax.Array  # [B]
+
+    def turns(self, size: int) -> jax.Array:
+        return -(-(self.last - self.first).sum() // size)
+
+    def take(self, turn: jax.Array, size: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The rows and blocks of one turn, and which of them are within the list: each [W]."""
+        ends, pair = jnp.cumsum(self.last - self.first), turn * size + jnp.arange(size)
+        real = pair < ends[-1]
+        row = jnp.where(real, (ends <= pair[:, None]).sum(axis=1), 0)
+        return row, jnp.where(real, (self.last - ends)[row] + pair, 0), real
+
+
+class Reads(NamedTuple):
+    """What a step must read, which is the same in every layer."""
+
+    blocks: jax.Array  # [B, blocks, pages of one]
+    common: jax.Array  # [B, B] The leading blocks that two rows both hold and need.
+    shared: Spans  # Each such block is listed under the first row that holds it.
+    own: Spans
+
+
+class _Softmax(NamedTuple):
+    peak: jax.Array  # [K, B, T * Q, 1]
+    total: jax.Array  # [K, B, T * Q, 1]
+    mixed: jax.Array  # [K, B, T * Q, D]
+
+    def add(self, peak: jax.Array, total: jax.Array, mixed: jax.Array) -> "_Softmax":
+        """Takes in sums that are relative to a new and no lower peak."""
+        decay = jnp.exp(self.peak - peak)
+        return _Softmax(peak, self.total * decay + total, self.mixed * decay + mixed)
+
+
+def list_reads(table: jax.Array, lengths: jax.Array, page_size: int) -> Reads:
+    """For rows that see their first `lengths` tokens, on the pages that `table` lists."""
+    rows = len(table)
+    blocks = table.reshape(rows, -1, PAGES_PER_BLOCK)
+    needed = -(-lengths // (PAGES_PER_BLOCK * page_size))
+    parting = jnp.where(table[:, None] != table, jnp.arange(table.shape[1]), table.shape[1])
+    common = jnp.minimum(
+        parting.min(axis=-1) // PAGES_PER_BLOCK, jnp.minimum(needed[:, None], needed)
+    )
+    holders = max(2, rows // _MOST_WASTE)
+    shared = jnp.sort(common)[:, -holders] if rows >= holders else jnp.zeros_like(needed)
+    listed = jnp.tril(common, k=-1).max(axis=1)  # Under an earlier row.
+    return Reads(blocks, common, Spans(jnp.minimum(listed, shared), shared), Spans(shared, needed))
+
+
+def attend(
+    q: jax.Array,
+    positions: jax.Array,
+    reads: Reads,
+    fetch: Callable[[jax.Array], tuple[jax.Array, jax.Array]],
+) -> jax.Array:
+    """For scaled q [B, T, K, Q, D]. `fetch` gives the keys and values [W, S, K, D] of W blocks."""
+    rows, tokens, kv_heads, queries, width = q.shape
+    q = jnp.moveaxis(q, 2, 0).reshape(kv_heads, rows, -1, width)  # As the products need it.
+    positions, at_once = jnp.repeat(positions, queries, axis=1), max(rows, _FEWEST_AT_ONCE)
+
+    def read(row: jax.Array, block: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        k, v = (jnp.moveaxis(x, 2, 0) for x in fetch(reads.blocks[row, block]))
+        return k, v, block[:, None] * k.shape[2] + jnp.arange(k.shape[2])
+
+    def add_shared(turn: jax.Array, state: _Softmax) -> _Softmax:
+        row, block, real = reads.shared.take(turn, _SHARED_AT_ONCE)
+        k, v, where = read(row, block)
+        k, v = (x.reshape(kv_heads, -1, width) for x in (k, v))
+        holds = real & (block < reads.common[:, row])
+        where = jnp.where(holds[..., None], where, _NEVER).reshape(rows, 1, -1)
+        scores = jnp.where(where <= positions[..., None], _einsum("kbqd,ksd->kbqs", q, k), MASKED)
+        peak = jnp.maximum(state.peak, scores.max(axis=-1, keepdims=True))
+        weights = jnp.exp(scores - peak)
+        mixed = _einsum("kbqs,ksd->kbqd", weights.astype(v.dtype), v)
+        return state.add(peak, weights.sum(axis=-1, keepdims=True), mixed)
+
+    def add_own(turn: jax.Array, state: _Softmax) -> _Softmax:
+        row, block, real = reads.own.take(turn, at_once)
+        k, v, where = read(row, block)
+        visible = where[:, None] <= positions[row][..., None]
+        scores = jnp.where(visible, _einsum("kwqd,kwsd->kwqs", q[:, row], k), MASKED)
+        owns = (real & (row == jnp.arange(rows)[:, None]))[..., None, None]  # [B, W, 1, 1]
+        peaks = jnp.where(owns, scores.max(axis=-1, keepdims=True)[:, None], MASKED)
+        peak = jnp.maximum(state.peak, peaks.max(axis=2))
+        weights = jnp.exp(jnp.minimum(scores - peak[:, row], 0))  # Only padding can be above it.
+        mixed = _einsum("kwqs,kwsd->kwqd", weights.astype(v.dtype), v)
+        by_row = functools.partial(_einsum, "bw,kwqd->kbqd", owns[..., 0, 0], precision="highest")
+        return state.add(peak, by_row(weights.sum(axis=-1, keepdims=True)), by_row(mixed))
+
+    # What a row gathers before it sees anything is wiped out by its first real peak.
+    column = *q.shape[:-1], 1
+    state = _Softmax(jnp.full(column, MASKED), jnp.zeros(column), jnp.zeros(q.shape))
+    if rows > 1:
+        state = jax.lax.fori_loop(0, reads.shared.turns(_SHARED_AT_ONCE), add_shared, state)
+    state = jax.lax.fori_loop(0, reads.own.turns(at_once), add_own, state)
+    mixed = (state.mixed / state.total).reshape(kv_heads, rows, tokens, queries, width)
+    return jnp.moveaxis(mixed, 0, 2).astype(q.dtype)
