@@ -54,23 +54,23 @@ def plan(settings: Settings, topology_name: str) -> dict[str, Any]:
 
 def find_shapes(settings: Settings) -> tuple[dict[str, Model], list[str]]:
     """The local model of each role, and what had to be assumed."""
-    proposer, solver, notes = settings.proposer, settings.solver, []
+    proposer, solver = settings.proposer, settings.solver
     if is_endpoint(proposer):
         raise InputError("An endpoint cannot be trained. Give a hub id or a folder as `proposer`.")
     models = {}
     if settings.method == "grpo" and solver and not is_endpoint(solver):
         models["solver"] = _shape(solver)
     if not _is_future_run(proposer):
-        return models | {"proposer": _shape(proposer)}, notes
+        return models | {"proposer": _shape(proposer)}, []
     served = solver.partition("@")[0]
     if "solver" not in models and served not in BUILT_IN:
         raise InputError(f"There is no run {proposer} yet. Name its base model with --proposer.")
     base = models.get("solver") or _shape(served)
-    notes.append(
+    note = (
         f"There is no run {proposer} yet, so it is planned as an adapter of rank "
         f"{settings.lora_rank} on {base.base}. --proposer names another base."
     )
-    return models | {"proposer": replace(base, rank=settings.lora_rank)}, notes
+    return models | {"proposer": replace(base, rank=settings.lora_rank)}, [note]
 
 
 def describe(plan: dict[str, Any]) -> str:

@@ -23,8 +23,9 @@ from harness_jax.settings import LearnerSettings, SamplerSettings
 
 _COLLECTIVE = re.compile(
     r" (all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute)(?:-start)?\("
+    r".*channel_id=(\d+)"
 )
-_TOO_LARGE = re.compile(r"Used ([\d.]+)([MGT]) of [\d.]+[MGT] hbm")
+_TOO_LARGE = re.compile(r"(hbm\. Used |HLO temporaries \()([\d.]+)([MGT])")
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,8 @@ def _prompt_steps(policy: Placed, tokens: Any, remat: Remat) -> tuple[Step, Step
 
     def backwards(cotangent: Prefix, kept: Any, *inputs: Any) -> Adapter:
         leaves, structure = jax.tree.flatten(linearise(*inputs)[2])  # Unused, so not computed.
-        return structure.unflatten([kept.get(at, x) for at, x in enumerate(leaves)])(cotangent)
+        leaves = [kept.get(at, leaf) for at, leaf in enumerate(leaves)]
+        return jax.tree.unflatten(structure, leaves)(cotangent)
 
     inputs = policy.params, policy.adapter, Prompt(tokens, _array(policy.mesh, (), "i4"))
     first, (prefix, kept) = _compile("", jax.jit(forwards), *inputs)
@@ -124,13 +126,16 @@ def _compile(name: str, function: Any, *arrays: Any, **static: Any) -> tuple[Ste
     except jax.errors.JaxRuntimeError as error:
         if not (used := _TOO_LARGE.search(str(error))):
             raise
-        total = int(float(used[1]) * 1024 ** (2 + "MGT".index(used[2])))
-        return Step(name, max(total - chip_bytes(arrays), 0), 0, {}), lowered.out_info
+        size = int(float(used[2]) * 1024 ** (2 + "MGT".index(used[3])))
+        arguments = chip_bytes(arrays) if "Used" in used[1] else 0
+        return Step(name, max(size - arguments, 0), 0, {}), lowered.out_info
     sizes = compiled.memory_analysis()
     padding = max(sizes.argument_size_in_bytes - chip_bytes(arrays), 0)
     results = sizes.output_size_in_bytes - sizes.alias_size_in_bytes
     working = sizes.temp_size_in_bytes + results + padding
-    collectives = dict(Counter(_COLLECTIVE.findall(compiled.as_text())))
+    # One that overlaps with other work is printed several times, on the same channel.
+    channels = sorted(set(_COLLECTIVE.findall(compiled.as_text())))
+    collectives = dict(Counter(kind for kind, _ in channels))
     shapes = jax.tree.map(
         lambda x, where: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=where),
         lowered.out_info,

@@ -2,22 +2,26 @@
 
 import math
 from dataclasses import replace
+from unittest.mock import Mock
 
 import jax
 import pytest
 
+from harness_jax.cli import fitting
 from harness_jax.cli.configs import read_settings
+from harness_jax.cli.local_models import find_source
 from harness_jax.cli.planning import find_shapes
 from harness_jax.episode import Turn
+from harness_jax.errors import InputError
 from harness_jax.learner.batches import Target, make_units
 from harness_jax.models.devices import make_mesh
 from harness_jax.models.layout import weight_slots
-from harness_jax.plan import memory, steps
+from harness_jax.plan import fit, memory, steps
 from harness_jax.plan.budget import compile_budget
 from harness_jax.plan.shapes import BUILT_IN
 from harness_jax.plan.workload import Model, Workload
 from harness_jax.sampler.runner import Runner
-from tests.models.loaded import QWEN_ADAPTER, SAMPLER, llama, qwen
+from tests.models.loaded import FOLDER, QWEN_ADAPTER, SAMPLER, llama, qwen
 
 KIB = 1024
 
@@ -99,3 +103,40 @@ def test_the_prompt_is_held_while_its_responses_run():
     assert responses.held - forwards.held == pytest.approx(inputs + 2 * prefix, abs=64)
     assert (prefill.held, decode.held, backwards.held) == (0, 0, responses.held)
     assert budget.peak > sum(memory.resident(work).values()) + responses.held + prefix
+    assert sum(fit.least_bytes(work).values()) < budget.peak
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Ran out of memory in memory space hbm. Used 20.50G of 15.75G hbm.",
+        "the total memory required for HLO temporaries (19.50G) exceeds available HBM (15.75G).",
+    ],
+)
+def test_a_step_that_the_compiler_finds_too_large_has_the_size_that_it_names(message):
+    function = Mock(
+        **{"lower.return_value.compile.side_effect": jax.errors.JaxRuntimeError(message)}
+    )
+    step, _ = steps._compile("", function, jax.ShapeDtypeStruct((2**30,), "int8"))
+    assert step.working == 19.5 * 2**30
+
+
+def test_a_run_that_cannot_fit_is_refused_with_what_to_lower():
+    def check(tokens, gib):
+        changes = {"sampler.cache_tokens": tokens, "sampler.page_size": 16}
+        fit.check_fits(shipped("qa_single_step", **changes), gib * 2**30)
+
+    check(65_536, 16)
+    with pytest.raises(InputError, match=r"Lower sampler.cache_tokens \(18.0 GiB\) or "):
+        check(262_144, 16)  # Two caches of 144 KiB a token, over four chips.
+    with pytest.raises(InputError, match=r"Weights alone take 5.7 GiB.*devices.model"):
+        check(65_536, 5)
+
+
+def test_the_check_reads_the_devices_own_limit_and_lets_a_cpu_pass(monkeypatch):
+    settings = read_settings(None, {"sampler.cache_tokens": 2**30})
+    found = {"proposer": find_source(str(FOLDER), settings)}
+    fitting.check_fits(found, settings)
+    monkeypatch.setattr(jax.Device, "memory_stats", lambda _: {"bytes_limit": 2**30})
+    with pytest.raises(InputError, match=r"which has 1.0.\nLower sampler.cache_tokens"):
+        fitting.check_fits(found, settings)
