@@ -30,7 +30,9 @@ SIZES = (
     *("collect.contexts=1", "collect.revisions=1", "sft.folds=2", "evaluate.reports=1"),
     *("evaluate.proposals=1", "evaluate.runs=1", "proposer_sampling.max_tokens=4"),
     *("questions.feedback=1", "questions.scoring=1", "questions.heldout=1", "report.failures=0"),
-    *("sampler.max_batch=4", "sampler.cache_tokens=4096"),
+    # One shape each for prefill and decoding.
+    *("sampler.max_batch=1", "sampler.prefill_pages=1", "sampler.page_size=256"),
+    *("sampler.cache_tokens=4096", "revision.attempts=1"),
 )
 TEACHERS_PROGRAM = """\
 ```python
@@ -65,8 +67,9 @@ def home(tmp_path_factory):
         patch.chdir(folder)
         yield {
             "PATH": f"{folder}:{os.environ['PATH']}",
-            "GYM_MODEL": str(write_checkpoint(folder / "qwen3_5", "qwen3_5")),
-            "QA_MODEL": str(write_checkpoint(folder / "qwen3", "qwen3")),
+            **dict.fromkeys(
+                ("GYM_MODEL", "QA_MODEL"), str(write_checkpoint(folder / "m", "qwen3"))
+            ),
             **dict.fromkeys(("GYM_SOLVER", "QA_SOLVER"), f"solver@{server.url}"),
             **{role.upper(): f"{role}@{server.url}" for role in ("teacher", "judge")},
             "RL_STEP": "1",
@@ -85,6 +88,11 @@ def flag(command, name):
 
 
 def take_a_step(command):
+    if command[0] == "evaluate":  # Some families take seconds a question, and have their own tests.
+        command = [
+            *command,
+            f"--config.tasks={read_settings(flag(command, 'config'), {}).tasks[:3]}",
+        ]
     result, workdir = result_of(*command), Path(flag(command, "workdir"))
     if command[0] == "train":
         assert result["steps"] == len(journal(workdir, "update")) == 1
@@ -104,9 +112,9 @@ def test_each_script_goes_from_data_to_its_table(home, script):
             take_a_step(command)
 
 
-def test_the_laptop_configs_take_a_step(home):
+def test_the_laptop_configs_take_a_step_on_qwen3_5(home, tmp_path):
+    models = (f"proposer={write_checkpoint(tmp_path, 'qwen3_5')}", f"solver={home['QA_SOLVER']}")
     for command, config, workdir in OTHERS:
-        models = (f"proposer={home['QA_MODEL']}", f"solver={home['QA_SOLVER']}")
         flags = [f"--config.{field}" for field in (*SIZES, *models, "sft.folds=0")]
         take_a_step([command, f"--config={config}", f"--workdir={workdir}", *flags])
 
