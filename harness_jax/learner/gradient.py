@@ -43,7 +43,10 @@ def unit_gradient(
     assert totals is not None
     from_responses, prefix_cotangent, sums = totals
     (from_prompt,) = pull_back(prefix_cotangent)
-    return add(from_responses, from_prompt), sums, replace(unit, micro_batches=scored)
+    # Laid out as the compiler likes, it would move the adapter, and every step would compile again.
+    where = jax.tree.map(lambda factor: factor.sharding, adapter)
+    gradient = jax.device_put(add(from_responses, from_prompt), where)
+    return gradient, sums, replace(unit, micro_batches=scored)
 
 
 def micro_batch_loss(

@@ -23,7 +23,10 @@ GROUP = [Target(Turn(tuple(CASE["prompt"]), tuple(x)), likelihood=1.0) for x in 
 def test_the_gradient_flows_through_the_state_and_the_window_of_the_prompt(tmp_path):
     model = Model(tiny.write_checkpoint(tmp_path, **CASE["arguments"]), mesh=(2, 2))
     learner = Learner(model.params, model.mesh, LearnerSettings())
-    gradient, _, _ = learner.gradient(model.adapter(QWEN_ADAPTER), learner.prepare([GROUP]))
+    adapter = model.adapter(QWEN_ADAPTER)
+    gradient, _, _ = learner.gradient(adapter, learner.prepare([GROUP]))
+    alike = jax.tree.map(lambda x, y: x.sharding.is_equivalent_to(y.sharding, 3), gradient, adapter)
+    assert jax.tree.all(alike)
     found = lora.to_host(gradient)
     expected = safetensors.numpy.load_file(FIXTURES / "qwen3_5_gradient.safetensors")
     assert found.keys() == expected.keys()
