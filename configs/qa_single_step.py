@@ -39,7 +39,7 @@ def get_config() -> ConfigDict:
                 "retrievals": 12,
                 "passages": 20,
             },
-            "sampler": {"max_batch": 64, "cache_tokens": 131_072},  # Ours.
+            "sampler": {"max_batch": 64, "cache_tokens": 65_536},  # Ours: both models fit a v5e.
             "steps": 80,
             "contexts": 4,
             "group_size": 8,

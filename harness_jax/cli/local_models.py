@@ -35,7 +35,7 @@ class Source:
 
 def find_source(name: str, settings: Settings, *, chat: bool = True) -> Source:
     """Checks all that can be checked without the base's weights."""
-    base, adapter = _find_adapter(name) or (name, None)
+    base, adapter = find_adapter(name) or (name, None)
     checkpoint = find_checkpoint(base)
     tokenizer = find_tokenizer(checkpoint.folder)
     if chat and not (tokenizer and tokenizer.can_chat):
@@ -88,7 +88,7 @@ def serve(sources: Mapping[str, Source], settings: Settings) -> dict[str, LocalM
     return models
 
 
-def _find_adapter(name: str) -> tuple[str, lora.Tensors] | None:
+def find_adapter(name: str) -> tuple[str, lora.Tensors] | None:
     """The base's name and the tensors, if `name` is `starter`, a PEFT folder, RUN or RUN#STEP."""
     path = epath.Path(STARTER if name == "starter" else name).expanduser()
     if (path / peft_folder.CONFIG).exists():

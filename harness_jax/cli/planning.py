@@ -6,7 +6,7 @@ from typing import Any
 
 from etils import epath
 
-from harness_jax.cli.local_models import _find_adapter
+from harness_jax.cli.local_models import find_adapter
 from harness_jax.endpoint import is_endpoint
 from harness_jax.errors import InputError
 from harness_jax.models import lora
@@ -99,7 +99,7 @@ def describe(plan: dict[str, Any]) -> str:
 
 
 def _shape(name: str) -> Model:
-    base, tensors = (name, None) if name in BUILT_IN else _find_adapter(name) or (name, None)
+    base, tensors = (name, None) if name in BUILT_IN else find_adapter(name) or (name, None)
     rank = lora.stored_rank(tensors) if tensors else 0
     if base in BUILT_IN:
         return Model(base, BUILT_IN[base], rank)

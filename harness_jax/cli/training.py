@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 
 from harness_jax.adapt.rewards import load_reward
+from harness_jax.cli.fitting import check_fits
 from harness_jax.cli.local_models import Source, find_source, load_base
 from harness_jax.cli.models import find_models
 from harness_jax.cli.trials import load_starts, open_run
@@ -31,6 +32,7 @@ async def sft(settings: Settings, workdir: str, hosts: Hosts) -> Trainer:
     config = policy.checkpoint.config
     examples = read_examples(settings.examples, policy.tokenizer, config.max_positions, settings)
     folds = deal_families(examples, settings)
+    check_fits({"proposer": policy}, settings)
     inputs = {"examples": [(each.turn.prompt_ids, each.turn.token_ids) for each in examples]}
     folder = open_workdir(workdir, "train", settings, inputs, hosts)
 
@@ -56,6 +58,7 @@ async def grpo(settings: Settings, workdir: str, hosts: Hosts) -> Trainer:
     parents = _stored_parents(settings)
     policy = _policy(settings)
     found = {"proposer": policy, **find_models(settings, "solver")}
+    check_fits(found, settings)
 
     async with open_run("train", workdir, starts, found, settings, hosts) as run:
         for task, sources in parents.items():
