@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NoReturn
 
 from harness_jax.runs.progress import printable
@@ -17,6 +17,7 @@ _GRACE_SECONDS = 15  # A pre-empted machine has about 30.
 
 _flushes = contextlib.ExitStack()
 _stopping = threading.Lock()
+_heard: set[signal.Signals] = set()
 
 
 def before_exit(flush: Callable[[], object]) -> None:
@@ -42,10 +43,20 @@ def hold_if_stopping() -> None:
 
 @contextlib.contextmanager
 def gracefully(end: Callable[[str, int], object], *signals: signal.Signals) -> Iterator[None]:
-    """Calls `end` with a message and a status on any of `signals`, and flushes after the block.
+    """Calls `end` with a message and a status on any of `signals`, and flushes after the block."""
+    with contextlib.ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():  # No other may hear signals.
+            undo.enter_context(_listening(end, signals))
+        undo.enter_context(_flushes)
+        undo.callback(hold_if_stopping)
+        yield
 
-    Python would run a handler only once the main thread is back from XLA, so a thread listens.
-    """
+
+@contextlib.contextmanager
+def _listening(
+    end: Callable[[str, int], object], signals: Collection[signal.Signals]
+) -> Iterator[None]:
+    """Python runs a handler only once the main thread is back from XLA, so a thread listens."""
 
     def listen() -> None:
         while number := os.read(heard, 1):
@@ -62,6 +73,23 @@ def gracefully(end: Callable[[str, int], object], *signals: signal.Signals) -> I
         undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(told))
         for each in signals:
             undo.callback(signal.signal, each, signal.signal(each, lambda number, frame: None))
-        undo.enter_context(_flushes)
-        undo.callback(hold_if_stopping)
+        _heard.update(signals)
+        undo.callback(_heard.clear)
         yield
+
+
+def _stop_listening_in_child() -> None:
+    """A user's reward may fork workers and end them by SIGTERM, which must not pass for ours."""
+    if _heard:
+        signal.set_wakeup_fd(-1)
+    for each in _heard:
+        signal.signal(each, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _heard)
+    _heard.clear()
+
+
+os.register_at_fork(  # The signals are blocked meanwhile, since a child may be sent one at once.
+    before=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, _heard),
+    after_in_parent=lambda: signal.pthread_sigmask(signal.SIG_UNBLOCK, _heard),
+    after_in_child=_stop_listening_in_child,
+)

@@ -9,7 +9,7 @@ import orbax.checkpoint as ocp
 from etils import epath
 from jax.sharding import Mesh
 
-from harness_jax.errors import InputError
+from harness_jax.errors import InputError, UnavailableError
 from harness_jax.learner.update import State
 from harness_jax.models import lora
 from harness_jax.models.config import ModelConfig
@@ -64,7 +64,13 @@ class Checkpoints:
     def wait(self) -> None:
         """Until the last checkpoint is whole. If writing it failed, that is raised here."""
         with self._beginning:
-            self._manager.wait_until_finished()
+            try:
+                self._manager.wait_until_finished()
+            except Exception as error:  # TensorStore reports a full disk as a ValueError.
+                raise UnavailableError(
+                    f"A checkpoint could not be written in {self._path}: {error!s:.200}\n"
+                    "Check the space there. The same command resumes from the one before."
+                ) from None
 
     def adapter(self, step: int) -> tuple[str, lora.Tensors]:
         """The base model's name, and the adapter."""

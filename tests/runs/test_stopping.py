@@ -26,3 +26,28 @@ def test_sigterm_flushes_and_exits_though_the_main_thread_and_a_flush_are_stuck(
         finally:
             process.kill()
     assert (process.returncode, stdout) == (1, "flushed\n") and "Stopped by SIGTERM" in stderr
+
+
+FORKS = """
+import multiprocessing, signal, threading, time
+from harness_jax.runs import stopping
+
+def work():
+    with stopping.gracefully(stopping.stop, signal.SIGTERM):
+        stopping.before_exit(lambda: print("flushed"))
+        for _ in range(20):
+            child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(30,))
+            child.start()
+            child.terminate()
+            child.join()
+            assert child.exitcode == -signal.SIGTERM
+        print("done")
+
+work()
+threading.Thread(target=work).start()
+"""
+
+
+def test_ending_a_forked_child_does_not_end_the_command_in_any_thread():
+    finished = subprocess.run([sys.executable, "-c", FORKS], capture_output=True, text=True)
+    assert (finished.returncode, finished.stdout) == (0, "done\nflushed\n" * 2), finished.stderr
