@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from harness_jax.harness.edits import Status
-from harness_jax.harness.trial import Call, Trial, mean_score
+from harness_jax.harness.trial import Trial, mean_score, read_trial
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Record
 
@@ -54,12 +54,3 @@ def best(candidates: Sequence[Candidate]) -> Candidate | None:
     """The first with the highest score, among those that load and lost no trial to an outage."""
     comparable = [each for each in candidates if each.loads and not each.unavailable]
     return max(comparable, key=lambda candidate: candidate.score, default=None)
-
-
-def read_trial(fields: Record) -> Trial:
-    calls: Record = {"calls": [Call(**_with_tuples(call)) for call in fields["calls"]]}
-    return Trial(**_with_tuples(fields | calls))
-
-
-def _with_tuples(fields: Record) -> Record:
-    return {name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()}

@@ -54,7 +54,7 @@ class Reviser:
         trials = [trial for run in runs for trial in run]
         if all(trial.score is None for trial in trials):
             raise UnavailableError(f"No feedback question could be run: {trials[0].detail}")
-        if parent == seed_harness(task) and all(trial.outcome == "error" for trial in trials):
+        if seed_was_refused(task, parent, trials):
             raise InputError(f"The solver refuses even the seed harness's call. {trials[0].detail}")
         return Context(task, parent, trials, history, await self.solver.lacks())
 
@@ -120,6 +120,11 @@ class Reviser:
             except BadRequestError:  # The failed response leaves no room for another.
                 break
         return Proposal(context.messages(settings), completion, attempts)
+
+
+def seed_was_refused(task: Task, source: str, trials: Sequence[Trial]) -> bool:
+    """The seed is sound, so if it always fails, the solver's settings are at fault."""
+    return source == seed_harness(task) and all(trial.outcome == "error" for trial in trials)
 
 
 def _eased(settings: Settings) -> Settings:

@@ -7,14 +7,12 @@ does not repeat itself, and even across a resume.
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
-from harness_jax.adapt.candidate import read_trial
-from harness_jax.adapt.reviser import Reviser
+from harness_jax.adapt.reviser import Reviser, seed_was_refused
 from harness_jax.chat import Completion, Feature, Message, Sampling, address
 from harness_jax.evaluate.ledger import Ledger
 from harness_jax.evaluate.plan import Proposer
-from harness_jax.harness.seeds import seed_harness
 from harness_jax.harness.sharing import Shared
-from harness_jax.harness.trial import Trial
+from harness_jax.harness.trial import Trial, read_trial
 from harness_jax.tasks.task import Split, Task
 
 
@@ -62,7 +60,7 @@ class RememberingReviser(Reviser):
             trials = await Reviser.trials(self, task, source, split, index, again)
             if split != self.shown:  # Calls are most of a trial's size, and only reports read them.
                 trials = [replace(trial, calls=()) for trial in trials]
-            refused = source == seed_harness(task) and all(t.outcome == "error" for t in trials)
+            refused = seed_was_refused(task, source, trials)
             if not refused and all(trial.score is not None for trial in trials):
                 self.ledger.put("trials", *key, trials=[asdict(trial) for trial in trials])
             return trials

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
-from harness_jax.adapt.candidate import read_trial
 from harness_jax.evaluate.ledger import Ledger
 from harness_jax.evaluate.plan import Family, Plan
-from harness_jax.harness.trial import mean_score, recall, strict_score
+from harness_jax.harness.trial import mean_score, read_trial, recall, strict_score
 from harness_jax.runs.journal import Record
 
 FAILED = "failed edit"

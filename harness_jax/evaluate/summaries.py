@@ -9,6 +9,7 @@ from harness_jax.evaluate.estimates import standard_error
 from harness_jax.evaluate.measures import Measures
 from harness_jax.evaluate.plan import Family
 from harness_jax.evaluate.results import Results
+from harness_jax.tasks.gym.families import HEADLINE
 
 
 @dataclass(frozen=True)
@@ -83,9 +84,5 @@ def _groups(families: Sequence[Family]) -> Iterator[tuple[str, Sequence[Family]]
 
 def _headline(families: Sequence[Family]) -> list[Family]:
     """The paper's 21, if each is there once."""
-    if not any(family.gym for family in families):
-        return []
-    from harness_jax.tasks.gym.families import HEADLINE  # Reasoning Gym takes a second to import.
-
     chosen = [family for family in families if family.gym in HEADLINE]
     return chosen if sorted(str(family.gym) for family in chosen) == sorted(HEADLINE) else []

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from harness_jax.errors import UnavailableError
+from harness_jax.runs.journal import Record
 
 Outcome = Literal["ok", "error", "timeout", "memory", "budget", "unavailable"]
 
@@ -69,3 +70,13 @@ def at_least(score: float, bar: float) -> bool:
 
 def _mean(values: Sequence[float]) -> float | None:
     return statistics.fmean(values) if values else None
+
+
+def read_trial(fields: Record) -> Trial:
+    """From the JSON of `asdict(trial)`."""
+    calls: Record = {"calls": [Call(**_with_tuples(call)) for call in fields["calls"]]}
+    return Trial(**_with_tuples(fields | calls))
+
+
+def _with_tuples(fields: Record) -> Record:
+    return {name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()}

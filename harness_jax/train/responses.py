@@ -7,8 +7,8 @@ of each once. A response's trials run on its host, as soon as it is written.
 import time
 from dataclasses import asdict
 
-from harness_jax.adapt.candidate import read_trial
 from harness_jax.adapt.prompt import Context
+from harness_jax.harness.trial import read_trial
 from harness_jax.runs.journal import Record
 from harness_jax.train.job import Job
 from harness_jax.train.pool import State
