@@ -19,7 +19,7 @@ from harness_jax.cli.configs import read_settings
 from harness_jax.cli.local_models import STARTER
 from harness_jax.cli.main import execute
 from harness_jax.cli.models import find_models, open_models
-from harness_jax.cli.trials import make_runner, make_sandbox
+from harness_jax.cli.runners import make_runner, make_sandbox
 from harness_jax.harness.seeds import SEED
 from harness_jax.models.peft_folder import read_peft, write_peft
 from harness_jax.runs.folder import RunFolder

@@ -7,7 +7,8 @@ from dataclasses import asdict
 from harness_jax.chat import address
 from harness_jax.cli.models import find_models, open_models
 from harness_jax.cli.options import Options, Output
-from harness_jax.cli.trials import check_loads, load_starts, make_runner, make_sandbox
+from harness_jax.cli.runners import check_loads, make_runner, make_sandbox
+from harness_jax.cli.trials import load_starts
 from harness_jax.errors import InputError
 from harness_jax.harness.report import excerpt
 from harness_jax.harness.trial import Trial, mean_score, recall, strict_score

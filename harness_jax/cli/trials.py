@@ -2,13 +2,13 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from harness_jax.adapt.reviser import Reviser
-from harness_jax.chat import LanguageModel, Sampling
+from harness_jax.chat import LanguageModel
 from harness_jax.cli.models import Found, open_models
+from harness_jax.cli.runners import check_loads, make_runner, make_sandbox
 from harness_jax.cli.workdir import open_workdir, task_fingerprint
-from harness_jax.errors import InputError
 from harness_jax.harness.runner import Runner
 from harness_jax.harness.seeds import seed_harness
 from harness_jax.harness.source import read_harness
@@ -67,23 +67,3 @@ async def open_run(
         async with open_models(found, settings) as models:
             runner = make_runner(sandbox, models["solver"], settings)
             yield Run(folder, sandbox, runner, models, settings)
-
-
-def make_sandbox(settings: Settings) -> Sandbox:
-    return Sandbox(max_live=settings.sandbox.max_live, unconfined=settings.sandbox.unconfined)
-
-
-def make_runner(sandbox: Sandbox, solver: LanguageModel | None, settings: Settings) -> Runner:
-    sampling = Sampling(**asdict(settings.solver_sampling))
-    sharing = settings.share_replies
-    return Runner(
-        sandbox, solver, sampling, settings.trial, seed=settings.seed, share_replies=sharing
-    )
-
-
-async def check_loads(starts: Iterable[Start], sandbox: Sandbox, settings: Settings) -> None:
-    runner = make_runner(sandbox, None, settings)
-    for start in starts:
-        if error := await runner.load_error(start.harness, start.task):
-            name = settings.harness or "The seed harness"
-            raise InputError(f"{name} does not load: {error}\nMend it; see docs/harnesses.md.")
