@@ -1,13 +1,47 @@
 """Whose fault it was decides what happens next."""
 
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
 
-class InputError(Exception):
+
+class Error(Exception):
+    """The base of all that the Python interface raises."""
+
+
+class InputError(Error):
     """The user's input is wrong. The message names the cause and the mend; commands exit 2."""
 
 
-class BadRequestError(Exception):
+class BadRequestError(Error):
     """A model cannot serve this request, however often it is asked. The caller is at fault."""
 
 
-class UnavailableError(Exception):
+class UnavailableError(Error):
     """A fault of ours, such as an outage or a dead worker. It is never a score, nor cached."""
+
+
+class HarnessError(Error):
+    """A harness gave no answer. Its `outcome` is error, timeout, memory or budget."""
+
+    def __init__(self, outcome: str, detail: str) -> None:
+        super().__init__(outcome, detail)  # So that it can be pickled.
+        self.outcome, self.detail = outcome, detail
+
+    def __str__(self) -> str:
+        return f"The harness failed ({self.outcome}): {self.detail}"
+
+
+@contextlib.contextmanager
+def refusing_unknown_homes(arguments: Sequence[str]) -> Iterator[None]:
+    """`Path.expanduser` raises a bare RuntimeError for `~nobody/x`, wherever a path is read."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "home directory" not in str(error):
+            raise
+        typed = re.search(r"(?<=[\s=:,])~[^/\s]+", " ".join(["", *arguments]))
+        raise InputError(
+            f"A path starts with {typed[0] if typed else '~'}, which is no user's home. "
+            "Write ~/ for your own, or ./ before a name that starts with ~."
+        ) from None

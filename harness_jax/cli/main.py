@@ -12,15 +12,17 @@ from typing import NoReturn
 from absl import flags, logging
 
 from harness_jax.cli.options import Options, usage
-from harness_jax.errors import InputError, UnavailableError
+from harness_jax.errors import InputError, UnavailableError, refusing_unknown_homes
 from harness_jax.runs.progress import printable
 
 _COMMANDS = {
-    "run": "Score one harness on a task.",
+    "run": "Score one harness on a task, or write its predictions.",
     "adapt": "Revise a harness with a proposer, and report the held-out gain.",
     "collect": "Build a corpus of a teacher's revisions, for SFT.",
     "train": "Train a proposer with SFT or GRPO. The same command resumes.",
     "evaluate": "Compare proposers under the paper's protocols.",
+    "report": "Rebuild a run's report.html, also while it runs.",
+    "export": "Write a trained adapter for PEFT, or merge it into its base.",
     "sample": "Draw one completion from a model.",
     "plan": "Compile a config for a TPU that is not there, and report its memory.",
 }
@@ -39,7 +41,8 @@ def main() -> NoReturn:
 def execute(arguments: list[str]) -> int:
     """Returns 0 when done, 2 for wrong input, and 1 for any other failure."""
     try:
-        return _dispatch(arguments)
+        with refusing_unknown_homes(arguments):
+            return _dispatch(arguments)
     except InputError as error:
         return _fail(str(error), 2)
     except (UnavailableError, FloatingPointError, OSError) as error:

@@ -11,9 +11,11 @@ from etils import epath
 
 from harness_jax.errors import InputError
 from harness_jax.models.checkpoint import read_json
+from harness_jax.models.config import FLAT, NESTED
 from harness_jax.models.lora import Tensors, stored_rank
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+_PEFT = "base_model.model."
 _DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _VARIANTS = (
     "use_dora", "use_qalora", "rank_pattern", "alpha_pattern", "modules_to_save", "lora_bias",
@@ -54,6 +56,17 @@ def write_peft(folder: epath.Path, base: str, tensors: Tensors, dtype: str = "fl
     folder.mkdir(parents=True, exist_ok=True)
     (folder / WEIGHTS).write_bytes(safetensors.numpy.save(stored, metadata={"format": "pt"}))
     (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n")
+
+
+def short_name(name: str) -> str:
+    """From `layers.` on, where an adapter and a checkpoint of either layout agree."""
+    name = name.removeprefix(_PEFT).removeprefix(f"{NESTED}.")
+    return name.removeprefix(f"{FLAT}.")
+
+
+def under_prefix(tensors: Tensors, prefix: str) -> Tensors:
+    """PEFT skips the tensors of another layout, and the adapter then does nothing."""
+    return {f"{_PEFT}{prefix}.{short_name(name)}": value for name, value in tensors.items()}
 
 
 def _unimplemented_variant(config: dict[str, Any]) -> str | None:
