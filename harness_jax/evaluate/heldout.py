@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 from harness_jax.chat import address
 from harness_jax.errors import UnavailableError
-from harness_jax.evaluate.ledger import Ledger
+from harness_jax.evaluate.ledger import Ledger, with_short_calls
 from harness_jax.harness import classify
 from harness_jax.harness.report import excerpt
 from harness_jax.harness.runner import Runner
@@ -64,6 +64,6 @@ class Examiner:
 
 
 def _shortened(trial: Trial) -> Trial:
-    """Without its calls, and without the question, which is stored once for all programs."""
+    """Without the question, which is stored once for all programs."""
     answer = trial.answer and excerpt(trial.answer, _ANSWER_CHARS)
-    return replace(trial, question="", expected=None, answer=answer, calls=())
+    return replace(with_short_calls(trial), question="", expected=None, answer=answer)

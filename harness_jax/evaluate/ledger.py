@@ -1,10 +1,14 @@
 """The journal as a table of finished work, looked up by what the work was."""
 
+from dataclasses import replace
 from typing import Any
 
+from harness_jax.harness.report import excerpt
+from harness_jax.harness.trial import Trial
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Record
 
+_CALL_CHARS = 400
 _KEYS = {
     "proposer": ("label",),
     "reply": ("proposer", "request"),
@@ -27,6 +31,9 @@ class Ledger:
         """Empty if that work is still to do."""
         return self._table(kind).get(key, {})
 
+    def all(self, kind: str) -> list[Record]:
+        return list(self._table(kind).values())
+
     def put(self, kind: str, *key: Any, **fields: Any) -> Record:
         table, record = self._table(kind), dict(zip(_KEYS[kind], key, strict=True)) | fields
         if table.get(key) != record:
@@ -44,6 +51,17 @@ class Ledger:
             records = sorted(self.folder.journal.read(kind), key=_scored)
             self._tables[kind] = {tuple(r[name] for name in _KEYS[kind]): r for r in records}
         return self._tables[kind]
+
+
+def with_short_calls(trial: Trial) -> Trial:
+    """Calls are most of a trial's size. Where no proposer reads them, their ends will do."""
+    calls = (
+        replace(
+            call, request=excerpt(call.request, _CALL_CHARS), reply=excerpt(call.reply, _CALL_CHARS)
+        )
+        for call in trial.calls
+    )
+    return replace(trial, calls=tuple(calls))
 
 
 def _scored(record: Record) -> int:

@@ -64,7 +64,7 @@ def brief(results: Results, summaries: Summaries) -> str:
         "final": f"After round {plan.rounds}",
         "final_gain": "Paired gain",
     }
-    for group in map(_without_paper, summaries.groups):
+    for group in map(without_paper, summaries.groups):
         table = tables.by_measure(group, titles)
         table[0][0] = group.name
         blocks.append(f"{tables.plain(table)}\n{_baselines(group)}\n{_errors(group)}")
@@ -124,8 +124,8 @@ def _baselines(group: Summary) -> str:
     )
 
 
-def _without_paper(group: Summary) -> Summary:
-    """A terminal has no room for the paper's figures, nor for their caveats."""
+def without_paper(group: Summary) -> Summary:
+    """For where there is no room for the paper's figures and their caveats."""
 
     def ours(estimates: Mapping[str, Estimate]) -> dict[str, Estimate]:
         return {name: replace(each, paper=None) for name, each in estimates.items()}

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 
 from harness_jax.adapt.reviser import Reviser, seed_was_refused
 from harness_jax.chat import Completion, Feature, Message, Sampling, address
-from harness_jax.evaluate.ledger import Ledger
+from harness_jax.evaluate.ledger import Ledger, with_short_calls
 from harness_jax.evaluate.plan import Proposer
 from harness_jax.harness.sharing import Shared
 from harness_jax.harness.trial import Trial, read_trial
@@ -58,8 +58,8 @@ class RememberingReviser(Reviser):
             if record := self.ledger.get("trials", *key):
                 return [read_trial(fields) for fields in record["trials"]]
             trials = await Reviser.trials(self, task, source, split, index, again)
-            if split != self.shown:  # Calls are most of a trial's size, and only reports read them.
-                trials = [replace(trial, calls=()) for trial in trials]
+            if split != self.shown:
+                trials = [*map(with_short_calls, trials)]
             refused = seed_was_refused(task, source, trials)
             if not refused and all(trial.score is not None for trial in trials):
                 self.ledger.put("trials", *key, trials=[asdict(trial) for trial in trials])

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from harness_jax.report.batches import usage
+
 _SUMMARY = ("loss", "reward", "failed_edit_rate", "equal_reward_share", "entropy", "logprob_gap")
 
 
@@ -15,6 +17,7 @@ def group_metrics(records: Sequence[Mapping[str, Any]]) -> dict[str, float]:
     terms = [each for each in every("terms") if each is not None]
     names = dict.fromkeys(name for each in terms for name in each)
     trials = [trial for candidate in candidates for trial in candidate["trials"]]
+    used = usage([*trials, *every("feedback")])
     return {
         "reward": fmean(reward for reward in every("rewards") if reward is not None),
         **{f"reward/{name}": fmean(each.get(name, 0) for each in terms) for name in names},
@@ -25,6 +28,11 @@ def group_metrics(records: Sequence[Mapping[str, Any]]) -> dict[str, float]:
         "grader_faults": sum(trial["grader_fault"] for trial in trials),
         "response_tokens": fmean(map(len, every("token_ids"))),
         "cut_off_share": fmean(reason == "length" for reason in every("finish_reasons")),
+        "cost/responses": len(candidates),
+        "cost/prompt_tokens": len(every("prompt_ids")),
+        "cost/trials": used["trials"],
+        "cost/model_calls": used["model"],
+        "cost/tokens": used["tokens"],
         **{  # Groups run side by side, so a mean of their waits is a share of the update's time.
             f"time/{phase}": fmean(record["seconds"][phase] for record in records)
             for phase in records[0]["seconds"]

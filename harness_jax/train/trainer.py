@@ -10,6 +10,7 @@ from harness_jax.learner.update import Learner, State, learning_rate
 from harness_jax.models import lora
 from harness_jax.models.decoder import Adapter
 from harness_jax.models.peft_folder import write_peft
+from harness_jax.report.page import LivePage, write_report
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Record
 from harness_jax.runs.scalars import write_scalars
@@ -33,8 +34,8 @@ class Trainer:
         if hosts.leads:
             self._writer = Checkpoints(folder.path, settings.keep_every, settings.keep_steps)
             before_exit(self._writer.wait)
-        self.step = hosts.gather(max(self._writer.steps, default=0) if self._writer else 0)[0]
-        self._checkpoint_seconds = 0.0
+        self.step = hosts.gather(_last_step(self._writer.steps, folder) if self._writer else 0)[0]
+        self._checkpoint_seconds, self._page = 0.0, LivePage(folder)
         self.pool: Record | None = None  # GRPO's, as the last update left it.
         if self.step:
             stored = self._writer or Checkpoints(folder.path, read_only=True)
@@ -63,6 +64,7 @@ class Trainer:
         self._folder.journal.append_once("update", step=self.step, metrics=metrics)
         write_scalars(self._folder, self.step, metrics)
         self._save()
+        self._page.refresh()
         return metrics
 
     def profiled(self) -> AbstractContextManager[None]:
@@ -70,10 +72,11 @@ class Trainer:
         return traced(self._folder) if self.step + 1 == self._settings.profile else nullcontext()
 
     def finish(self) -> Metrics:
-        """Writes the adapter as a PEFT folder, and returns the last update's metrics."""
+        """Writes the PEFT adapter and the page, and returns the last update's metrics."""
         if self._writer:
             self._writer.wait()
             write_peft(self._folder.path / "adapter", self._base, lora.to_host(self.state.adapter))
+        write_report(self._folder)
         self._folder.hosts.meet()
         updates = self._folder.journal.read("update")
         return {record["step"]: record["metrics"] for record in updates}.get(self.step, {})
@@ -83,3 +86,10 @@ class Trainer:
         if self._writer:
             self._writer.save(self.step, self.state, self._base, self.pool)
         self._checkpoint_seconds = time.perf_counter() - started
+
+
+def _last_step(kept: Sequence[int], folder: RunFolder) -> int:
+    """The newest checkpoint's, unless that update's record was torn: then it is taken again."""
+    last = max(kept, default=0)
+    journalled = any(record["step"] == last for record in folder.journal.read("update"))
+    return last - 1 if not journalled and last - 1 in kept else last

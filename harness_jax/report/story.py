@@ -1,0 +1,99 @@
+"""What a page says. Each command's journal is read into this one form, as plain text."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from harness_jax.report.batches import Batch, Comparison
+from harness_jax.report.charts import Chart
+from harness_jax.report.revisions import Lineage
+
+Tone = Literal["good", "bad", "plain"]
+
+
+@dataclass(frozen=True)
+class Figure:
+    label: str
+    value: str
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Gain:
+    """In held-out score, with its 95% interval."""
+
+    label: str
+    value: float
+    low: float
+    high: float
+
+    @property
+    def tone(self) -> Tone:
+        return "good" if self.low > 0 else "bad" if self.high < 0 else "plain"
+
+    @property
+    def interval(self) -> str:
+        return f"{self.low:+z.2f} to {self.high:+z.2f}"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The top of the page."""
+
+    headline: str
+    verdict: str
+    tone: Tone = "plain"
+    figures: Sequence[Figure] = ()
+    gains: Sequence[Gain] = ()
+
+
+@dataclass(frozen=True)
+class Change:
+    """From the first harness to the last."""
+
+    reasons: Sequence[tuple[str, str]]  # Each kept revision's name and diagnosis.
+    diff: str
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    rows: Sequence[Sequence[str | int]]  # The header comes first.
+    note: str = ""
+    labels: int = 1  # Columns of text, which come before those of figures.
+
+
+@dataclass(frozen=True)
+class Story:
+    title: str
+    facts: Mapping[str, object]  # Those that are empty are not shown.
+    finished: bool
+    answer: Answer
+    warnings: Sequence[str] = ()
+    change: Change | None = None
+    charts: Sequence[Chart] = ()
+    scores: Sequence[Table] = ()
+    fields: Sequence[Table] = ()
+    lineages: Sequence[Lineage] = ()
+    comparisons: Sequence[Comparison] = ()  # Beside those of the revisions.
+    batches: Sequence[Batch] = ()
+    cost: Sequence[Table] = ()
+    limits: Sequence[str] = ()
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def movement(before: float, after: float, digits: int = 2) -> str:
+    old, new = f"{before:z.{digits}f}", f"{after:z.{digits}f}"
+    if old == new:
+        return f"stayed at {old}"
+    return f"{'rose' if after > before else 'fell'} from {old} to {new}"
+
+
+def task_name(spec: str) -> str:
+    """Without the folders of a path, since a page is for showing to others."""
+    name, mark, options = spec.partition("?")
+    kind, colon, path = name.rpartition(":")
+    return f"{kind}{colon}{path.rstrip('/').rpartition('/')[2]}{mark}{options}"

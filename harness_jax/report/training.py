@@ -1,0 +1,166 @@
+"""The story of `train`: its curves and its cost, and for GRPO what the proposer wrote."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from statistics import fmean
+
+from harness_jax.report import groups, ledger
+from harness_jax.report.charts import MAX_POINTS, Chart, Series
+from harness_jax.report.snapshot import LenientJournal, Snapshot
+from harness_jax.report.story import Answer, Figure, Story, Table, count, movement, task_name
+
+Updates = Mapping[int, Mapping[str, float]]  # Each step's metrics, in order.
+
+_CURVES = {  # Each chart's lines by metric. A name that ends in a slash stands for all under it.
+    "Reward": {"reward": "Reward", "reward/": ""},
+    "Loss": {"loss": "Loss"},
+    "Score": {"reward/score": "Revisions", "parent_score": "Parents, on feedback questions"},
+    "Wasted samples": {
+        "failed_edit_rate": "Failed edits",
+        "cut_off_share": "Cut off",
+        "equal_reward_share": "Equal rewards",
+    },
+    "Tokens in a response": {"response_tokens": "Tokens"},
+    "Entropy and KL, in nats": {"entropy": "Entropy", "kl": "KL"},
+    "Gradient norm": {"grad_norm": "Norm"},
+    "Learning rate": {"learning_rate": "Rate"},
+    "Seconds": {"time/": ""},
+}
+_FIGURES = {
+    "grpo": {"reward": "Reward", "reward/score": "Score", "failed_edit_rate": "Failed edits"},
+    "sft": {"loss": "Loss", "entropy": "Entropy"},
+}
+_COSTS = {
+    "cost/responses": "Responses",
+    "cost/prompt_tokens": "Prompt tokens",
+    "tokens": "Tokens learnt from",
+    "cost/trials": "Trials",
+    "cost/model_calls": "Solver calls",
+    "cost/tokens": "Solver tokens",
+}
+_MOST_PERIODS = 10
+
+
+def story(run: Snapshot) -> Story:
+    config, method = run.config, run.config.get("method", "sft")
+    updates = dict(sorted({r["step"]: r["metrics"] for r in run.journal.read("update")}.items()))
+    grpo, tasks = method == "grpo", [*dict.fromkeys(map(task_name, config.get("tasks", ())))]
+    on = task_name(config.get("examples", "a fold"))
+    if grpo:
+        on = ", ".join(tasks) if len(tasks) < 4 else count(len(tasks), "task")
+    shown = groups.sample(run)
+    limits = [f"Curves average neighbouring updates, down to {MAX_POINTS} points."]
+    return Story(
+        f"{method.upper()} on {on}",
+        {
+            "Proposer": task_name(config.get("proposer", "")),
+            "Solver": grpo and task_name(config["solver"]),
+            "Reward": grpo and task_name(config["reward"]),
+            "Groups": grpo and f"{config['contexts']} of {config['group_size']} in each update",
+            "Epochs chosen by the folds": round(run.journal.last("epochs").get("chosen", 0), 2),
+        },
+        _is_finished(run, updates),
+        _answer(updates, method),
+        warnings=list(_warnings(updates)),
+        charts=[*_charts(updates), *_folds(run)],
+        lineages=shown.lineages,
+        batches=shown.batches,
+        cost=list(_cost(updates)),
+        limits=[*shown.limits, *limits * (len(updates) > MAX_POINTS)],
+    )
+
+
+def _is_finished(run: Snapshot, updates: Updates) -> bool:
+    """Epochs may end SFT before `steps`, but only the end of a run writes the adapter."""
+    config, last = run.config, max(updates, default=0)
+    if config.get("method") == "sft" and (config["sft"]["epochs"] or config["sft"]["folds"]):
+        return (run.path / "adapter").exists()
+    return last >= config.get("steps", 0)
+
+
+def _answer(updates: Updates, method: str) -> Answer:
+    if not updates:
+        return Answer("No update has finished yet", "Curves appear after the first one.")
+    steps, window = list(updates), max(len(updates) // 10, 1)
+    ends = steps[:window], steps[-window:]
+    means = {
+        title: [fmean(updates[step][name] for step in end) for end in ends]
+        for name, title in _FIGURES[method].items()
+        if all(name in metrics for metrics in updates.values())
+    }
+    note = " → ".join(map(_period, ends)) if steps[1:] else "update 1"
+    figures = [
+        Figure(title, " → ".join(f"{x:z.2f}" for x in pair[: len(steps)]), note)
+        for title, pair in means.items()
+    ]
+    seconds = _seconds(updates.values())
+    figures.append(Figure("Updates", f"{steps[-1]:,}", f"in {ledger.duration(seconds)}"))
+    title, (before, after) = next(iter(means.items()))
+    moved = movement(before, after) if steps[1:] else f"was {after:z.2f} in the first update"
+    verdict = "These are training figures. For a held-out gain, run harness-jax evaluate."
+    return Answer(f"The {title.lower()} {moved}", verdict, figures=figures)
+
+
+def _warnings(updates: Updates) -> Iterator[str]:
+    if lost := round(sum(each.get("missing_rewards", 0) for each in updates.values())):
+        yield f"Outages cost {count(lost, 'reward')}, which training left out."
+    if faults := round(sum(each.get("grader_faults", 0) for each in updates.values())):
+        yield f"The grader failed on {count(faults, 'answer')}, which score 0."
+    if updates and all(each.get("equal_reward_share") == 1 for each in updates.values()):
+        yield "In every group all rewards were equal, so there was nothing to learn from."
+
+
+def _charts(updates: Updates) -> Iterator[Chart]:
+    names = dict.fromkeys(name for metrics in updates.values() for name in metrics)
+    drawn = 0
+    for title, lines in _CURVES.items():
+        series = [
+            Series(label or name.removeprefix(key).capitalize(), _curve(updates, name))
+            for key, label in lines.items()
+            for name in names
+            if name == key or (key.endswith("/") and name.startswith(key))
+        ]
+        if series:
+            drawn += 1
+            yield Chart(title, "Update", series, wide=drawn <= 2)
+
+
+def _curve(updates: Updates, name: str) -> list[tuple[float, float]]:
+    return [(step, metrics[name]) for step, metrics in updates.items() if name in metrics]
+
+
+def _folds(run: Snapshot) -> Iterator[Chart]:
+    series = []
+    for number in range(run.config.get("sft", {}).get("folds", 0)):
+        records = LenientJournal(run.path / "folds" / str(number) / "journal").read("validation")
+        if points := [(each["step"], each["loss"]) for each in records]:
+            series.append(Series(f"Fold {number}", points))
+    if series:
+        yield Chart("Loss on each fold's unseen families", "Update", series)
+
+
+def _cost(updates: Updates) -> Iterator[Table]:
+    """By periods of updates. A column appears only if every update recorded it."""
+    if not updates:
+        return
+    units = {k: title for k, title in _COSTS.items() if all(k in m for m in updates.values())}
+    steps, length = list(updates), -(-len(updates) // _MOST_PERIODS)
+    periods = {_period(p).capitalize(): p for p in _chunks(steps, length)} | {"Total": steps}
+    rows: list[list[str | int]] = [["", *units.values(), "Time"]]
+    for title, period in periods.items():
+        metrics = [updates[step] for step in period]
+        seconds = _seconds(metrics)
+        sums = (round(sum(each[name] for each in metrics)) for name in units)
+        rows.append([title, *sums, ledger.duration(seconds)])
+    yield Table("Work by update", rows, ledger.METERED * ("cost/trials" in units))
+
+
+def _seconds(updates: Iterable[Mapping[str, float]]) -> float:
+    return sum(x for each in updates for name, x in each.items() if name.startswith("time/"))
+
+
+def _chunks(steps: Sequence[int], length: int) -> Iterator[Sequence[int]]:
+    return (steps[first : first + length] for first in range(0, len(steps), length))
+
+
+def _period(steps: Sequence[int]) -> str:
+    return f"updates {steps[0]:,} to {steps[-1]:,}" if steps[1:] else f"update {steps[0]:,}"

@@ -1,0 +1,24 @@
+// CSV exports, by the rule of evaluate/sheets.py.
+
+/** Text stays on one line, and text that a spreadsheet would run gets an apostrophe. */
+function csvCell(value) {
+  if (typeof value !== "string") return value ?? "";
+  const line = value.replace(/\s+/g, " ").trim();
+  return `"${line.replace(/^[=+\-@]/, "'$&").replaceAll('"', '""')}"`;
+}
+
+/** `rows` gives the header and then the rest. */
+function exportButton(name, rows) {
+  return button("Export CSV", () => {
+    const lines = rows().map((row) => `${row.map(csvCell).join(",")}\r\n`);
+    // Excel takes a file for UTF-8 only if it starts with a byte order mark.
+    const href = URL.createObjectURL(new Blob(["\ufeff", ...lines], { type: "text/csv" }));
+    Object.assign(el("a"), { href, download: `${name}.csv` }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  });
+}
+
+function tableRows(table) {
+  const value = (cell) => ("number" in cell.dataset ? Number(cell.dataset.number) : cell.textContent);
+  return [...table.rows].map((row) => [...row.cells].map(value));
+}
