@@ -4,6 +4,13 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
+PACKAGE = Path(__file__).with_name("harness_jax")
+DATA = [
+    path.relative_to(PACKAGE).as_posix()
+    for path in PACKAGE.rglob("[!.]*.*")
+    if path.suffix not in (".py", ".pyc")
+]
+
 setup(
     name="harness-jax",
     version="0.1.0",
@@ -14,7 +21,7 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["harness_jax*"]), "harness_jax.configs"],
     package_dir={"harness_jax.configs": "configs"},
-    package_data={"harness_jax": ["py.typed", "starter/*", "tasks/gym/*.toml"]},
+    package_data={"harness_jax": DATA},
     entry_points={"console_scripts": ["harness-jax = harness_jax.cli.main:main"]},
     install_requires=[
         "absl-py>=2.1",
@@ -31,6 +38,7 @@ setup(
         "matplotlib>=3.9",
         "ml-collections>=1.1",
         "numpy>=2.0",
+        "openpyxl>=3.1",
         "optax>=0.2.6",
         "orbax-checkpoint>=0.12",
         "pyarrow>=17",
@@ -47,7 +55,11 @@ setup(
         "tokenizers>=0.22,<1",  # 1.0 has no `Tokenizer.encode`.
     ],
     extras_require={
-        "dev": ["hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff"],
+        "cuda": ["jax[cuda12]"],
+        "dev": [
+            *("hypothesis", "import-linter", "mypy", "openai", "playwright", "pytest"),
+            *("pytest-xdist", "ruff", "setuptools>=77"),
+        ],
         "tpu": ["jax[tpu]"],
     },
 )
