@@ -3,9 +3,11 @@
 run.json                          format version, command and resolved config
 journal/hostN/NUMBER-KIND.json    what has happened on each host, in order
 harnesses/DIGEST.py               every program that the journal names
-tensorboard/                      scalars
+
+docs/runs.md has the whole format.
 """
 
+import contextlib
 import hashlib
 import json
 import os
@@ -65,6 +67,8 @@ class RunFolder:
                 folder._take(may_change, _as_json(defaults or {}))
             hosts.meet()
             storage.check_shared(folder.path, hosts)
+        except storage.DiskFullError:
+            raise
         except OSError as error:
             cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
             raise InputError(
@@ -90,6 +94,20 @@ class RunFolder:
             raise InputError(
                 f"{file} is damaged, or another program's. Restore it, or choose another --workdir."
             ) from None
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keeps this process's other calls out as well, and lets every process in afterwards."""
+        if self._claim is None:
+            yield
+            return
+        self._claim.check_idle()
+        self._claim.in_use = True
+        try:
+            yield
+        finally:
+            self._claim.in_use = False
+            self._claim = None
 
     def write(self, name: str, content: str | bytes) -> None:
         """Writes or replaces one file, on host 0 alone. A reader never sees half of it."""
@@ -125,6 +143,7 @@ class RunFolder:
             )
         manifest = {"format": FORMAT, "command": self.command, "config": self.config}
         self.write("run.json", json.dumps(manifest, indent=2) + "\n")
+        self.journal.mend()
 
     def _check_resumes(
         self, stored: "RunFolder", may_change: Collection[str], defaults: dict[str, Any]
@@ -138,7 +157,7 @@ class RunFolder:
         if changes and len(stored.journal):
             raise InputError(
                 f"{self.path} holds a run with another config: {'; '.join(changes)}. "
-                "Use the old values to resume it, or choose another --workdir."
+                "Use the old values and files to resume it, or choose another --workdir."
             )
 
 

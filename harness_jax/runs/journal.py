@@ -6,6 +6,7 @@ only one host writes.
 
 import json
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,8 +14,9 @@ from etils import epath
 
 from harness_jax.errors import InputError
 from harness_jax.hosts import ONE_HOST, Hosts
+from harness_jax.runs.progress import printable
 from harness_jax.runs.stopping import hold_if_stopping
-from harness_jax.runs.storage import names_in, write_whole
+from harness_jax.runs.storage import names_in, taken, write_whole
 
 Record = dict[str, Any]
 
@@ -47,6 +49,11 @@ class Journal:
         for series in self._series():
             yield from series.read(kind)
 
+    def mend(self) -> None:
+        """For the one command that holds the folder, before any host appends."""
+        for series in self._series():
+            series.mend()
+
     def _series(self) -> list["Series"]:
         return [Series(self._path / n) for n in names_in(self._path) if _SERIES.fullmatch(n)]
 
@@ -68,22 +75,33 @@ class Series:
         name = f"{self._length:08d}-{kind}.json"
         if not _SEGMENT.fullmatch(name):
             raise ValueError(f"A record's kind becomes part of a file name, and {kind!r} cannot.")
+        if (self._path / name).exists():  # Where there are no locks, nothing else would tell.
+            raise taken(self._path)
         write_whole(self._path / name, f"{json.dumps(fields, allow_nan=False)}\n".encode())
         self._length += 1
 
     def read(self, kind: str) -> Iterator[Record]:
-        """The fields of each record of one kind, oldest first, read one at a time."""
-        for segment in self._segments():
+        """The fields of each record of one kind, oldest first. A torn last one is left out."""
+        segments = self._segments()
+        for segment in segments:
             if segment[2] != kind:
                 continue
             path = self._path / segment.string
-            try:
-                fields = json.loads(path.read_bytes())
-            except ValueError:
-                fields = None
-            if not isinstance(fields, dict):
+            if (fields := _parse(path)) is not None:
+                yield fields
+            elif segment is not segments[-1]:
                 raise InputError(f"The journal segment {path} is damaged. {_MEND}")
-            yield fields
+
+    def mend(self) -> None:
+        """Sets torn segments at the end aside, such as a power cut or a broken copy leaves."""
+        for segment in reversed(self._segments()):
+            path = self._path / segment.string
+            if _parse(path) is not None:
+                return
+            write_whole(path.with_suffix(".torn"), path.read_bytes())
+            path.unlink()
+            notice = f"The journal's last record, {path}, was torn. Going on from the one before."
+            print(printable(notice), file=sys.stderr)
 
     def _segments(self) -> list[re.Match[str]]:
         segments = self._listed()
@@ -102,3 +120,11 @@ class Series:
 
     def _listed(self) -> list[re.Match[str]]:
         return [segment for name in names_in(self._path) if (segment := _SEGMENT.fullmatch(name))]
+
+
+def _parse(segment: epath.Path) -> Record | None:
+    try:
+        fields = json.loads(segment.read_bytes())
+    except ValueError:
+        return None
+    return fields if isinstance(fields, dict) else None

@@ -1,6 +1,7 @@
 """Where a local disk differs from a bucket: whole writes, folders and locks."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import uuid
@@ -13,6 +14,11 @@ from harness_jax.errors import InputError
 from harness_jax.hosts import Hosts
 
 _PARTIAL = ".partial-"  # Starts the name of a file that a killed write left behind.
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class DiskFullError(OSError):
+    """Not an `UnavailableError`: a run would retry that, and pay for work that it cannot keep."""
 
 
 def locate(path: epath.PathLike) -> epath.Path:
@@ -30,6 +36,18 @@ def write_whole(path: epath.Path, data: bytes) -> None:
     if not _is_local(path):
         path.write_bytes(data)  # An object appears only once its upload is complete.
         return
+    try:
+        _write_and_rename(path, data)
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise DiskFullError(
+            f"Cannot write {path}: {error.strerror}. "
+            "Make room and run the same command again. What was stored is intact."
+        ) from None
+
+
+def _write_and_rename(path: epath.Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.parent / f"{_PARTIAL}{uuid.uuid4().hex}"
     try:
@@ -72,15 +90,25 @@ class Claim:
     """Keeps other processes out of a local folder for as long as this object lives."""
 
     def __init__(self, folder: epath.Path) -> None:
+        self._folder, self.in_use = folder, False
         descriptor = os.open(folder, os.O_RDONLY)
         weakref.finalize(self, os.close, descriptor)
         with contextlib.suppress(OSError):  # Some network file systems have no locks.
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise InputError(
-                    f"Another command is using {folder}. Wait for it, or choose another --workdir."
-                ) from None
+                raise taken(folder) from None
+
+    def check_idle(self) -> None:
+        """Calls of the Python API share a process, and so a lock."""
+        if self.in_use:
+            raise taken(self._folder)
+
+
+def taken(folder: epath.Path) -> InputError:
+    return InputError(
+        f"Another command is using {folder}. Wait for it, or choose another --workdir."
+    )
 
 
 _claims: weakref.WeakValueDictionary[tuple[int, int], Claim] = weakref.WeakValueDictionary()
@@ -94,6 +122,7 @@ def claim(folder: epath.Path) -> Claim | None:
     status = os.stat(folder)  # noqa: PTH116 (epath's own `stat` has no inode.)
     identity = status.st_dev, status.st_ino
     held = _claims[identity] = _claims.get(identity) or Claim(folder)
+    held.check_idle()
     return held
 
 

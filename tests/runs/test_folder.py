@@ -1,3 +1,4 @@
+import gc
 import json
 import signal
 import subprocess
@@ -91,6 +92,19 @@ def test_a_second_command_is_refused_only_while_the_first_lives(tmp_path):
     folder = RunFolder.open(tmp_path, "train", CONFIG)
     assert "Another command is using" in in_another_process("", tmp_path).stderr
     del folder
+    assert in_another_process("", tmp_path).returncode == 0
+
+
+def test_a_folder_in_use_is_closed_to_this_process_and_then_open_to_all(tmp_path):
+    first, second = (RunFolder.open(tmp_path, "train", CONFIG) for _ in range(2))
+    with first.in_use():
+        with pytest.raises(InputError, match="Another command"), second.in_use():
+            pass
+        with pytest.raises(InputError, match="Another command"):
+            RunFolder.open(tmp_path, "train", CONFIG)
+    with second.in_use():
+        pass
+    gc.collect()  # The refusals' tracebacks.
     assert in_another_process("", tmp_path).returncode == 0
 
 

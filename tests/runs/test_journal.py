@@ -67,3 +67,16 @@ def test_any_host_reads_every_series_and_only_host_0_writes_what_all_have(tmp_pa
     alone = Journal(epath.Path(tmp_path))
     assert [record["by"] for record in alone.read("group")] == [0, 1, 2]
     assert list(alone.read("update")) == [{"by": 0}] and len(alone) == 4
+
+
+def test_a_second_writer_of_the_same_record_is_stopped_where_there_are_no_locks(journal, tmp_path):
+    Series(epath.Path(tmp_path)).append("update", step="theirs")
+    with pytest.raises(InputError, match="Another command is using"):
+        journal.append("update", step="ours")
+    assert list(journal.read("update"))[-1] == {"step": "theirs"}
+
+
+def test_a_reader_passes_over_a_torn_last_segment_and_leaves_it(journal, tmp_path):
+    (last := tmp_path / "00000011-update.json").write_text('{"st')
+    assert [record["step"] for record in journal.read("update")] == [1, 3, 5, 7, 9]
+    assert last.read_text() == '{"st'
