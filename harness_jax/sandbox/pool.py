@@ -39,7 +39,8 @@ class Sandbox:
             return self
         try:
             if sys.platform != "linux":
-                raise UnavailableError("it needs Linux")
+                system = "macOS" if sys.platform == "darwin" else sys.platform
+                raise UnavailableError(f"the sandbox needs Linux, and this is {system}")
             result = await self.call("builtins:exec", "import colorsys")
             if result.outcome != "ok":
                 raise UnavailableError(f"a confined process cannot read Python ({result.detail})")

@@ -45,7 +45,8 @@ class Process:
             with contextlib.ExitStack() as theirs:
                 channel, lifeline = (_socket_pair(ours, theirs) for _ in range(2))
                 socket.send_fds(control, [b"f"], [channel[1].fileno(), lifeline[1].fileno()])
-            born = await _read_line(lifeline[0])
+                # macOS may lose a socket that is closed on its way, so theirs stay open until then.
+                born = await _read_birth(lifeline[0], control)
             if born is None:
                 raise ConnectionError
             ours.pop_all()
@@ -161,6 +162,20 @@ def _socket_pair(
     near, far = socket.socketpair()
     near.setblocking(False)
     return ours.enter_context(near), theirs.enter_context(far)
+
+
+async def _read_birth(lifeline: socket.socket, control: socket.socket) -> Any:
+    """While we hold both ends of the lifeline, only `control` shows that the warm process died."""
+    reading = asyncio.create_task(_read_line(lifeline))
+    try:
+        while not (await asyncio.wait([reading], timeout=TICK))[0]:
+            with contextlib.suppress(BlockingIOError):
+                if not control.recv(1, socket.MSG_PEEK):
+                    return None
+        return reading.result()
+    finally:
+        if reading.cancel():
+            await asyncio.wait([reading])  # It must let go of the socket before that is closed.
 
 
 async def _read_line(lifeline: socket.socket) -> Any:

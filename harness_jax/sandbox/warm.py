@@ -93,6 +93,8 @@ class WarmProcess:
         if not self._failure.done():
             self._popen.kill()  # It is still importing, and has no children to clean up after.
             await self._failure
+        with contextlib.suppress(OSError):  # A fork of our process may hold a copy of the socket.
+            self._control.shutdown(socket.SHUT_RDWR)
         self._control.close()
         await asyncio.to_thread(self._popen.wait)
         scratch.remove(self._folder)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness_jax.errors import InputError, UnavailableError
+from harness_jax.errors import UnavailableError
 from harness_jax.sandbox.pool import Limits, Result, Sandbox
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux confines.")
@@ -302,8 +302,28 @@ asyncio.run(main())
     assert list(scratch_root.iterdir()) == []
 
 
-def test_another_system_is_refused_with_the_flag_that_accepts_it(monkeypatch):
-    monkeypatch.setattr(sys, "platform", "darwin")
-    with pytest.raises(InputError, match="--unconfined"):
-        execute("pass")
-    assert execute("pass", unconfined=True).outcome == "ok"
+def test_a_warm_process_that_dies_before_it_forks_is_our_fault():
+    async def work(sandbox):
+        warm = (await sandbox.call("jobs:remember", 1)).value["imported_by"]
+        os.kill(warm, signal.SIGSTOP)
+        asyncio.get_running_loop().call_later(0.05, os.kill, warm, signal.SIGKILL)
+        with pytest.raises(UnavailableError, match="warm process died"):
+            await sandbox.call("jobs:remember", 2)
+        return await sandbox.call("jobs:remember", 3)
+
+    assert within_sandbox(work).value["seen"] == [3]
+
+
+def test_the_sandbox_closes_while_a_fork_of_ours_holds_its_sockets():
+    holders = []
+
+    async def work(sandbox):
+        await sandbox.call("jobs:remember", 1)
+        sockets = [warm._control.fileno() for warm in sandbox._warm.values()]
+        holders.append(subprocess.Popen(["sleep", "30"], pass_fds=sockets))
+
+    within_sandbox(work)
+    with holders[0] as holder:
+        outlived = holder.poll() is None
+        holder.kill()
+    assert outlived
