@@ -8,14 +8,15 @@ from harness_jax.adapt.prompt import Context
 from harness_jax.adapt.reviser import Proposal, Reviser
 from harness_jax.cli.joining import HOST_FLAGS, joined
 from harness_jax.cli.models import find_models
-from harness_jax.cli.options import Options, Output
+from harness_jax.cli.options import TASK_FLAGS, Options, Output
 from harness_jax.cli.trials import load_starts, open_run
 from harness_jax.errors import InputError
 from harness_jax.hosts import Hosts
 from harness_jax.train.collect import Collector, collect
 
 FLAGS = (
-    *("task", "description", "corpus", "harness", "teacher", "solver", "judge", "workdir"),
+    *TASK_FLAGS,
+    *("description", "teacher", "solver", "judge", "workdir"),
     *("teacher_key_variable", "solver_key_variable", "judge_key_variable", "trial_timeout"),
     *("unconfined", *HOST_FLAGS),
 )

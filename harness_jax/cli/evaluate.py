@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from harness_jax.cli.joining import HOST_FLAGS, joined
 from harness_jax.cli.models import find_model, find_models
-from harness_jax.cli.options import Options, Output
+from harness_jax.cli.options import TASK_FLAGS, Options, Output
 from harness_jax.cli.trials import load_starts, open_run
 from harness_jax.endpoint import Endpoint, is_endpoint, split_spec
 from harness_jax.errors import InputError
@@ -19,6 +19,7 @@ from harness_jax.evaluate.page import brief
 from harness_jax.evaluate.plan import Proposer
 from harness_jax.evaluate.summaries import summarise
 from harness_jax.hosts import Hosts
+from harness_jax.report.page import write_report
 from harness_jax.runs.folder import RunFolder, is_run_folder
 from harness_jax.settings import Settings
 
@@ -26,7 +27,8 @@ if TYPE_CHECKING:
     from harness_jax.cli.local_models import Source
 
 FLAGS = (
-    *("task", "description", "corpus", "harness", "solver", "proposers", "proposer", "rounds"),
+    *TASK_FLAGS,
+    *("description", "solver", "judge", "judge_key_variable", "proposers", "proposer", "rounds"),
     *("candidates", "workdir", "solver_key_variable", "proposer_key_variable", "trial_timeout"),
     *("unconfined", *HOST_FLAGS),
 )
@@ -52,14 +54,19 @@ async def _evaluate(options: Options, hosts: Hosts) -> Output:
 
     async with open_run("evaluate", options["workdir"], starts, roles, settings, hosts) as run:
         proposers = [Proposer(k, run.models[_role(k)], name) for k, name in identities.items()]
-        results = await evaluate(
-            starts, proposers, run.models["solver"], run.runner, run.sandbox, run.folder, settings
-        )
+        solver, folder = run.models["solver"], run.folder
+        try:
+            results = await evaluate(
+                starts, proposers, solver, run.runner, run.sandbox, folder, settings
+            )
+        finally:
+            write_report(folder)
     summaries = summarise(results)
     files = write_outputs(results, summaries)
     return Output(
         as_json(results, summaries) | {"report": files["report.md"], "files": files},
-        f"{brief(results, summaries)}\n\nReport  {files['report.md']}",
+        f"{brief(results, summaries)}\n\nReport  {files['report.md']}\n"
+        f"Page    {folder.path / 'report.html'}",
         "Some tasks are unfinished. Run the same command again." if results.plan.left_out else "",
     )
 

@@ -8,7 +8,7 @@ from harness_jax.adapt.rewards import load_reward
 from harness_jax.cli.fitting import check_fits
 from harness_jax.cli.local_models import Source, find_source, load_base
 from harness_jax.cli.models import find_models
-from harness_jax.cli.trials import load_starts, open_run
+from harness_jax.cli.trials import load_starts, open_run, with_judge
 from harness_jax.cli.workdir import open_workdir
 from harness_jax.errors import InputError
 from harness_jax.hosts import Hosts
@@ -58,6 +58,7 @@ async def grpo(settings: Settings, workdir: str, hosts: Hosts) -> Trainer:
     parents = _stored_parents(settings)
     policy = _policy(settings)
     found = {"proposer": policy, **find_models(settings, "solver")}
+    found = dict(with_judge(found, starts.values(), settings))
     check_fits(found, settings)
 
     async with open_run("train", workdir, starts, found, settings, hosts) as run:

@@ -1,49 +1,66 @@
 """What the commands that run harnesses set up alike. All input is checked before weights load."""
 
 import contextlib
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from harness_jax.adapt.reviser import Reviser
 from harness_jax.chat import LanguageModel
-from harness_jax.cli.models import Found, open_models
-from harness_jax.cli.runners import check_loads, make_runner, make_sandbox
-from harness_jax.cli.workdir import open_workdir, task_fingerprint
+from harness_jax.cli.fingerprints import contents, rows_tasks, save_splits
+from harness_jax.cli.models import Found, find_models, open_models
+from harness_jax.cli.runners import check_loads, check_starts, make_runner, make_sandbox
+from harness_jax.cli.starts import load_start, load_starts
+from harness_jax.cli.workdir import open_workdir
 from harness_jax.harness.runner import Runner
-from harness_jax.harness.seeds import seed_harness
-from harness_jax.harness.source import read_harness
 from harness_jax.hosts import ONE_HOST, Hosts
 from harness_jax.runs.folder import RunFolder
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import Settings
-from harness_jax.tasks.load import load_task
+from harness_jax.tasks.graders.judge import Judge
 from harness_jax.tasks.task import Start
+
+__all__ = ["Bench", "Run", "load_start", "load_starts", "open_bench", "open_run", "with_judge"]
+
+Models = Mapping[str, LanguageModel]
 
 
 @dataclass(frozen=True)
-class Run:
+class Bench:
+    """All that trials need."""
+
+    sandbox: Sandbox
+    runner: Runner
+    models: Models
+
+
+@dataclass(frozen=True)
+class Run(Bench):
     """All that a command with a workdir works with."""
 
     folder: RunFolder
-    sandbox: Sandbox
-    runner: Runner
-    models: Mapping[str, LanguageModel]
     settings: Settings
 
     def reviser(self) -> Reviser:
         return Reviser(self.runner, self.models["solver"], self.models["proposer"], self.settings)
 
 
-def load_starts(specs: Iterable[str], settings: Settings) -> dict[str, Start]:
-    """Each distinct task, with the harness that it starts from."""
+def with_judge(found: Found, starts: Iterable[Start], settings: Settings) -> Found:
+    """The models, and the judge if a grader needs one."""
+    if "judge" in found or not _judges(starts):
+        return found
+    return {**found, **find_models(settings, "judge")}
 
-    def load(spec: str) -> Start:
-        description, folder = settings.description or None, settings.index_folder
-        task = load_task(spec, description, corpus=settings.corpus, index_folder=folder)
-        own = settings.harness and read_harness(settings.harness, task)
-        return Start(task, own or seed_harness(task))
 
-    return {spec: load(spec) for spec in dict.fromkeys(specs)}
+@contextlib.asynccontextmanager
+async def open_bench(
+    starts: Collection[Start], found: Found, settings: Settings
+) -> AsyncIterator[Bench]:
+    found = with_judge(found, starts, settings)
+    async with make_sandbox(settings) as sandbox:
+        await check_loads(starts, sandbox, settings)
+        await _try_graders(starts, sandbox)
+        async with open_models(found, settings) as models:
+            yield Bench(sandbox, _runner(starts, sandbox, models, settings), models)
 
 
 @contextlib.asynccontextmanager
@@ -54,16 +71,39 @@ async def open_run(
     found: Found,
     settings: Settings,
     hosts: Hosts = ONE_HOST,
+    *,
+    sandbox: Sandbox | None = None,
+    wrap: Callable[[RunFolder, Models], Models] | None = None,
 ) -> AsyncIterator[Run]:
-    prints = {spec: await task_fingerprint(spec, starts[spec].task, settings) for spec in starts}
-    inputs: dict[str, object] = {"harness": next(iter(starts.values())).harness}
-    if command == "adapt":
-        inputs["task"] = prints[settings.task]
-    else:
-        inputs["tasks"] = [prints[spec] for spec in settings.tasks]
-    async with make_sandbox(settings) as sandbox:
-        await check_loads(starts.values(), sandbox, settings)
+    """A `sandbox` is one in which the starts were checked. `wrap` stands between us and models."""
+    found = with_judge(found, starts.values(), settings)
+    inputs = await contents(command, workdir, starts, settings)
+    async with contextlib.AsyncExitStack() as stack:
+        if sandbox is None:
+            sandbox = await stack.enter_async_context(make_sandbox(settings))
+            await check_starts(starts.values(), sandbox, settings)
+        await _try_graders(starts.values(), sandbox)
         folder = open_workdir(workdir, command, settings, inputs, hosts)
-        async with open_models(found, settings) as models:
-            runner = make_runner(sandbox, models["solver"], settings)
-            yield Run(folder, sandbox, runner, models, settings)
+        stack.enter_context(folder.in_use())
+        save_splits(starts.values(), folder, settings.seed)
+        models: Models = await stack.enter_async_context(open_models(found, settings))
+        models = wrap(folder, models) if wrap else models
+        runner = _runner(starts.values(), sandbox, models, settings)
+        yield Run(sandbox, runner, models, folder, settings)
+
+
+def _runner(
+    starts: Iterable[Start], sandbox: Sandbox, models: Models, settings: Settings
+) -> Runner:
+    for judge in _judges(starts):
+        judge.model = models["judge"]
+    return make_runner(sandbox, models.get("solver"), settings)
+
+
+def _judges(starts: Iterable[Start]) -> list[Judge]:
+    return [task.grader for task in rows_tasks(starts) if isinstance(task.grader, Judge)]
+
+
+async def _try_graders(starts: Iterable[Start], sandbox: Sandbox) -> None:
+    for task in rows_tasks(starts):
+        await task.try_grader(sandbox)

@@ -1,5 +1,8 @@
 """The harnesses that revision starts from, and the baseline that it is compared with."""
 
+import json
+
+from harness_jax.harness.template import Template
 from harness_jax.tasks.task import Task
 
 SEED = """\
@@ -69,4 +72,7 @@ def extract(reply):
 
 
 def seed_harness(task: Task) -> str:
+    if fields := getattr(task, "answer_fields", ()):
+        request = f"\nReply with only a JSON object with the keys {json.dumps(fields)}."
+        return Template("", ("", "question", request)).harness((), task.corpus is not None)
     return SEED if task.corpus is None else TWO_HOP_SEED

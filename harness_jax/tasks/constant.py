@@ -27,7 +27,8 @@ async def best_constant(task: Task, sandbox: Sandbox, questions: Sequence[Questi
     """The most promising of a few answers, graded on every question.
 
     Its score is exact, and so a lower bound on the best of all answers. Choosing it takes about 30
-    more gradings. A task may name further answers to try, as its `constants`.
+    more gradings. A task may name further answers to try, as its `constants`, and may have a
+    `grade_for_free` that stands in for a grader which costs money.
     """
     if not questions:
         return Constant("", 0.0, 0.0)
@@ -69,11 +70,11 @@ async def _promise(
 async def _scores(
     task: Task, sandbox: Sandbox, questions: Sequence[Question], answer: str
 ) -> list[float]:
-    scores = []
+    scores, grade = [], getattr(task, "grade_for_free", task.grade)
     for start in range(0, len(questions), _AT_ONCE):
         batch = questions[start : start + _AT_ONCE]
-        grades = await asyncio.gather(*(task.grade(sandbox, q, answer) for q in batch))
-        scores += [grade.score for grade in grades]
+        grades = await asyncio.gather(*(grade(sandbox, q, answer) for q in batch))
+        scores += [each.score for each in grades]
     return scores
 
 

@@ -26,7 +26,7 @@ _CODING_LINE = re.compile(r"\A((?:[ \t]*(?:#.*)?\n)??[ \t]*#.*?coding[:=][ \t]*)
 
 def read_text(path: Path, max_bytes: int) -> str:
     """A file's text, with every line ending in a plain newline."""
-    return _decode(path, _read_bytes(path, max_bytes))
+    return _decode(path, read_bytes(path, max_bytes))
 
 
 def read_python(path: Path, defining: str) -> str:
@@ -34,7 +34,7 @@ def read_python(path: Path, defining: str) -> str:
 
     `defining` is the signature of a function that it must define, such as `f(x, y)`.
     """
-    raw = _read_bytes(path, MAX_PYTHON_BYTES)
+    raw = read_bytes(path, MAX_PYTHON_BYTES)
     declared = _CODING_LINE.match(raw.decode("latin-1").replace("\r\n", "\n"))
     source = _decode(path, raw, declared[2] if declared else None)
     # We store sources as UTF-8, so the old coding line would garble the next reading.
@@ -78,7 +78,7 @@ def top_level_names(source: str) -> set[str]:
     return {symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()}
 
 
-def _read_bytes(path: Path, max_bytes: int) -> bytes:
+def read_bytes(path: Path, max_bytes: int) -> bytes:
     try:
         with path.open("rb") as file:
             raw = b"" if path.stat().st_size > max_bytes else file.read(max_bytes + 1)

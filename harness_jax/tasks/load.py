@@ -4,10 +4,10 @@ from pathlib import Path
 
 from harness_jax.errors import InputError
 from harness_jax.settings import Settings
-from harness_jax.tasks.jsonl import read_jsonl
 from harness_jax.tasks.qa.datasets import DATASETS
 from harness_jax.tasks.script import ScriptTask
-from harness_jax.tasks.table import TableTask
+from harness_jax.tasks.tables.read import SUFFIXES
+from harness_jax.tasks.tables.task import Reading, RowsTask
 from harness_jax.tasks.task import Task
 
 
@@ -17,6 +17,7 @@ def load_task(
     *,
     corpus: str = "",
     index_folder: str = Settings().index_folder,
+    reading: Reading = Reading(),  # noqa: B008 (it is frozen)
 ) -> Task:
     """`description` and `corpus` take the place of the task's own words and documents.
 
@@ -27,12 +28,19 @@ def load_task(
         from harness_jax.tasks.qa.task import QaTask
 
         return QaTask(DATASETS[kind], rest, description, corpus, index_folder)
-    task = _without_corpus(kind, rest, description)
+    if reading.rows is not None or is_table(spec):
+        task: Task = RowsTask(Path(spec).expanduser(), description, reading)
+    else:
+        task = _generated_or_prepared(kind, rest, description)
     if corpus:
         from harness_jax.tasks.retrieval.corpus import open_corpus
 
         task.corpus = open_corpus(Path(corpus).expanduser(), index_folder)  # type: ignore[misc]
     return task
+
+
+def is_table(spec: str) -> bool:
+    return not _split(spec)[0] and Path(spec).suffix.lower() in SUFFIXES
 
 
 def task_file(spec: str) -> Path | None:
@@ -49,7 +57,7 @@ def _split(spec: str) -> tuple[str, str]:
     return (kind, rest) if colon and kind in ("gym", "tfds", *DATASETS) else ("", spec)
 
 
-def _without_corpus(kind: str, spec: str, description: str | None) -> Task:
+def _generated_or_prepared(kind: str, spec: str, description: str | None) -> Task:
     if kind == "gym":
         from harness_jax.tasks.gym import GymTask
 
@@ -59,12 +67,12 @@ def _without_corpus(kind: str, spec: str, description: str | None) -> Task:
 
         return TfdsTask(spec, description)
     path = Path(spec).expanduser()
-    if path.suffix.lower() == ".jsonl":
-        return TableTask(path.name, read_jsonl(path), description)
     if path.suffix.lower() == ".py":
         return ScriptTask(path, description)
+    if path.suffix.lower() in (".xls", ".xlsm", ".xlsb", ".ods", ".numbers"):
+        raise InputError(f"{path} is in a format that is not read. Save it as .xlsx or .csv.")
     raise InputError(
-        f"{spec!r} is not a task. Use gym:FAMILY, gym:FAMILY?key=value, hotpotqa:FILE, "
-        "musique:FILE, 2wiki:FILE, tfds:NAME, a .jsonl file with `question` and `answer`, or a "
-        ".py file that defines questions(seed, n)."
+        f"{spec!r} is not a task. Use gym:FAMILY, hotpotqa:FILE, musique:FILE, 2wiki:FILE, "
+        f"tfds:NAME, a file of rows ({', '.join(SUFFIXES)}), or a .py file that defines "
+        "questions(seed, n)."
     )

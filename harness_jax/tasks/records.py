@@ -22,16 +22,13 @@ from typing import IO, Any, TypeVar
 from harness_jax.chat import valid_text
 from harness_jax.errors import InputError
 from harness_jax.runs.progress import Bar, printable
-
-MAX_RECORD_CHARS = 8_000_000
+from harness_jax.tasks.json_values import NotJsonError, json_values
 
 Record = Mapping[str, Any]
 Members = Iterator[tuple[str, Iterator[Any]]]
 T = TypeVar("T")
 
 _CHUNK = 2**16
-_BETWEEN_RECORDS = re.compile(r"[\s,\ufeff]*")
-_DECODER = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None)  # As in jsonl.py.
 _DATA_FILE = re.compile(r"wiki_\d+|[^.].*\.(jsonl?|ndjson|parquet|bz2|t?gz|tar)", re.IGNORECASE)
 _DAMAGE = (EOFError, OSError, tarfile.TarError, zlib.error)
 _AGAIN = "Download it again, or mend it"
@@ -106,7 +103,7 @@ def _parsed(records: Iterator[Any], parse: Callable[[Record], T], where: str) ->
     except UnicodeError:
         cause = "is not UTF-8 text, or is cut short. Save it as UTF-8, or download it again"
         raise InputError(f"{where}, record {number} or later: the file {cause}.") from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise InputError(f"{where}, record {number}: {error}.") from None
     except _DAMAGE as error:
         raise _damaged(f"{where}, record {number} or later", error) from None
@@ -162,32 +159,7 @@ def _parquet(stream: IO[bytes]) -> Iterator[Any]:
 
 
 def _json(stream: codecs.StreamReader) -> Iterator[Any]:
-    """Values that follow each other, bare or in an array."""
-    text, at, in_array = "", 0, False
-    while True:
-        at = gap.end() if (gap := _BETWEEN_RECORDS.match(text, at)) else at
-        if at == len(text):
-            text, at = stream.read(_CHUNK), 0
-            if not text:
-                break
-        elif text[at] == ("]" if in_array else "["):
-            at, in_array = at + 1, not in_array
-        else:
-            try:
-                value, at = _DECODER.raw_decode(text, at)
-            except json.JSONDecodeError as error:
-                text, at = _longer(text[at:], stream, error), 0
-            else:
-                yield value
-    if in_array:
-        raise ValueError(f"the file is cut short before its closing ]. {_AGAIN}")
-
-
-def _longer(start: str, stream: codecs.StreamReader, error: json.JSONDecodeError) -> str:
-    """More of a record that did not parse, in case its end was still to come."""
-    cause = error.msg.removesuffix(" at").removesuffix(" starting")
-    if len(start) > MAX_RECORD_CHARS:
-        raise ValueError(f"not JSON ({cause}), or over {MAX_RECORD_CHARS:,} characters. {_AGAIN}")
-    if not (more := stream.read(max(_CHUNK, len(start)))):
-        raise ValueError(f"cut short, or not JSON ({cause}). {_AGAIN}")
-    return start + more
+    try:
+        yield from (value for _, value in json_values(read=stream.read))
+    except NotJsonError as error:
+        raise ValueError(f"{error}. {_AGAIN}") from None

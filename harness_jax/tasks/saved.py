@@ -18,11 +18,13 @@ from harness_jax.runs.progress import printable
 from harness_jax.settings import Settings
 from harness_jax.tasks.records import files_of
 
+Source = Path | list[Path]  # A download, or some files.
+
 _CHECKSUMS = "checksums.json"
 _SMALL_BYTES = 64_000_000
 
 
-def place(index_folder: str, kind: str, source: Path, *key: object) -> Path:
+def place(index_folder: str, kind: str, source: Source, *key: object) -> Path:
     """The folder for what is made from `source`. Another `key` or source gives another folder."""
     if index_folder == Settings().index_folder:
         index_folder = os.environ.get("HARNESS_JAX_INDEX_FOLDER") or index_folder
@@ -31,15 +33,19 @@ def place(index_folder: str, kind: str, source: Path, *key: object) -> Path:
     return Path(index_folder).expanduser() / f"{kind}-{address(identity(source), *key):016x}"
 
 
-def identity(source: Path) -> object:
+def identity(source: Source) -> object:
     """A small source's contents. A large one's path, sizes and times of change."""
-    files = {file: file.stat() for file in files_of(source)}
+    files = {
+        file: file.stat() for file in (source if isinstance(source, list) else files_of(source))
+    }
     if sum(status.st_size for status in files.values()) > _SMALL_BYTES:
         return [(str(file.resolve()), s.st_size, s.st_mtime_ns) for file, s in files.items()]
     try:
         return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
     except OSError as error:
-        raise InputError(f"Cannot read {source}: {error.strerror}. Check the path.") from None
+        raise InputError(
+            f"Cannot read {error.filename}: {error.strerror}. Check the path."
+        ) from None
 
 
 def ensure(folder: Path, write: Callable[[Path], None]) -> None:

@@ -1,24 +1,16 @@
-"""A task written in Python: `questions(seed, n)`, and optionally `grade` and `DESCRIPTION`.
+"""A task written in Python: `questions(seed, n)`, and optionally `grade` and `DESCRIPTION`."""
 
-The file is trusted and runs here. Its `grade` reads what a model wrote, so that runs confined.
-"""
-
-import ast
-import contextlib
 import itertools
 import pickle
 import random
-import sys
-import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from harness_jax.chat import address
 from harness_jax.errors import InputError
-from harness_jax.sandbox.pool import Result, Sandbox
-from harness_jax.tasks import grading, script_grader
-from harness_jax.tasks.files import load_module, read_python
+from harness_jax.sandbox.pool import Sandbox
+from harness_jax.tasks import grading
+from harness_jax.tasks.script_file import ScriptFile
 from harness_jax.tasks.splits import GeneratorSplits
 from harness_jax.tasks.task import DEFAULT_LIMIT, Grade, Question, Split
 
@@ -28,12 +20,8 @@ class ScriptTask:
 
     def __init__(self, path: Path, description: str | None) -> None:
         self.name = path.name
-        self._path = path.resolve()
-        source = read_python(path, defining="questions(seed, n)")
-        self._script = f"task_{address(str(self._path), source):x}", str(self._path), source
-        with self._running("loading it"):
-            self._module = load_module(*self._script)
-        self._packages = _installed_imports(source)
+        self._file = ScriptFile(path, defining="questions(seed, n)")
+        self._path, self._module = self._file.path, self._file.module
         self._splits = GeneratorSplits(self.name, self._shuffled)
         own_description = getattr(self._module, "DESCRIPTION", "Answer each question.")
         self.description = description or str(own_description).strip()
@@ -42,7 +30,7 @@ class ScriptTask:
     def questions(self, limit: int | None, seed: int) -> list[Question]:
         count = DEFAULT_LIMIT if limit is None else limit
         call = f"questions({seed}, {count})"
-        with self._running(call):
+        with self._file.running(call):
             items = list(itertools.islice(self._module.questions(seed, count), count))
         if count and not items:
             raise InputError(f"{self._path}: {call} gave nothing. Return a list of dicts.")
@@ -54,27 +42,12 @@ class ScriptTask:
     async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
         if not hasattr(self._module, "grade"):
             return grading.exact_match(question, answer)
-        result = await self._grade_confined(sandbox, question, answer)
-        if not isinstance(result.value, str):
-            return grading.to_grade(result)
-        # It was denied something. If a harmless answer fares no better, every score would be 0.
-        control = await self._grade_confined(sandbox, question, question.expected or "")
-        if isinstance(control.value, str):
-            raise InputError(
-                f"{self._path} cannot grade in the sandbox: {control.value}. Read files and import "
-                "your own modules inside `questions`, and put what `grade` needs in each item."
-            )
-        return grading.to_grade(Result("error", detail=result.value))
-
-    async def _grade_confined(self, sandbox: Sandbox, question: Question, answer: str) -> Result:
-        return await sandbox.call(
-            f"{script_grader.__name__}:grade",
-            self._script,
-            answer,
-            grading.pack(question.item),
-            limits=grading.LIMITS,
-            preload=self._packages,
+        mend = (
+            "Read files and import your own modules inside `questions`, and put what `grade` "
+            "needs in each item."
         )
+        harmless = question.expected or ""
+        return await self._file.grade(sandbox, "grade", answer, question.item, harmless, mend)
 
     def _shuffled(self, seed: int, count: int) -> list[Question]:
         questions = self.questions(count, seed)
@@ -89,37 +62,10 @@ class ScriptTask:
             )
         answer = item.get("answer")
         if hasattr(self._module, "grade"):
-            with self._running("pickling an item for `grade`"):
+            with self._file.running("pickling an item for `grade`"):
                 pickle.dumps(item)
         elif answer is None:
             raise InputError(
                 f"{self._path}: an item has no `answer`. Add one, or define grade(answer, item)."
             )
         return Question(item["question"], None if answer is None else str(answer), item)
-
-    @contextlib.contextmanager
-    def _running(self, what: str) -> Iterator[None]:
-        """Lets the file import its neighbours and print, and names the line where it fails."""
-        sys.path.append(str(self._path.parent))
-        try:
-            with contextlib.redirect_stdout(sys.stderr):  # stdout carries the command's result.
-                yield
-        except (Exception, SystemExit) as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            lines = [frame.lineno for frame in frames if frame.filename == str(self._path)]
-            where = f"{self._path}, line {lines[-1]}" if lines else self._path
-            raise InputError(f"{where}: {what} raised {error!r}. Mend the file.") from error
-        finally:
-            sys.path.remove(str(self._path.parent))
-
-
-def _installed_imports(source: str) -> tuple[str, ...]:
-    """The installed packages that a loaded file imports at its top, which the sandbox must open."""
-    names = set()
-    for statement in ast.parse(source).body:
-        if isinstance(statement, ast.Import):
-            names |= {alias.name for alias in statement.names}
-        elif isinstance(statement, ast.ImportFrom) and statement.module:
-            names.add(statement.module)
-    files = {name: getattr(sys.modules.get(name), "__file__", None) or "" for name in sorted(names)}
-    return tuple(name for name, file in files.items() if "-packages/" in file)

@@ -1,13 +1,16 @@
-"""The half of a Python task that runs in the sandbox."""
+"""The half of a user's grader that runs in the sandbox."""
 
 import base64
 import pickle
 from collections.abc import Sequence
+from typing import Any
 
 from harness_jax.tasks.files import load_module
 
 
-def grade(script: Sequence[str], answer: str, packed_item: str) -> tuple[float, str] | str:
+def grade(
+    script: Sequence[str], name: str, answer: str, packed_item: str
+) -> tuple[float, str] | str:
     """The score and the feedback, or else what the sandbox denied to the file."""
     try:
         module = load_module(*script)
@@ -15,8 +18,13 @@ def grade(script: Sequence[str], answer: str, packed_item: str) -> tuple[float, 
     except (Exception, SystemExit) as error:  # All this worked outside.
         return f"{type(error).__name__}: {error}"
     try:
-        verdict = module.grade(answer, item)
+        verdict = getattr(module, name)(answer, item)
     except (OSError, ImportError) as error:
         return f"{type(error).__name__}: {error}"
+    return read_verdict(verdict)
+
+
+def read_verdict(verdict: Any) -> tuple[float, str]:
+    """A score, or a score and feedback."""
     score, feedback = verdict if isinstance(verdict, tuple | list) else (verdict, None)
     return float(score), str(feedback or "")[:10_000]

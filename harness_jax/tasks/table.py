@@ -1,11 +1,13 @@
-"""A task made of rows that each hold a question and its answer."""
+"""A task made of ready questions, and what a command may ask of a task that is a user's rows."""
 
 from collections.abc import Sequence
 
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.tasks.grading import exact_match
 from harness_jax.tasks.splits import ListSplits
-from harness_jax.tasks.task import Grade, Question, Split
+from harness_jax.tasks.tables.rows import Table
+from harness_jax.tasks.tables.task import RowsTask
+from harness_jax.tasks.task import Grade, Question, Split, Task
 
 
 class TableTask:
@@ -25,3 +27,13 @@ class TableTask:
 
     async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
         return exact_match(question, answer)
+
+
+def table_of(task: Task) -> Table | None:
+    """Its rows are in the order of `task.questions`."""
+    return task.table if isinstance(task, RowsTask) else None
+
+
+def is_graded(task: Task, question: Question) -> bool:
+    """A row that was read without an answer is not."""
+    return not isinstance(task, RowsTask) or task.grades(question)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from harness_jax.sandbox.pool import Sandbox
 
@@ -41,11 +41,21 @@ class Question:
     supporting: tuple[Passage, ...] = ()  # The documents that its answer rests on.
 
 
+class Mark(NamedTuple):
+    """One field of an answer that is graded field by field."""
+
+    name: str
+    expected: str
+    given: str
+    right: bool
+
+
 @dataclass(frozen=True)
 class Grade:
     score: float  # In [0, 1].
     feedback: str = ""
     fault: bool = False  # The grader crashed or hung on this answer, which then scores 0.
+    fields: tuple[Mark, ...] = ()
 
 
 class Task(Protocol):

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from harness_jax.errors import InputError
 from harness_jax.sandbox.pool import Sandbox
+from harness_jax.tasks.options import read_options
 from harness_jax.tasks.qa.scoring import tokens
 from harness_jax.tasks.records import tell
 from harness_jax.tasks.table import TableTask
 from harness_jax.tasks.task import Grade, Question
 from harness_jax.tasks.tfds_records import Prepared, without_cloud
 
-_OPTIONS = ("split", "question", "answer", "data_dir")
+_OPTIONS = {"split": "NAME", "question": "A,B", "answer": "C", "data_dir": "PATH"}
 _SPLITS = ("validation", "test", "train")  # In order of preference, as are the answers.
 _SQUAD_ANSWERS = ("answers", "answers/text")
 _ANSWERS = ("short_answer", "answer", *_SQUAD_ANSWERS)  # GSM8K's `answer` is the whole working.
@@ -58,16 +59,7 @@ def _parse(spec: str) -> tuple[str, dict[str, str]]:
     name, _, query = spec.partition("?")
     if not name:
         raise InputError("tfds: needs a data set's name, as in tfds:gsm8k or tfds:mrqa/hotpot_qa.")
-    options: dict[str, str] = {}
-    for option in filter(None, query.split("&")):  # Not a URL's query: "+" joins splits here.
-        key, _, value = option.partition("=")
-        if key not in _OPTIONS or key in options or not value:
-            forms = ", ".join(f"{each}=..." for each in _OPTIONS)
-            raise InputError(
-                f"tfds:{name} cannot read {option!r}. Give each of {forms} at most once."
-            )
-        options[key] = value
-    return name, options
+    return name, read_options(f"tfds:{name}", query, _OPTIONS)
 
 
 def _choose_features(

@@ -11,7 +11,7 @@ from harness_jax.tasks.load import load_task
     ("spec", "message"),
     [
         ("maze", "gym:FAMILY.*jsonl.*py"),
-        ("rows.csv", "gym:FAMILY.*jsonl.*py"),
+        ("rows.xls", "Save it as .xlsx"),
         ("absent.jsonl", "Cannot read absent.jsonl"),
         ("gym:count_down", "Did you mean countdown"),
         ("gym:", "Choose from: ab, "),

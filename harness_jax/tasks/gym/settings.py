@@ -10,6 +10,7 @@ from typing import Any
 from reasoning_gym.factory import DATASETS
 
 from harness_jax.errors import InputError
+from harness_jax.tasks.options import pairs
 
 FAMILIES = sorted(DATASETS.keys() - {"composite"})  # That one only mixes the others.
 _OPTIONS = {"wording": ("canonical", "varied"), "grader": ("checked", "package")}
@@ -29,12 +30,11 @@ def parse(spec: str) -> Spec:
         raise InputError(f"Reasoning Gym has no family {family!r}. {_suggest(family, FAMILIES)}")
     defaults = _defaults(family)
     settings, options = {}, {}
-    for pair in filter(None, query.split("&")):  # Not a URL's query: "+" is an operator here.
-        key, _, text = pair.partition("=")
+    for key, text in pairs(query):
         if key in _OPTIONS:
             options[key] = _option(family, key, text)
         elif key in defaults:
-            settings[key] = _setting(family, pair, defaults[key])
+            settings[key] = _setting(family, key, text, defaults[key])
         else:
             known = [*defaults, "wording", *(["grader"] if family == "puzzle24" else [])]
             raise InputError(f"gym:{family} has no setting {key!r}. {_suggest(key, known)}")
@@ -49,12 +49,12 @@ def _option(family: str, key: str, text: str) -> str:
     return text
 
 
-def _setting(family: str, pair: str, default: Any) -> Any:
+def _setting(family: str, key: str, text: str, default: Any) -> Any:
     try:
-        return _like(default, pair.partition("=")[2])
+        return _like(default, text)
     except (ValueError, TypeError, KeyError, SyntaxError):
         raise InputError(
-            f"gym:{family} cannot read {pair!r}. Give a value like {default!r:.100}."
+            f"gym:{family} cannot read {f'{key}={text}'!r}. Give a value like {default!r:.100}."
         ) from None
 
 

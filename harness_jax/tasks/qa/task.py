@@ -6,6 +6,7 @@ from pathlib import Path
 
 from harness_jax.errors import InputError
 from harness_jax.sandbox.pool import Sandbox
+from harness_jax.tasks.options import Forms, read_options
 from harness_jax.tasks.qa.datasets import TWO_WIKI, Dataset
 from harness_jax.tasks.qa.parts import PARTS, Parts
 from harness_jax.tasks.qa.rows import load_rows, with_aliases
@@ -72,16 +73,6 @@ def _question(row: Row) -> Question:
 
 
 def _options(query: str, dataset: Dataset) -> dict[str, str]:
-    choices = {"part": PARTS, "metric": tuple(METRICS), "corpus": ()}
-    if dataset is TWO_WIKI:
-        choices["aliases"] = ()
-    options: dict[str, str] = {}
-    for option in filter(None, query.split("&")):
-        key, _, value = option.partition("=")
-        if key not in choices or not value or (choices[key] and value not in choices[key]):
-            forms = ", ".join(f"{k}={'|'.join(values) or 'PATH'}" for k, values in choices.items())
-            raise InputError(f"{dataset.prefix} cannot read {option!r}. Choose from {forms}.")
-        if key in options:
-            raise InputError(f"{dataset.prefix} is given `{key}` twice. Keep one.")
-        options[key] = value
-    return options
+    aliases = {"aliases": "PATH"} if dataset is TWO_WIKI else {}
+    forms: Forms = {"part": PARTS, "metric": tuple(METRICS), "corpus": "PATH", **aliases}
+    return read_options(dataset.prefix, query, forms)

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness_jax.errors import InputError
-from harness_jax.tasks import jsonl
 from harness_jax.tasks.load import load_task
+from harness_jax.tasks.tables.rows import MAX_BYTES
 
 PAIRS = [("Café “€”?", "Straße"), ("1 + 1", "2")]
 ROWS = [{"question": question, "answer": answer} for question, answer in PAIRS]
@@ -54,20 +54,20 @@ def test_any_text_survives(tmp_path_factory, texts, escaped):
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        ('{"question": "q", "ans', "not JSON"),
-        ("{'question': 'q', 'answer': 'a'}", "not JSON"),
+        ('{"question": "q", "ans', "cut short, or not JSON"),
+        ("{'question': 'q', 'answer': 'a'}", "cut short, or not JSON"),
         ('["q", "a"]', "not a JSON object"),
         ('{"prompt": "q", "answer": "a"}', r"no `question` among the keys \['prompt', 'answer'\]"),
         ('{"question": " ", "answer": "a"}', "`question` is empty"),
         ('{"question": "q", "answer": null}', "`answer` is empty"),
         ('{"question": "q", "answer": NaN}', "`answer` is empty"),
-        ('{"question": "q", "answer": ["a"]}', "`answer` is a list"),
+        ('{"question": "q", "answer": []}', "`answer` is empty"),
         ('{"question": "q", "answer": "a", "Answer": "b"}', "`answer` is given more than once"),
         ('{"question": "\\ud83d", "answer": "a"}', "`question` holds half"),
     ],
 )
 def test_a_wrong_row_is_named_by_file_and_line(tmp_path, row, cause):
-    with pytest.raises(InputError, match=rf"rows\.jsonl, line 4: {cause}"):
+    with pytest.raises(InputError, match=rf"rows\.jsonl, line 4(, row 3)?: {cause}"):
         load(tmp_path, f"{TEXT}\n{row}\n{TEXT}")
 
 
@@ -79,7 +79,7 @@ def test_a_file_without_rows_is_refused(tmp_path, content):
 
 def test_a_file_past_the_limit_is_refused(tmp_path):
     with (tmp_path / "huge.jsonl").open("wb") as file:
-        file.truncate(jsonl.MAX_BYTES + 1)
+        file.truncate(MAX_BYTES + 1)
     with pytest.raises(InputError, match="limit of 200 MB"):
         load_task(file.name)
 

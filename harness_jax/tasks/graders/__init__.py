@@ -1,0 +1,1 @@
+"""The graders of a user's rows, one of which `--grader` names."""

@@ -1,0 +1,82 @@
+"""The user's own `grade(answer, item)`: from a file, which runs confined, or as a Python object."""
+
+import asyncio
+import concurrent.futures
+import copy
+import inspect
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from harness_jax.errors import InputError
+from harness_jax.sandbox.pool import Result, Sandbox
+from harness_jax.tasks.grading import to_grade
+from harness_jax.tasks.script_file import ScriptFile
+from harness_jax.tasks.script_grader import read_verdict
+from harness_jax.tasks.tables.cells import cell_text
+from harness_jax.tasks.tables.columns import column_key
+from harness_jax.tasks.task import Grade, Question
+
+SECONDS = 60.0  # For a Python object, which may wait for a service.
+
+
+class OwnFunction:
+    rule = "The task's own function scores the answer."
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        try:
+            inspect.signature(function).bind("answer", "item")
+        except TypeError:
+            name = getattr(function, "__name__", "grade")
+            raise InputError(f"The grader must be a function {name}(answer, item).") from None
+
+    def check(self, gold: str) -> None:
+        """Any text will do."""
+
+    async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
+        """On a thread that is left behind if it takes too long, and does not delay our exit."""
+        result: concurrent.futures.Future[Result] = concurrent.futures.Future()
+        result.set_running_or_notify_cancel()
+        item = _item(question)
+        threading.Thread(
+            target=lambda: result.set_result(self._call(answer, item)), daemon=True
+        ).start()
+        try:
+            return to_grade(await asyncio.wait_for(asyncio.wrap_future(result), SECONDS))
+        except TimeoutError:
+            return to_grade(Result("timeout", detail=f"ran for more than {SECONDS:g} s"))
+
+    def _call(self, answer: str, item: dict[str, Any]) -> Result:
+        try:
+            verdict = self._function(answer, item)
+            verdict = asyncio.run(verdict) if inspect.iscoroutine(verdict) else verdict
+            return Result("ok", read_verdict(verdict))
+        except BaseException as error:
+            return Result("error", detail=f"{type(error).__name__}: {error}")
+
+
+class FileFunction(OwnFunction):
+    def __init__(self, path: Path, name: str) -> None:
+        self._file, self._name = ScriptFile(path, defining=f"{name}(answer, item)"), name
+        super().__init__(getattr(self._file.module, name, None))  # type: ignore[arg-type]
+
+    async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
+        mend = "Use no files, network or modules of your own there: put what it needs in a column."
+        harmless = question.expected or ""
+        return await self._file.grade(sandbox, self._name, answer, _item(question), harmless, mend)
+
+
+def _item(question: Question) -> dict[str, Any]:
+    """The row, by its headers and by their plain forms. Cells are text in every format."""
+    row = {name: _cell(value) for name, value in question.item["row"].items()}
+    own = {"question": question.text, "answer": question.expected}
+    own |= {"answers": list(question.item["answers"])}  # type: ignore[dict-item]
+    return own | {column_key(name): value for name, value in row.items()} | row
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list | dict):
+        return copy.deepcopy(value)
+    return str(value) if isinstance(value, str) else cell_text(value)

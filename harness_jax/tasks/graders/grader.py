@@ -1,0 +1,37 @@
+"""What a grader of rows offers, and the plain kind that compares two texts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from harness_jax.sandbox.pool import Sandbox
+from harness_jax.tasks.task import Grade, Question
+
+
+class Grader(Protocol):
+    @property
+    def rule(self) -> str:
+        """Tells the proposer how answers are scored."""
+        ...
+
+    def check(self, gold: str) -> object:
+        """Raises a `ValueError` with the cause and the mend, if this cannot be a gold answer."""
+        ...
+
+    async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade: ...
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """It runs in our process, so it must take little time on any answer."""
+
+    rule: str
+    compare: Callable[[str, str], Grade]  # The answer, and one gold answer.
+    check: Callable[[str], object] = str
+
+    async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
+        golds = question.item["answers"]
+        best = max((self.compare(answer, gold) for gold in golds), key=lambda grade: grade.score)
+        if best.score < 1 and (others := list(golds[1:])):
+            return replace(best, feedback=f"{best.feedback} Also accepted: {others}".strip())
+        return best

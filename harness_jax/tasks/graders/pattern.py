@@ -1,0 +1,58 @@
+"""Regular expressions. One can take for ever on a model's text, so they run in the sandbox."""
+
+import re
+from dataclasses import dataclass
+
+from harness_jax.errors import InputError
+from harness_jax.sandbox.pool import Limits, Sandbox
+from harness_jax.tasks.graders.text import same_text
+from harness_jax.tasks.grading import to_grade
+from harness_jax.tasks.task import Grade, Question
+
+LIMITS = Limits(seconds=2)
+
+
+@dataclass(frozen=True)
+class Pattern:
+    pattern: str = ""  # Finds the answer in a reply. Without it, each gold answer is a pattern.
+
+    def __post_init__(self) -> None:
+        try:
+            _compile(self.pattern)
+        except ValueError as error:
+            raise InputError(f"The grader's pattern: {error}") from None
+
+    @property
+    def rule(self) -> str:
+        if self.pattern:
+            return f"What the regular expression {self.pattern} last finds must match exactly."
+        return "The whole answer must match the expected regular expression."
+
+    def check(self, gold: str) -> None:
+        if not self.pattern:
+            _compile(gold.strip())
+
+    async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
+        golds = question.item["answers"]
+        return to_grade(
+            await sandbox.call(f"{__name__}:score", self.pattern, answer, golds, limits=LIMITS)
+        )
+
+
+def score(pattern: str, answer: str, golds: list[str]) -> tuple[float, str]:
+    if not pattern:
+        flags = re.IGNORECASE | re.DOTALL
+        return float(any(re.fullmatch(g.strip(), answer.strip(), flags) for g in golds)), ""
+    if not (matches := list(re.finditer(pattern, answer))):
+        return 0.0, "The pattern finds nothing in the answer."
+    found = next((group for group in matches[-1].groups() if group is not None), matches[-1][0])
+    if any(same_text(found, gold) for gold in golds):
+        return 1.0, ""
+    return 0.0, f"The pattern finds {found!r:.200}."
+
+
+def _compile(pattern: str) -> None:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"{pattern!r:.60} is no regular expression ({error}). Mend it.") from None

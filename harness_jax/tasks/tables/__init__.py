@@ -1,0 +1,1 @@
+"""A user's rows, from any of their formats to questions."""

@@ -1,0 +1,25 @@
+"""Picks a file's reader by its suffix."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from harness_jax.errors import InputError
+from harness_jax.tasks.tables.delimited import read_delimited
+from harness_jax.tasks.tables.objects import read_json, read_parquet
+from harness_jax.tasks.tables.rows import Table
+
+SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".json", ".parquet")
+
+
+def read_table(path: Path, wanted: Collection[str], sheet: str = "") -> Table:
+    """`wanted` columns show where the header is, and which delimiter or sheet is meant."""
+    suffix = path.suffix.lower()
+    if suffix == ".xlsx":
+        from harness_jax.tasks.tables.workbook import read_workbook  # openpyxl is slow to import.
+
+        return read_workbook(path, wanted, sheet)
+    if sheet:
+        raise InputError(f"{path} is no workbook, and has no sheets. Remove --sheet.")
+    if suffix == ".parquet":
+        return read_parquet(path)
+    return read_delimited(path, wanted) if suffix in (".csv", ".tsv") else read_json(path, wanted)

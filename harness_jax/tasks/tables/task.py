@@ -1,0 +1,170 @@
+"""A user's rows as a task, with their grader."""
+
+import inspect
+import json
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness_jax.errors import InputError
+from harness_jax.runs.progress import printable
+from harness_jax.sandbox.pool import Sandbox
+from harness_jax.settings import Settings
+from harness_jax.tasks.graders.choose import make_grader, needs_answers
+from harness_jax.tasks.graders.fields import JSON
+from harness_jax.tasks.graders.function import FileFunction, OwnFunction
+from harness_jax.tasks.graders.grader import Grader
+from harness_jax.tasks.graders.judge import Judge
+from harness_jax.tasks.graders.text import EXACT
+from harness_jax.tasks.records import tell
+from harness_jax.tasks.splits import ListSplits
+from harness_jax.tasks.tables.objects import from_memory
+from harness_jax.tasks.tables.questions import Layout, Need, as_list, column_names, read_questions
+from harness_jax.tasks.tables.read import read_table
+from harness_jax.tasks.task import Corpus, Grade, Question, Split
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How rows become a task."""
+
+    settings: Settings = Settings()  # noqa: RUF009 (it is frozen)
+    template_columns: tuple[str, ...] = ()  # The question's, unless the settings name any.
+    rows: Any = None  # In memory, in place of a file.
+    grader: Callable[..., Any] | None = None  # In place of the one that the settings name.
+    unanswered: bool = False  # Rows may lack answers.
+
+
+class RowsTask:
+    corpus: Corpus | None = None
+
+    def __init__(self, path: Path, description: str | None, reading: Reading) -> None:
+        settings, self.name = reading.settings, path.name
+        self.has_file = reading.rows is None
+        self.grader_source = _source(reading.grader) if reading.grader else ""
+        names = column_names(settings.table, reading.template_columns)
+        if self.has_file:
+            wanted = [name for some in names.values() for name in some]
+            self.table = read_table(path, wanted, settings.table.sheet)
+        else:
+            self.table = from_memory(self.name, reading.rows)
+        can_go_without = bool(reading.grader) or not needs_answers(settings.grader)
+        optional = can_go_without and not settings.table.answer_columns
+        need: Need = "nothing" if reading.unanswered else "the column" if optional else "every row"
+        self.layout = Layout.find(self.table, names, settings.table.answer_separator, need)
+        self._questions = read_questions(self.table, self.layout, need)
+        self._grades_all = optional and not self.layout.answers
+        self.grader = self._choose_grader(reading)
+        self._check_golds()
+        self.answer_fields = self._answer_fields() if self.grader is JSON else ()
+        self.description = " ".join(self._describe(description))
+        self.splits = ListSplits(self.table.source, self._questions)
+        tell(Path(self.table.source), self._remarks())
+
+    def questions(self, limit: int | None, seed: int) -> list[Question]:
+        return self._questions[:limit]
+
+    def draw(self, split: Split, count: int, seed: int, index: int = 0) -> list[Question]:
+        return self.splits.draw(split, count, seed, index)
+
+    def grades(self, question: Question) -> bool:
+        return self._grades_all or question.expected is not None
+
+    async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
+        if not self.grades(question):
+            return Grade(0.0)
+        return await self.grader.grade(sandbox, question, answer)
+
+    async def grade_for_free(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
+        """A judge is paid for, so exact match stands in for it."""
+        if not isinstance(self.grader, Judge):
+            return await self.grade(sandbox, question, answer)
+        return await EXACT.grade(sandbox, question, answer) if question.expected else Grade(0.0)
+
+    async def try_grader(self, sandbox: Sandbox) -> None:
+        """A grader that cannot run confined is refused before any model is paid."""
+        if isinstance(self.grader, FileFunction):
+            first = self._questions[0]
+            grade = await self.grade(sandbox, first, first.expected or "")
+            if grade.fault and first.expected:
+                where = f"{self.table.source}, {first.item['place']}"
+                print(printable(f"{where}, on its own answer: {grade.feedback}"), file=sys.stderr)
+
+    def keep_unstratified(self) -> None:
+        """For a run that began with such splits."""
+        self.splits = ListSplits(self.table.source, self._questions, stratified=False)
+
+    def saved_splits(self, seed: int) -> str:
+        """JSON lines that give this task again, with `--split_column`. Unused columns stay out."""
+        layout = self.layout
+        used = [*layout.inputs.values(), *layout.answers.values(), *layout.split.values()]
+        columns = self.table.columns if isinstance(self.grader, OwnFunction) else used
+        name = next(iter(layout.split.values()), "split")
+        while not layout.split and self.table.column(name) in columns:
+            name = f"own_{name}"
+        return "".join(
+            json.dumps({c: row[c] for c in columns if c in row} | {name: split}) + "\n"
+            for row, split in zip(self.table.rows, self.splits.of_each(seed), strict=True)
+        )
+
+    def _choose_grader(self, reading: Reading) -> Grader:
+        if reading.grader:
+            return OwnFunction(reading.grader)
+        columns = list(self.layout.answers.values())
+        objects = any(isinstance(row.get(c), dict) for row in self.table.rows for c in columns)
+        usual = "json" if objects or len(reading.settings.table.answer_columns) > 1 else "exact"
+        golds = {gold for question in self._questions for gold in question.item["answers"]}
+        return make_grader(reading.settings.grader or usual, golds, reading.settings)
+
+    def _check_golds(self) -> None:
+        for question in self._questions:
+            try:
+                for gold in question.item["answers"]:
+                    self.grader.check(gold)
+            except ValueError as error:
+                where = f"{self.table.source}, {question.item['place']}"
+                raise InputError(f"{where}: the answer {error}") from None
+
+    def _answer_fields(self) -> Sequence[str]:
+        if len(self.layout.answer_names) > 1:
+            return self.layout.answer_names
+        golds = (json.loads(q.expected, strict=False) for q in self._questions if q.expected)
+        return list(dict.fromkeys(name for gold in golds for name in gold))[:50]
+
+    def _describe(self, description: str | None) -> Iterator[str]:
+        yield description or "Answer each question."
+        if len(self.layout.inputs) > 1:
+            yield f"A question is a JSON object with the keys {json.dumps([*self.layout.inputs])}."
+        if not description or self.grader is not EXACT:
+            yield self.grader.rule
+        if self.answer_fields:
+            yield f"Its keys are {json.dumps(self.answer_fields)}."
+
+    def _remarks(self) -> Counter[str]:
+        answers = defaultdict(set)
+        for question in self._questions:
+            answers[question.text].add(question.item["stratum"])
+        literal = self.grader is EXACT and not self.layout.separator
+        return Counter(
+            {
+                "questions asked again with another answer: {}": sum(
+                    len(some - {""}) > 1 for some in answers.values()
+                ),
+                "rows without an answer, which are not scored: {}": sum(
+                    not self.grades(question) for question in self._questions
+                ),
+                "answers that look like lists: {}. If each lists the accepted answers, add "
+                "--answer_separator=list": literal
+                and sum(bool(as_list(q.expected or "")) for q in self._questions),
+            }
+        )
+
+
+def _source(function: Callable[..., Any]) -> str:
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):
+        return getattr(function, "__qualname__", type(function).__qualname__)
