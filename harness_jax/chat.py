@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypedDict
 
@@ -30,6 +30,7 @@ class Sampling:
     stop: tuple[str, ...] = ()
     prefill: str = ""  # The reply's opening, which the model continues.
     key: int = 0  # From `address`.
+    response_format: str = ""  # The JSON of OpenAI's field of that name.
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Completion:
     completion_tokens: int
     reasoning: str = ""
     turn: Turn | None = None  # Only a local model knows its ids.
+
+
+Toll = Callable[[int, int, Callable[[], Awaitable[Completion]]], Awaitable[Completion]]
+"""Takes a request's size in bytes, its `max_tokens` and the means to send it, and may refuse."""
 
 
 class LanguageModel(Protocol):
@@ -63,6 +68,25 @@ def address(*parts: object) -> int:
     """
     digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).digest()
     return int.from_bytes(digest[:8]) >> 1
+
+
+def format_in_words(messages: Sequence[Message], sampling: Sampling) -> Sequence[Message]:
+    """For a model that cannot be held to a `response_format`, and so can only be asked."""
+    match json.loads(sampling.response_format or "{}"):
+        case {"json_schema": {"schema": schema}}:
+            wish = f"Reply with JSON alone, which follows this schema: {json.dumps(schema)}"
+        case {"type": "json_object" | "json_schema"}:
+            wish = "Reply with one JSON object alone."
+        case _:
+            return messages
+    return with_wish(messages, wish)
+
+
+def with_wish(messages: Sequence[Message], wish: str) -> list[Message]:
+    """Adds to the user's last turn, since some chat templates refuse two in a row."""
+    if messages[-1]["role"] == "user":
+        messages, wish = messages[:-1], f"{messages[-1]['content']}\n\n{wish}"
+    return [*messages, {"role": "user", "content": wish}]
 
 
 def valid_text(text: str) -> str:

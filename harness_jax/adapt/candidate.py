@@ -1,13 +1,20 @@
 """A proposer's response, applied and scored."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from harness_jax.harness.edits import Status
 from harness_jax.harness.trial import Trial, mean_score, read_trial
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Record
+from harness_jax.settings import CostSettings
+
+FREE = CostSettings()
+
+Ending = Literal["", "dropped", "budget"]
+"""Why `adapt` did not finish with a candidate: it could no longer win, or be paid for."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,7 @@ class Candidate:
     source: str | None  # None if the edit did not apply.
     error: str = ""  # Why it did not apply, or does not load.
     trials: Sequence[Trial] = ()  # On the scoring questions. Empty unless it loads.
+    ended_early: Ending = ""
 
     @classmethod
     def from_json(cls, fields: Record) -> Self:
@@ -28,7 +36,7 @@ class Candidate:
 
     @property
     def loads(self) -> bool:
-        return bool(self.trials)
+        return bool(self.trials or self.ended_early)
 
     @property
     def score(self) -> float:
@@ -40,17 +48,32 @@ class Candidate:
         """A fault of ours cost it a trial, so its score cannot be compared with another's."""
         return any(trial.outcome == "unavailable" for trial in self.trials)
 
+    @property
+    def comparable(self) -> bool:
+        return self.loads and not (self.unavailable or self.ended_early)
+
+    def objective(self, cost: CostSettings) -> float:
+        """The score, less what its trials cost."""
+        return statistics.fmean(worth(trial, cost) for trial in self.trials)
+
     def record(self, folder: RunFolder) -> dict[str, Any]:
         """Its journal entry, which names the program that it stores in `folder`."""
         fields = asdict(self)
         source = fields.pop("source")
+        if not self.ended_early:
+            del fields["ended_early"]
         return fields | {
             "harness": None if source is None else folder.save_harness(source),
-            "score": None if self.unavailable else self.score,
+            "score": None if self.unavailable or self.ended_early else self.score,
         }
 
 
-def best(candidates: Sequence[Candidate]) -> Candidate | None:
-    """The first with the highest score, among those that load and lost no trial to an outage."""
-    comparable = [each for each in candidates if each.loads and not each.unavailable]
-    return max(comparable, key=lambda candidate: candidate.score, default=None)
+def worth(trial: Trial, cost: CostSettings) -> float:
+    """A shared or cached reply costs as much as any, as it would in the user's service."""
+    return (trial.score or 0.0) - cost.per_call * trial.model_calls - cost.per_token * trial.tokens
+
+
+def best(candidates: Sequence[Candidate], cost: CostSettings = FREE) -> Candidate | None:
+    """The first with the highest objective, among those that have a score on every question."""
+    comparable = [each for each in candidates if each.comparable]
+    return max(comparable, key=lambda candidate: candidate.objective(cost), default=None)

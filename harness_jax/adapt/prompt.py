@@ -22,6 +22,13 @@ _RETRIEVAL = """\
 retrieve(query, k=5) returns the k best passages by BM25, up to {passages}, each as \
 "title | text". One question may take {model_calls} model calls and {retrievals} retrievals."""
 
+_TOOLS = """\
+The program may call these tools, up to {most} times for one question. They take and return JSON \
+values, and raise an exception if they fail. The model cannot call them itself.
+{tools}"""
+
+_FORMAT = "model also takes response_format, as OpenAI's API does, but not with a prefill."
+
 _LACKS = {
     "prefill": "This model cannot continue a prefill. Ask for the form in the prompt instead.",
     "top_k": "This model samples without top-k.",
@@ -75,6 +82,7 @@ class Context:
     feedback: Sequence[Trial]
     history: History = ()
     solver_lacks: frozenset[Feature] = frozenset()
+    tools: str = ""  # As `Tools.describe` gives them.
 
     def messages(self, settings: Settings, aside: str = "") -> list[Message]:
         """`aside` comes last, so that prompts which differ only in it share all the rest."""
@@ -105,6 +113,10 @@ class Context:
         lines = [_INTERFACE.format(entry_point=entry_point(self.task))]
         if self.task.corpus is not None:
             lines.append(_RETRIEVAL.format_map(vars(settings.trial)))
+        if self.tools:
+            lines.append(_TOOLS.format(most=settings.trial.tool_calls, tools=self.tools))
+        if "response_format" in self.parent:
+            lines.append(_FORMAT)
         lines += [_LACKS[feature] for feature in sorted(self.solver_lacks)]
         if revision.max_lines:
             lines.append(f"The program may have {revision.max_lines} lines at most.")

@@ -16,7 +16,7 @@ from harness_jax.harness.seeds import seed_harness
 from harness_jax.harness.source import entry_name
 from harness_jax.harness.trial import Trial
 from harness_jax.settings import Settings
-from harness_jax.tasks.task import Split, Task
+from harness_jax.tasks.task import Question, Split, Task
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,18 @@ class Reviser:
     proposer: LanguageModel
     settings: Settings
 
+    def sample(
+        self, task: Task, split: Split, index: int = 0, again: int = 0
+    ) -> tuple[list[Question], int]:
+        """Questions of one split, and their draw. Another `again` is another pass over them."""
+        count = getattr(self.settings.questions, split)
+        draw = address(split, index, again) if again else address(split, index)
+        return task.draw(split, count, self.settings.seed, index), draw
+
     async def trials(
         self, task: Task, source: str, split: Split, index: int = 0, again: int = 0
     ) -> list[Trial]:
-        """Runs a harness on a sample of one split. Another `again` is another pass over it."""
-        count = getattr(self.settings.questions, split)
-        questions = task.draw(split, count, self.settings.seed, index)
-        draw = address(split, index, again) if again else address(split, index)
-        return await self.runner.trials(source, task, questions, draw)
+        return await self.runner.trials(source, task, *self.sample(task, split, index, again))
 
     async def context(
         self, task: Task, parent: str, index: int, history: History = (), split: Split = "feedback"
@@ -56,7 +60,8 @@ class Reviser:
             raise UnavailableError(f"No feedback question could be run: {trials[0].detail}")
         if seed_was_refused(task, parent, trials):
             raise InputError(f"The solver refuses even the seed harness's call. {trials[0].detail}")
-        return Context(task, parent, trials, history, await self.solver.lacks())
+        lacks, tools = await self.solver.lacks(), self.runner.tools.describe()
+        return Context(task, parent, trials, history, lacks, tools)
 
     async def propose(
         self, context: Context, count: int, index: int, hint: str = "", first: int = 0

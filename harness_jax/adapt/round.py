@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from harness_jax.adapt.candidate import Candidate, best
+from harness_jax.adapt.candidate import FREE, Candidate, best
 from harness_jax.adapt.history import History, entry
 from harness_jax.adapt.prompt import Context
 from harness_jax.adapt.reviser import Reviser
 from harness_jax.errors import UnavailableError
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Record
+from harness_jax.settings import CostSettings
 
 
 @dataclass(frozen=True)
@@ -18,24 +19,32 @@ class Round:
     parent: Candidate
     candidates: Sequence[Candidate]
     always_move: bool = False  # QA's rule: to the best that loads, even below the parent.
+    cost: CostSettings = FREE
 
     @property
     def kept(self) -> Candidate:
         """Eq. 7: the best candidate, if it beats the parent. A tie keeps the parent."""
-        child = best(self.candidates)
-        return (
-            child
-            if child and (self.always_move or child.score > self.parent.score)
-            else self.parent
-        )
+        child = best(self.candidates, self.cost)
+        if child and self.always_move:
+            return child
+        return best([self.parent, *self.candidates], self.cost) or self.parent
 
     @property
     def history(self) -> History:
         """The context's, and then this round's best candidate, or else its first failure."""
-        told = best(self.candidates) or next((c for c in self.candidates if c.error), None)
+        failed = next((each for each in self.candidates if each.error), None)
+        told = best(self.candidates, self.cost) or failed
         if told is None:
             return self.context.history
         return (*self.context.history, entry(self.parent, told, kept=told is self.kept))
+
+    def require_scored(self) -> None:
+        """An outage must not use up a round."""
+        parent = self.parent
+        revised = [each for each in self.candidates if each.loads and each.source != parent.source]
+        if parent.unavailable or (revised and all(each.unavailable for each in revised)):
+            lost = next(t for each in (parent, *revised) for t in each.trials if t.score is None)
+            raise UnavailableError(f"A round could not be scored: {lost.detail}")
 
     def record(self, folder: RunFolder) -> Record:
         """Its journal entry, which names the programs that it stores in `folder`."""
@@ -62,8 +71,6 @@ async def play(
     proposals = await reviser.propose(context, count, index)
     responses = ["NO CHANGE", *(proposal.completion.text for proposal in proposals)]
     parent, *candidates = await reviser.score(context, responses, scoring_index)
-    revised = [each for each in candidates if each.loads and each.source != context.parent]
-    if parent.unavailable or (revised and all(each.unavailable for each in revised)):
-        lost = next(t for each in (parent, *revised) for t in each.trials if t.score is None)
-        raise UnavailableError(f"A round could not be scored: {lost.detail}")
-    return Round(context, parent, candidates, always_move)
+    played = Round(context, parent, candidates, always_move)
+    played.require_scored()
+    return played

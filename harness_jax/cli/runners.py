@@ -5,7 +5,11 @@ from dataclasses import asdict
 
 from harness_jax.chat import LanguageModel, Sampling
 from harness_jax.errors import InputError
+from harness_jax.harness.needs import Need, client_need, need_behind, written_need
+from harness_jax.harness.rehearsal import rehearse
 from harness_jax.harness.runner import Runner
+from harness_jax.harness.source import entry_point
+from harness_jax.harness.tools import NO_TOOLS, Tools, load_tools
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import Settings
 from harness_jax.tasks.task import Start
@@ -15,17 +19,46 @@ def make_sandbox(settings: Settings) -> Sandbox:
     return Sandbox(max_live=settings.sandbox.max_live, unconfined=settings.sandbox.unconfined)
 
 
-def make_runner(sandbox: Sandbox, solver: LanguageModel | None, settings: Settings) -> Runner:
-    sampling = Sampling(**asdict(settings.solver_sampling))
-    sharing = settings.share_replies
+def make_runner(
+    sandbox: Sandbox, solver: LanguageModel | None, settings: Settings, tools: Tools | None = None
+) -> Runner:
     return Runner(
-        sandbox, solver, sampling, settings.trial, seed=settings.seed, share_replies=sharing
+        sandbox,
+        solver,
+        Sampling(**asdict(settings.solver_sampling)),
+        settings.trial,
+        seed=settings.seed,
+        share_replies=settings.share_replies,
+        tools=tools or (load_tools(settings.tools) if settings.tools else NO_TOOLS),
     )
 
 
 async def check_loads(starts: Iterable[Start], sandbox: Sandbox, settings: Settings) -> None:
+    """For `run`, which scores a harness whatever else it meets in its trials."""
     runner = make_runner(sandbox, None, settings)
     for start in starts:
+        _refuse(client_need(start.harness, entry_point(start.task)), settings)
         if error := await runner.load_error(start.harness, start.task):
-            name = settings.harness or "The seed harness"
-            raise InputError(f"{name} does not load: {error}\nMend it; see docs/harnesses.md.")
+            need = need_behind(error)
+            mend = need.mend if need else "Mend it; see docs/harnesses.md."
+            raise InputError(f"{_name(settings)} does not load: {error}\n{mend}")
+
+
+async def check_starts(starts: Iterable[Start], sandbox: Sandbox, settings: Settings) -> None:
+    """Before revising, which would otherwise be paid for to learn what the sandbox blocks."""
+    confined = not settings.sandbox.unconfined
+    for start in starts:
+        await check_loads([start], sandbox, settings)
+        if settings.harness:
+            _refuse(written_need(start.harness, confined), settings)
+        if settings.harness and confined:
+            _refuse(need_behind((await rehearse(start, sandbox, settings)).error), settings)
+
+
+def _refuse(need: Need | None, settings: Settings) -> None:
+    if need:
+        raise InputError(need.refusal(_name(settings)))
+
+
+def _name(settings: Settings) -> str:
+    return settings.harness or "The seed harness"

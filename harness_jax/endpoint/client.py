@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from harness_jax.chat import Completion, Message, Sampling
+from harness_jax.chat import Completion, Message, Sampling, Toll
 from harness_jax.endpoint.connection import Connection, RefusalError, with_retries
 from harness_jax.endpoint.dialect import SWITCH, Dialect, refused_field
 from harness_jax.errors import InputError
@@ -17,6 +17,7 @@ _RESERVED = ("model", "messages", "stream")
 class Client:
     def __init__(self, model: str, connection: Connection, settings: EndpointSettings) -> None:
         self.dialect = Dialect()
+        self.toll: Toll = lambda size, max_tokens, send: send()
         self._model, self._connection, self._further = model, connection, _read_body(settings.body)
         self._slots = asyncio.Semaphore(settings.max_concurrent)
 
@@ -36,13 +37,19 @@ class Client:
                     dialect = self.dialect
                     body = dialect.request(messages, sampling, switch)
                     try:
-                        return await self._connection.post(self._finish(body)), dialect
+                        return await self._post(self._finish(body), sampling), dialect
                     except RefusalError as refusal:
                         if not (field := refused_field(refusal.reason, body)):
                             raise
                         self.dialect = self.dialect.without(field)
 
         return await with_retries(attempt, patient=patient)
+
+    async def _post(self, body: dict[str, Any], sampling: Sampling) -> Completion:
+        limits = [body.get("max_tokens"), body.get("max_completion_tokens")]
+        most = max((n for n in limits if isinstance(n, int)), default=sampling.max_tokens)
+        size = len(json.dumps(body, ensure_ascii=False).encode(errors="replace"))
+        return await self.toll(size, most, lambda: self._connection.post(body))
 
     def _finish(self, body: dict[str, Any]) -> dict[str, Any]:
         """The user's fields win over ours, and their null removes one."""

@@ -40,6 +40,10 @@ class OutageError(UnavailableError):
         self.rate_limited = response is not None and response.status_code == 429
 
 
+class NoReplyError(OutageError):
+    """We gave up waiting, so the server may have done the work, and charged for it."""
+
+
 class Connection:
     def __init__(
         self, name: str, url: httpx.URL, credentials: Credentials, settings: EndpointSettings
@@ -70,7 +74,7 @@ class Connection:
                 )
         except TimeoutError:
             cause = f"no reply in {seconds:g} seconds. Raise its timeout, or lower max_concurrent"
-            raise OutageError(self._name, cause) from None
+            raise NoReplyError(self._name, cause) from None
         except httpx.RequestError as error:
             cause = f"{quote(repr(error))}. Check the URL, and that the server is up"
             raise OutageError(self._name, cause) from None

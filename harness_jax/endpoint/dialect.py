@@ -1,11 +1,12 @@
 """How one API wants to be asked, and how to read what it answers."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from harness_jax.chat import Completion, Message, Sampling, find_stop, split_reasoning
+from harness_jax.chat import Completion, Message, Sampling, find_stop, split_reasoning, with_wish
 
 SWITCH = "chat_template_kwargs"
 """The field that turns thinking on and off."""
@@ -58,6 +59,8 @@ class Dialect:
             body["top_k"] = sampling.top_k
         if sampling.stop and not sampling.thinking:  # A server would stop inside the thinking.
             body["stop"] = sampling.stop[:4]  # OpenAI's limit. The reply is cut at all of them.
+        if sampling.response_format:
+            body["response_format"] = json.loads(sampling.response_format)
         if sampling.prefill:
             body["messages"].append({"role": "assistant", "content": sampling.prefill})
             body |= {"continue_final_message": True, "add_generation_prompt": False}
@@ -88,6 +91,8 @@ def refused_field(reason: str, body: dict[str, Any]) -> str | None:
     """The field of `body` that a refusal says is not offered, if it says so of any."""
     if not _NOT_OFFERED.search(reason):
         return None
+    if "response_format" in body and re.search("response_format|schema", reason):
+        return None  # It may quote the schema, whose properties have any names.
     sent = {"prefill" if field == "continue_final_message" else field for field in body}
     named = (field for field, name in _NAMED_AS.items() if re.search(name, reason, re.IGNORECASE))
     return next((field for field in named if field in sent), None)
@@ -99,9 +104,7 @@ def _prefill_in_words(
     """The model has to write the opening itself, so it needs room, and must not stop in it."""
     opening = sampling.prefill
     wish = f"Begin your reply with exactly this text, and carry on from it:\n{opening}"
-    if messages[-1]["role"] == "user":
-        messages, wish = messages[:-1], f"{messages[-1]['content']}\n\n{wish}"
-    return [*messages, {"role": "user", "content": wish}], replace(
+    return with_wish(messages, wish), replace(
         sampling,
         prefill="",
         max_tokens=sampling.max_tokens + len(opening) // 2,

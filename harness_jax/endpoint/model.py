@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from typing import Self, get_args
 
-from harness_jax.chat import Completion, Feature, Message, Sampling
+from harness_jax.chat import Completion, Feature, Message, Sampling, Toll
 from harness_jax.endpoint.client import Client
 from harness_jax.endpoint.connection import Connection, RefusalError
 from harness_jax.endpoint.credentials import Credentials
@@ -61,6 +61,15 @@ class Endpoint:
             await asyncio.wait([self._discovery])
             self._discovery = None
         await self._connection.close()
+
+    def charge(self, toll: Toll) -> None:
+        """Every request then goes through `toll`: probes and second askings too."""
+        self._client.toll = toll
+
+    @property
+    def probed(self) -> bool:
+        """Whether `lacks` is known, and not assumed after an outage."""
+        return bool(self._discovery and self._discovery.done() and self._discovery.result())
 
     async def complete(self, messages: Sequence[Message], sampling: Sampling) -> Completion:
         async with self._first_goes_ahead(_extensions(sampling)):

@@ -1,6 +1,8 @@
 """Checks a harness's arguments. The proposer reads these errors, so they name the mend."""
 
+import contextlib
 import dataclasses
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,6 +48,8 @@ def read_sampling(request: Mapping[str, Any], defaults: Sampling) -> Sampling:
                 f"not {_show(stop)}"
             )
         changes["stop"] = tuple(stops)
+    if request.get("response_format") is not None:
+        changes["response_format"] = _read_format(request)
     # 1 and 1.0 are one temperature, and so must give one key.
     changes["temperature"] = float(changes.get("temperature", defaults.temperature))
     return dataclasses.replace(defaults, **changes)
@@ -63,6 +67,25 @@ def read_count(request: Mapping[str, Any], name: str) -> int:
     if type(count) is not int or count < 1:
         raise BadRequestError(f"{name} must be a positive integer, not {_show(count)}")
     return count
+
+
+def read_tool_call(request: Mapping[str, Any]) -> tuple[str, list[Any], dict[str, Any]]:
+    match request:
+        case {"name": str(name), "args": list(args), "kwargs": dict(kwargs)}:
+            return name, args, kwargs
+    raise BadRequestError("call a tool as model.tools.NAME(...)")
+
+
+def _read_format(request: Mapping[str, Any]) -> str:
+    form = request["response_format"]
+    if request.get("prefill"):
+        raise BadRequestError("a reply cannot have both a prefill and a response_format")
+    with contextlib.suppress(ValueError):
+        if isinstance(form, dict) and isinstance(form.get("type"), str):
+            return json.dumps(form, allow_nan=False)
+    raise BadRequestError(
+        f'response_format must be a dict such as {{"type": "json_object"}}, not {_show(form)}'
+    )
 
 
 def _read_message(message: Any) -> Message:

@@ -20,7 +20,7 @@ class Model:
     """A harness's way to the solver. The other end, `Meter`, trusts none of it."""
 
     def __init__(self, ask: Callable[[Any], Any]):
-        self._ask = ask
+        self._ask, self.tools = ask, Tools(ask)
 
     def __call__(
         self,
@@ -31,6 +31,7 @@ class Model:
         temperature: float | None = None,
         max_tokens: int | None = None,
         stop: str | list[str] | None = None,
+        response_format: dict[str, Any] | None = None,
     ) -> str:
         return _request(
             self._ask,
@@ -41,10 +42,25 @@ class Model:
             temperature=temperature,
             max_tokens=max_tokens,
             stop=stop,
+            response_format=response_format,
         )
 
     def python(self, code: str) -> str:
         return _request(self._ask, kind="python", code=code)
+
+
+class Tools:
+    """The user's functions, which run on the other side."""
+
+    def __init__(self, ask: Callable[[Any], Any]):
+        self._ask = ask
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return lambda *args, **kwargs: _request(
+            self._ask, kind="tool", name=name, args=args, kwargs=kwargs
+        )
 
 
 def _request(ask: Callable[[Any], Any], **request: Any) -> Any:

@@ -3,21 +3,23 @@
 import asyncio
 import dataclasses
 import itertools
+import json
 import re
 from collections import Counter
 from typing import Any
 
-from harness_jax.chat import address
+from harness_jax.chat import address, valid_text
 from harness_jax.errors import BadRequestError, InputError
 from harness_jax.harness import arguments
 from harness_jax.harness.provenance import Provenance
 from harness_jax.harness.retrieval import Retriever, title
 from harness_jax.harness.solver import Solver
+from harness_jax.harness.tools import Tools
 from harness_jax.harness.trial import Call
 from harness_jax.sandbox.pool import Limits, Sandbox
 from harness_jax.settings import TrialLimits
 
-_Served = tuple[Call, str | list[str]]  # The record, and what the harness gets.
+_Served = tuple[Call, Any]  # The record, and what the harness gets: a value, or an error.
 
 
 class OverBudgetError(Exception):
@@ -39,11 +41,12 @@ class Meter:
         sandbox: Sandbox,
         solver: Solver | None,
         retriever: Retriever,
+        tools: Tools,
         provenance: Provenance,
         limits: TrialLimits,
         key: int,
     ):
-        self._retriever, self._provenance = retriever, provenance
+        self._retriever, self._tools, self._provenance = retriever, tools, provenance
         self._sandbox, self._solver, self._limits, self._key = sandbox, solver, limits, key
         self._calls: list[tuple[bool, Call]] = []  # Each with whether a thread made it.
         self._counts: Counter[str] = Counter()
@@ -80,16 +83,20 @@ class Meter:
         if isinstance(served, Exception):
             return {"error": str(served)}
         call, value = served
-        self._provenance.note(call.kind, [value] if isinstance(value, str) else value)
+        if call.kind != "tool":
+            self._provenance.note(call.kind, [value] if isinstance(value, str) else value)
         self._calls.append((threaded, call))
         if sum(call.tokens for _, call in self._calls) > self._limits.model_tokens:
             raise OverBudgetError(f"used more than {self._limits.model_tokens} model tokens")
-        return {"value": value}
+        return {"error": str(value)} if isinstance(value, BadRequestError) else {"value": value}
 
     async def _call(self, request: dict[str, Any]) -> _Served:
         if request.get("kind") == "retrieve":
             self._count("retrieve", self._limits.retrievals)
             return await self._retrieve(request)
+        if request.get("kind") == "tool":
+            self._count("model.tools", self._limits.tool_calls)
+            return await self._tool(*arguments.read_tool_call(request))
         if request.get("kind") == "python":
             self._count("model.python", self._limits.python_calls)
             call = await self._python(arguments.read_text(request, "code"))
@@ -102,6 +109,17 @@ class Meter:
         query = arguments.read_text(request, "query")
         passages = await self._retriever.search(query, arguments.read_count(request, "k"))
         return Call("retrieve", query, "\n".join(map(title, passages))), list(map(str, passages))
+
+    async def _tool(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> _Served:
+        given = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
+        request, most = f"{name}({', '.join(given)})", self._limits.output_kb
+        try:
+            reply = await self._tools.call(name, args, kwargs, self._limits.seconds)
+            if len(reply) > most << 10:
+                raise BadRequestError(f"{name} returned more than {most} KB")
+        except BadRequestError as error:
+            return Call("tool", request, valid_text(str(error))), error
+        return Call("tool", request, valid_text(reply)), json.loads(reply)
 
     async def _model(self, request: dict[str, Any]) -> Call:
         if self._solver is None:

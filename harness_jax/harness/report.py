@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from harness_jax.harness.trial import Call, Trial, mean_score, recall
 from harness_jax.settings import ReportSettings
+from harness_jax.tasks.graders.tally import describe, tally
 
 _CALLS_AT_EACH_END = 2
 _QA_CALLS_AT_EACH_END = 12  # So all that the paper's budget allows are shown,
@@ -67,7 +68,8 @@ def _summary(trials: Sequence[Trial], settings: ReportSettings) -> str:
     summary = f"Score {mean_score(trials) or 0:.2f} on {size} ({outcomes})."
     if (share := recall(trials)) is not None:
         summary += f" Recall of supporting documents {share:.2f}."
-    return summary
+    by_field = describe(tally(trial.fields for trial in trials))
+    return f"{summary}\n{by_field}" if by_field else summary
 
 
 def _question(trial: Trial, trials: Sequence[Trial], settings: ReportSettings) -> str:
@@ -109,6 +111,8 @@ def _call(call: Call, question: str, limit: int) -> str:
     request = excerpt(call.request.replace(question, "{question}", bool(question)), limit)
     if call.kind == "retrieve":
         return f"retrieve({request!r}) -> {excerpt(repr(call.reply.splitlines()), limit)}"
+    if call.kind == "tool":
+        return f"model.tools.{request} -> {excerpt(call.reply, limit)}"
     silent = " (only reasoning, and no answer)" if call.reasoning_only else ""
     cut_off = " (cut off at max_tokens)" if call.cut_off else ""
     return f"{call.kind}({request!r}) -> {excerpt(call.reply, limit)!r}{silent}{cut_off}"

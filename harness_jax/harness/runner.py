@@ -1,6 +1,7 @@
 """Runs a harness on questions, each trial in its own confined process, and grades the answers."""
 
 import contextlib
+import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
@@ -13,10 +14,11 @@ from harness_jax.harness.retrieval import Retriever
 from harness_jax.harness.sharing import Shared
 from harness_jax.harness.solver import Solver
 from harness_jax.harness.source import entry_name
+from harness_jax.harness.tools import NO_TOOLS, Tools
 from harness_jax.harness.trial import Outcome, Trial
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import TrialLimits
-from harness_jax.tasks.task import Grade, Question, Task
+from harness_jax.tasks.task import Corpus, Question, Task
 
 T = TypeVar("T")
 
@@ -36,7 +38,9 @@ class Runner:
         *,
         seed: int = 0,
         share_replies: bool = True,
+        tools: Tools = NO_TOOLS,
     ):
+        self.tools = tools
         self._sandbox, self._limits = sandbox, limits
         self._seed, self._share_replies = seed, share_replies
         self._solver = None if solver is None else Solver(solver, sampling, share_replies)
@@ -88,26 +92,38 @@ class Runner:
 
         return await at_once(len(questions), trial, questions)  # The sandbox sets the bound.
 
-    async def _execute(self, source: str, task: Task, question: Question, draw: int) -> Trial:
-        key = address(self._seed, draw, question.text, None if self._share_replies else source)
-        entry, retriever = entry_name(task), Retriever(task.corpus, self._limits.passages)
-        provenance = Provenance(source, question.text)
-        meter = Meter(self._sandbox, self._solver, retriever, provenance, self._limits, key)
+    async def answer(
+        self, source: str, question: str, corpus: Corpus | None = None, draw: int = 0
+    ) -> Trial:
+        """One trial that nobody grades, so its score is 0. An outage is raised."""
+        return await _retry(lambda: self._ungraded(source, corpus, Question(question, None), draw))
 
-        def record(outcome: Outcome, grade: Grade, answer: str | None = None) -> Trial:
+    async def _execute(self, source: str, task: Task, question: Question, draw: int) -> Trial:
+        trial = await self._ungraded(source, task.corpus, question, draw)
+        if trial.answer is None:
+            return trial
+        grade = await task.grade(self._sandbox, question, trial.answer)
+        return dataclasses.replace(
+            trial,
+            score=grade.score,
+            detail=grade.feedback,
+            grader_fault=grade.fault,
+            fields=grade.fields,
+        )
+
+    async def _ungraded(
+        self, source: str, corpus: Corpus | None, question: Question, draw: int
+    ) -> Trial:
+        key = address(self._seed, draw, question.text, None if self._share_replies else source)
+        entry, limits = "solve" if corpus is None else "run", self._limits
+        retriever = Retriever(corpus, limits.passages)
+        provenance = Provenance(source, question.text)
+        meter = Meter(self._sandbox, self._solver, retriever, self.tools, provenance, limits, key)
+
+        def record(outcome: Outcome, detail: str = "", answer: str | None = None) -> Trial:
             found, missed = retriever.found_and_missed(question.supporting)
-            return Trial(
-                question.text,
-                question.expected,
-                answer,
-                grade.score,
-                outcome,
-                grade.feedback,
-                meter.calls,
-                grade.fault,
-                found,
-                missed,
-            )
+            trial = Trial(question.text, question.expected, answer, 0.0, outcome, detail)
+            return dataclasses.replace(trial, calls=meter.calls, found=found, missed=missed)
 
         try:
             result = await self._sandbox.call(
@@ -116,17 +132,17 @@ class Runner:
                 entry,
                 question.text,
                 key,
-                limits=process_limits(self._limits, self._limits.seconds),
+                limits=process_limits(limits, limits.seconds),
                 preload=preloads(source),
                 serve=meter.serve,
             )
         except OverBudgetError as error:
-            return record("budget", Grade(0.0, str(error)))
+            return record("budget", str(error))
         if result.outcome != "ok":
-            return record(result.outcome, Grade(0.0, result.detail))
+            return record(result.outcome, result.detail)
         if not isinstance(result.value, str):  # The check inside was within the harness's reach.
-            return record("error", Grade(0.0, f"{entry} must return a string"))
-        return record("ok", await task.grade(self._sandbox, question, result.value), result.value)
+            return record("error", f"{entry} must return a string")
+        return record("ok", answer=result.value)
 
 
 async def _retry(attempt: Callable[[], Awaitable[T]]) -> T:

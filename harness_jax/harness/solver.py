@@ -23,6 +23,8 @@ class Solver:
             repeat = 0
         settings = dataclasses.asdict(sampling)
         del settings["max_prompt_tokens"]  # A limit changes no draw.
+        if not sampling.response_format:
+            del settings["response_format"]  # So that stored runs keep their luck.
         key = address(trial_key, self._model.name, messages, settings, repeat)
 
         async def complete() -> Completion:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from harness_jax.errors import InputError
 from harness_jax.harness.entry import SIGNATURES, Entry, mix_up
-from harness_jax.tasks.files import read_python, top_level_names
+from harness_jax.harness.needs import client_need
+from harness_jax.tasks.files import MAX_PYTHON_BYTES, read_python, read_text, top_level_names
 from harness_jax.tasks.task import Task
 
 
@@ -31,6 +32,9 @@ def read_harness(path: str | os.PathLike[str], task: Task) -> str:
                 names = top_level_names(read_python(file, defining=signature))
                 break
         else:
+            script = read_text(file, MAX_PYTHON_BYTES)
+            if need := client_need(script, entry_point(task)):
+                raise InputError(need.refusal(str(file))) from None
             raise
     raise InputError(f"{file} {mix_up(entry_name(task), names)}.")
 

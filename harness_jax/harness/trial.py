@@ -7,6 +7,7 @@ from typing import Literal
 
 from harness_jax.errors import UnavailableError
 from harness_jax.runs.journal import Record
+from harness_jax.tasks.task import Mark
 
 Outcome = Literal["ok", "error", "timeout", "memory", "budget", "unavailable"]
 
@@ -16,11 +17,11 @@ Origin = Literal["reply", "python", "passages", "computed"]
 
 @dataclass(frozen=True)
 class Call:
-    """One use of the solver, of its Python or of the corpus."""
+    """One use of the solver, of its Python, of the corpus or of a user's tool."""
 
-    kind: Literal["model", "python", "retrieve"]
-    request: str  # The last message and the prefill, the code, or the query.
-    reply: str  # Of a retrieval, only the titles, one to a line.
+    kind: Literal["model", "python", "retrieve", "tool"]
+    request: str  # The last message and the prefill, the code, the query, or `name(arguments)`.
+    reply: str  # Of a retrieval, only the titles, one to a line. Of a tool, JSON or its error.
     cut_off: bool = False  # The solver ran into its token limit.
     tokens: int = 0  # Prompt and completion together.
     reasoning_only: bool = False  # The solver reasoned, and gave no answer.
@@ -39,6 +40,15 @@ class Trial:
     grader_fault: bool = False
     found: tuple[str, ...] = ()  # The titles of the supporting documents that were retrieved,
     missed: tuple[str, ...] = ()  # and of those that were not.
+    fields: tuple[Mark, ...] = ()  # If the grader goes field by field.
+
+    @property
+    def model_calls(self) -> int:
+        return sum(call.kind == "model" for call in self.calls)
+
+    @property
+    def tokens(self) -> int:
+        return sum(call.tokens for call in self.calls)
 
 
 def mean_score(trials: Sequence[Trial]) -> float | None:
@@ -74,8 +84,11 @@ def _mean(values: Sequence[float]) -> float | None:
 
 def read_trial(fields: Record) -> Trial:
     """From the JSON of `asdict(trial)`."""
-    calls: Record = {"calls": [Call(**_with_tuples(call)) for call in fields["calls"]]}
-    return Trial(**_with_tuples(fields | calls))
+    parts: Record = {
+        "calls": [Call(**_with_tuples(call)) for call in fields["calls"]],
+        "fields": [Mark(*mark) for mark in fields.get("fields", ())],
+    }
+    return Trial(**_with_tuples(fields | parts))
 
 
 def _with_tuples(fields: Record) -> Record:

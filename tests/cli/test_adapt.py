@@ -1,6 +1,5 @@
 """`adapt` through the real sandbox, with scripted models on a loopback endpoint."""
 
-import json
 import random
 import re
 import subprocess
@@ -10,31 +9,14 @@ import pytest
 
 from harness_jax.harness.seeds import SEED
 from harness_jax.tasks.load import load_task
-from tests.commands import harness_jax, journal, result_of, write_sums
-from tests.mock_endpoint import Response, no_back_off, serve
-
-CALCULATOR = "def solve(model, question):\n    return str(eval(question))\n"
-
-
-def program(source):
-    return f"A diagnosis.\n```python\n{source}```"
-
-
-def models(propose, solve=lambda request: "no idea"):
-    return serve(lambda request: (propose if request["model"] == "proposer" else solve)(request))
-
-
-def prompts(server):
-    return [json.dumps(each["messages"]) for each in server.requests if each["model"] == "proposer"]
+from tests.adapt.adapting import CALCULATOR, adapt_command, models, program, prompts
+from tests.commands import harness_jax, journal, result_of
+from tests.mock_endpoint import Response, no_back_off
 
 
 @pytest.fixture
 def command(tmp_path):
-    task = write_sums(tmp_path / "sums.jsonl")
-    return lambda server, *flags: [
-        *("adapt", f"--task={task}", f"--workdir={tmp_path / 'run'}", "--candidates=2"),
-        *(f"--solver=solver@{server.url}", f"--proposer=proposer@{server.url}", *flags),
-    ]
+    return adapt_command(tmp_path)
 
 
 def test_a_program_and_then_an_edit_of_it_are_kept(command, tmp_path):

@@ -1,0 +1,91 @@
+"""Replies on disk, one file each, so that nothing is paid for twice.
+
+A request's random key is part of its address, so votes still differ. A file holds the reply alone.
+"""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from etils import epath
+
+from harness_jax.chat import Completion, Feature, LanguageModel, Message, Sampling, address
+from harness_jax.runs.storage import write_whole
+
+
+class ReplyCache:
+    def __init__(self, folder: epath.Path) -> None:
+        self._folder = folder
+        self._under_way: dict[int, asyncio.Task[Completion]] = {}
+
+    def read(self, key: int) -> Any:
+        """None if it is missing or torn."""
+        try:
+            return json.loads(self._path(key).read_bytes())
+        except (OSError, ValueError):
+            return None
+
+    async def write(self, key: int, value: object) -> None:
+        await asyncio.to_thread(write_whole, self._path(key), json.dumps(value).encode())
+
+    async def fetch(self, key: int, ask: Callable[[], Awaitable[Completion]]) -> Completion:
+        """Asks once for all who wait, and stores the reply even if they have all left."""
+
+        async def ask_and_store() -> Completion:
+            try:
+                reply = replace(await ask(), turn=None)
+                await self.write(key, asdict(reply))
+                return reply
+            finally:
+                del self._under_way[key]
+
+        if key not in self._under_way:
+            task = self._under_way[key] = asyncio.create_task(ask_and_store())
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(self._under_way[key])
+
+    async def settle(self, seconds: float) -> None:
+        """Waits that long for the replies under way, and gives up on the rest."""
+        if tasks := list(self._under_way.values()):
+            try:
+                await asyncio.wait(tasks, timeout=seconds)
+            finally:
+                for task in tasks:
+                    task.cancel()
+            await asyncio.wait(tasks)
+
+    def _path(self, key: int) -> epath.Path:
+        name = f"{key:016x}"
+        return self._folder / name[:2] / f"{name[2:]}.json"
+
+
+@dataclass(frozen=True)
+class Cached:
+    """A frozen `LanguageModel` that asks only for what the cache lacks. Token ids are not kept."""
+
+    model: LanguageModel
+    cache: ReplyCache
+    name: str
+    identity: object = None  # What decides its replies besides its name, in JSON-like parts.
+    on_hit: Callable[[], None] = lambda: None
+
+    async def complete(self, messages: Sequence[Message], sampling: Sampling) -> Completion:
+        key = address(self.name, self.identity, messages, asdict(sampling))
+        with contextlib.suppress(TypeError):
+            reply = Completion(**self.cache.read(key))
+            self.on_hit()
+            return reply
+        return await self.cache.fetch(key, lambda: self.model.complete(messages, sampling))
+
+    async def lacks(self) -> frozenset[Feature]:
+        """An endpoint pays a request to find this out."""
+        key = address(self.name, self.identity, "lacks")
+        if isinstance(stored := self.cache.read(key), list):
+            return frozenset(stored)
+        lacks = await self.model.lacks()
+        if getattr(self.model, "probed", False):
+            await self.cache.write(key, sorted(lacks))
+        return lacks

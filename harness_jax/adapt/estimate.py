@@ -1,0 +1,85 @@
+"""What a run of `adapt` should cost, worked out before any call from a rehearsal of its harness."""
+
+import json
+import math
+from dataclasses import dataclass
+
+from harness_jax.adapt.prompt import Context
+from harness_jax.adapt.till import BYTES_PER_TOKEN, TEMPLATE_TOKENS
+from harness_jax.errors import InputError
+from harness_jax.harness.rehearsal import Rehearsal
+from harness_jax.settings import Settings
+from harness_jax.tasks.task import Start
+
+_JUDGE_BYTES = 800  # Its instructions and an answer, beside the question.
+_STEPS = 3  # In which a candidate that may be dropped is scored, more or less.
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """If no candidate is dropped, no reply is shared, and revisions cost what the start does."""
+
+    solver_calls: int
+    proposer_calls: int
+    judge_calls: int
+    prompt_tokens: int
+    most_completion_tokens: int
+    replies_in_turn: int  # The run's time, in units of one reply's.
+    least_calls: int  # A budget needs this for one round of one candidate, and the comparison.
+    least_tokens: int
+
+    def check(self, settings: Settings) -> None:
+        for measure, least in ("calls", self.least_calls), ("tokens", self.least_tokens):
+            if 0 < (limit := getattr(settings.budget, measure)) < least:
+                raise InputError(
+                    f"A budget of {limit:,} {measure} cannot pay for one candidate and the "
+                    f"held-out comparison. That needs at least --budget_{measure}={least}, or "
+                    "fewer questions (--config.questions.scoring and .heldout)."
+                )
+
+
+def estimate(start: Start, rehearsal: Rehearsal, settings: Settings, judged: bool) -> Estimate:
+    task, counts, report = start.task, settings.questions, settings.report
+    shown = task.draw("feedback", counts.feedback, settings.seed)
+    scoring = len(task.draw("scoring", counts.scoring, settings.seed))
+    heldout = len(task.draw("heldout", counts.heldout, settings.seed))
+    feedback, rounds, candidates = len(shown) * report.passes, settings.rounds, settings.candidates
+    trials = scoring + rounds * (feedback + candidates * scoring) + 2 * heldout
+    least_trials = scoring + feedback + scoring + 2 * heldout
+
+    # A start that never calls the model is taken to be revised into one that does.
+    requests = rehearsal.requests or ({"prompt": shown[0].text},)
+    sizes = [len(json.dumps([each.get("system"), each.get("prompt")])) for each in requests]
+    limits = [_max_tokens(each.get("max_tokens"), settings) for each in requests]
+    if judged:
+        sizes.append(_JUDGE_BYTES + len(shown[0].text))
+        limits.append(settings.judge_sampling.max_tokens)
+    proposal = len(json.dumps(Context(task, start.harness, ()).messages(settings))) + sum(
+        min(len(question.text), report.question_chars) + report.excerpt_chars
+        for question in shown[: report.failures]
+    )
+    proposals, reply = rounds * candidates, settings.proposer_sampling.max_tokens
+    bookings = proposal + reply + max(sizes) + max(limits) + 2 * TEMPLATE_TOKENS
+    probe = 1 if "@http" in settings.solver.lower() else 0
+
+    def turns(count: int) -> int:
+        waves = math.ceil(count / settings.solver_endpoint.max_concurrent)
+        return waves * (len(requests) + judged)
+
+    lanes = candidates if settings.budget.calls or settings.budget.tokens else min(candidates, 2)
+    steps = _STEPS if settings.drop_early else 1
+    each_round = turns(feedback) + 1 + max(turns(candidates * scoring), lanes * steps * turns(1))
+    return Estimate(
+        solver_calls=trials * len(requests) + probe,
+        proposer_calls=proposals,
+        judge_calls=trials * judged,
+        prompt_tokens=(trials * sum(sizes) + proposals * proposal) // BYTES_PER_TOKEN,
+        most_completion_tokens=trials * sum(limits) + proposals * reply,
+        replies_in_turn=turns(scoring) + rounds * each_round + turns(2 * heldout),
+        least_calls=least_trials * len(requests) + probe,
+        least_tokens=least_trials * sum(sizes) // BYTES_PER_TOKEN + bookings,
+    )
+
+
+def _max_tokens(asked: object, settings: Settings) -> int:
+    return asked if isinstance(asked, int) and asked > 0 else settings.solver_sampling.max_tokens

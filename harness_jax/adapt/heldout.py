@@ -1,0 +1,85 @@
+"""The only place that held-out questions reach, after every choice has been made."""
+
+import asyncio
+import statistics
+from collections.abc import Sequence
+
+from harness_jax.adapt.intervals import gain_interval, score_interval
+from harness_jax.adapt.reserve import seconds_left
+from harness_jax.adapt.reviser import Reviser
+from harness_jax.adapt.till import Cost, Till
+from harness_jax.at_once import at_once
+from harness_jax.chat import address
+from harness_jax.harness.trial import Trial
+from harness_jax.runs.journal import Record
+from harness_jax.runs.progress import progress
+from harness_jax.tasks.task import Question, Start
+
+Pair = tuple[Trial, Trial]
+"""The starting and the final harness on one question."""
+
+
+async def compare(
+    reviser: Reviser,
+    start: Start,
+    final: str,
+    questions: Sequence[Question],
+    till: Till,
+    cost: Cost,
+) -> list[Pair]:
+    """The pairs that ran before the budget ended, in order. All of them should cost `cost`."""
+    pairs: dict[int, Pair] = {}
+
+    async def run(place: int) -> None:
+        asked = [questions[place]]
+        (old,), (new,) = await at_once(
+            2,
+            lambda source: reviser.runner.trials(source, start.task, asked, address("heldout")),
+            [start.harness, final],
+        )
+        if not till.refused or None not in (old.score, new.score):
+            pairs[place] = old, new
+        bar.advance(2)
+
+    till.reserve, till.refused = Cost(), ""
+    waiting, each = list(range(len(questions))), Cost().plus(cost, 1 / len(questions))
+    with progress("Held-out trials", total=2 * len(questions)) as bar:
+        try:
+            async with asyncio.timeout(seconds_left(till)):
+                while waiting and not till.refused:
+                    size = _safe_count(till.left, each, len(waiting))
+                    await at_once(size, run, waiting[:size])
+                    del waiting[:size]
+        except TimeoutError:
+            till.refused = "seconds"
+    return [pair for _, pair in sorted(pairs.items())]
+
+
+def summary(pairs: Sequence[Pair], changed: bool) -> Record:
+    """Of pairs that have both their scores."""
+    before, after = ([pair[side].score or 0.0 for pair in pairs] for side in (0, 1))
+    return {
+        "heldout_questions": len(pairs),
+        "heldout_grader_faults": sum(trial.grader_fault for pair in pairs for trial in pair),
+        "seed_heldout": statistics.fmean(before),
+        "final_heldout": statistics.fmean(after),
+        "seed_strict": statistics.fmean(score == 1 for score in before),
+        "final_strict": statistics.fmean(score == 1 for score in after),
+        "final_heldout_interval": list(score_interval(after)),
+        "gain_interval": list(gain_interval(before, after)) if changed else [0.0, 0.0],
+        "seed_cost": _usage([old for old, _ in pairs]),
+        "final_cost": _usage([new for _, new in pairs]),
+    }
+
+
+def _usage(trials: Sequence[Trial]) -> Record:
+    return {
+        "calls": statistics.fmean(trial.model_calls for trial in trials),
+        "tokens": statistics.fmean(trial.tokens for trial in trials),
+    }
+
+
+def _safe_count(left: Cost, each: Cost, waiting: int) -> int:
+    """Half of what should fit, so that if the budget does run out, few pairs are left half done."""
+    fits = [have / need for have, need in zip(left[:2], each[:2], strict=True) if need]
+    return max(int(min([waiting, *(count / 2 for count in fits)])), 1)

@@ -1,0 +1,144 @@
+"""The rounds of `adapt`, within a budget that keeps enough back for the held-out comparison."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from time import monotonic
+
+from harness_jax.adapt import history
+from harness_jax.adapt.candidate import Candidate
+from harness_jax.adapt.prompt import Context
+from harness_jax.adapt.race import Race
+from harness_jax.adapt.reserve import Forecast, seconds_left, with_margin
+from harness_jax.adapt.reviser import Proposal, Reviser
+from harness_jax.adapt.round import Round
+from harness_jax.adapt.till import Cost, Till
+from harness_jax.errors import UnavailableError
+from harness_jax.harness import edits
+from harness_jax.harness.source import entry_name
+from harness_jax.harness.trial import Trial, read_trial, require_scores
+from harness_jax.runs.folder import RunFolder, digest
+from harness_jax.runs.journal import Record
+from harness_jax.tasks.task import Start
+
+
+@dataclass
+class _Progress:
+    """How far a round has come, for when the budget cuts it short."""
+
+    context: Context
+    parent: Candidate | None = None
+    proposals: Sequence[Proposal] = ()
+    race: Race | None = None
+
+
+class Search:
+    def __init__(
+        self, reviser: Reviser, start: Start, folder: RunFolder, forecast: Forecast
+    ) -> None:
+        self._reviser, self._start, self._folder = reviser, start, folder
+        self._forecast, self._till = forecast, forecast.till
+        self._seed_trials: Sequence[Trial] = ()
+        self._held_out = {  # The harnesses whose held-out replies are in the cache.
+            name
+            for result in folder.journal.read("result")
+            if "final" in result and not result["heldout_unaffordable"]
+            for name in (digest(start.harness), result["final"])
+        }
+
+    async def play(self, rounds: Sequence[Record]) -> tuple[Record | None, str]:
+        """The next round's record, and the measure of the budget that cut it short, if one did."""
+        last, till = rounds[-1] if rounds else {}, self._till
+        harness = self._folder.harness(last["kept"]) if last else self._start.harness
+        earlier = history.from_json(last.get("history", ()))
+        progress = _Progress(Context(self._start.task, harness, (), earlier))
+        if rounds and not self._seed_trials:
+            stored = rounds[0].get("parent_trials", rounds[0]["feedback"])
+            self._seed_trials = [read_trial(fields) for fields in stored]
+        if not any(till.reserve):  # Nothing is known yet of what trials cost.
+            till.reserve = _half_of(till)
+        try:
+            async with asyncio.timeout(seconds_left(till)) as clock:
+                await self._advance(progress, len(rounds), clock)
+        except TimeoutError:
+            till.refused = "seconds"
+        except UnavailableError:
+            if not till.refused:
+                raise
+        if progress.parent is None:
+            return None, till.refused
+        candidates = progress.race.candidates(bool(till.refused)) if progress.race else []
+        played = Round(
+            progress.context, progress.parent, candidates, cost=self._reviser.settings.cost
+        )
+        if not till.refused:
+            played.require_scored()
+        played = self._affordable(played)
+        return self._record(played, progress.proposals, len(rounds)), till.refused
+
+    async def _advance(self, progress: _Progress, number: int, clock: asyncio.Timeout) -> None:
+        reviser, till, task = self._reviser, self._till, self._start.task
+        began = monotonic()
+        (parent,) = await reviser.score(progress.context, ["NO CHANGE"], 0)
+        require_scores(parent.trials)
+        progress.parent, self._seed_trials = parent, self._seed_trials or parent.trials
+        self._forecast.measure(parent.trials, monotonic() - began)
+        till.reserve = with_margin(self._comparison(parent.trials))
+        if (seconds := seconds_left(till)) is not None:
+            clock.reschedule(asyncio.get_running_loop().time() + seconds)
+
+        harness, earlier = progress.context.parent, progress.context.history
+        context = await reviser.context(task, harness, number, earlier)
+        if till.refused:  # Its report has gaps, so a larger budget would not ask the same again.
+            return
+        proposals = await reviser.propose(context, reviser.settings.candidates, number)
+        applied = await asyncio.gather(
+            *(reviser.apply(context, proposal.completion.text) for proposal in proposals)
+        )
+        progress.context, progress.proposals = context, proposals
+        progress.race = Race(reviser, task, parent, applied)
+        await progress.race.run(one_by_one=till.capped)
+
+    def _comparison(self, trials: Sequence[Trial]) -> Cost:
+        """Of the starting harness with one like that which made `trials`."""
+        paid = digest(self._start.harness) in self._held_out
+        return self._forecast.heldout(trials).plus(
+            self._forecast.heldout(self._seed_trials), not paid
+        )
+
+    def _affordable(self, played: Round) -> Round:
+        """No harness is kept whose held-out score the budget cannot pay for."""
+        while (kept := played.kept) is not played.parent:
+            measure = self._till.short_of(self._comparison(kept.trials))
+            if not measure or digest(kept.source or "") in self._held_out:
+                break
+            self._till.refused = measure
+            ended = replace(kept, ended_early="budget")
+            played = replace(
+                played, candidates=[ended if c is kept else c for c in played.candidates]
+            )
+        return played
+
+    def _record(self, played: Round, proposals: Sequence[Proposal], number: int) -> Record:
+        record = {"number": number, **played.record(self._folder), "spent": self._till.record()}
+        if number == 0:
+            record["parent_trials"] = [asdict(trial) for trial in played.parent.trials]
+        parent, entry = played.context.parent, entry_name(self._start.task)
+        for fields, each, proposal in zip(
+            record["candidates"], played.candidates, proposals, strict=True
+        ):
+            fields |= {
+                "ended_early": each.ended_early,
+                "diagnosis": edits.apply(parent, each.response, entry).diagnosis,
+                "objective": None if fields["score"] is None else each.objective(played.cost),
+                "prompt_tokens": proposal.completion.prompt_tokens,
+                "completion_tokens": proposal.completion.completion_tokens,
+            }
+        return record
+
+
+def _half_of(till: Till) -> Cost:
+    limits = Cost(**asdict(till.budget))
+    return Cost(
+        *(limit and max(left, 0) / 2 for limit, left in zip(limits, till.left, strict=True))
+    )

@@ -1,0 +1,101 @@
+"""The whole of `adapt`, from settings to its result, for the command and for Python."""
+
+import functools
+import hashlib
+import sys
+from dataclasses import asdict, replace
+
+from harness_jax.adapt.adaptation import Adaptation
+from harness_jax.adapt.estimate import Estimate, estimate
+from harness_jax.adapt.paying import Payer
+from harness_jax.cli import adapt_text
+from harness_jax.cli.models import Found, find_models, is_local
+from harness_jax.cli.options import Output
+from harness_jax.cli.runners import check_starts, make_runner, make_sandbox
+from harness_jax.cli.trials import load_start, open_run, with_judge
+from harness_jax.endpoint import Endpoint
+from harness_jax.harness.rehearsal import rehearse
+from harness_jax.harness.source import diff
+from harness_jax.harness.tools import Tools
+from harness_jax.report.page import write_report
+from harness_jax.runs.progress import printable
+from harness_jax.sandbox.pool import Sandbox
+from harness_jax.settings import Settings
+from harness_jax.tasks.task import Start
+
+
+async def adapt_task(
+    settings: Settings,
+    workdir: str,
+    *,
+    start: Start | None = None,
+    found: Found | None = None,
+    tools: Tools | None = None,
+) -> Output:
+    """`start`, `found` and `tools` take the place of what the settings name."""
+    payer = Payer(settings)
+    start, found = _inputs(settings, start, found)
+    endpoints = _endpoints(found)
+    print(printable(adapt_text.who_sees(endpoints)), file=sys.stderr)
+    async with make_sandbox(settings) as sandbox:
+        expected = await _estimate(start, found, sandbox, settings)
+        print(adapt_text.expected(expected), file=sys.stderr)
+        expected.check(settings)
+        starts = {settings.task: start}
+        wrap = functools.partial(payer.wrap, weights=_adapters(found))
+        async with open_run(
+            "adapt", workdir, starts, found, settings, sandbox=sandbox, wrap=wrap
+        ) as run:
+            runner = make_runner(sandbox, run.models["solver"], settings, tools)
+            reviser = replace(run.reviser(), runner=runner)
+            report = functools.partial(write_report, run.folder)
+            try:
+                async with payer.paying():
+                    result = await Adaptation(
+                        reviser, start, sandbox, run.folder, payer, report
+                    ).run()
+            finally:
+                report()
+
+    folder = run.folder
+    paths = {"harness": str(folder.path / "harness.py"), "report": str(folder.path / "report.html")}
+    result |= paths | {"endpoints": endpoints}
+    edit = diff(start.harness, folder.harness(result["final"]))
+    return Output(result, adapt_text.outcome(result, edit))
+
+
+async def estimate_task(
+    settings: Settings, *, start: Start | None = None, found: Found | None = None
+) -> Output:
+    """Calls no model, and keeps no run."""
+    start, found = _inputs(settings, start, found)
+    async with make_sandbox(settings) as sandbox:
+        expected = await _estimate(start, found, sandbox, settings)
+    endpoints = _endpoints(found)
+    text = f"{adapt_text.who_sees(endpoints)}\n{adapt_text.expected(expected)}"
+    return Output(asdict(expected) | {"endpoints": endpoints}, text)
+
+
+def _inputs(settings: Settings, start: Start | None, found: Found | None) -> tuple[Start, Found]:
+    start = start or load_start(settings)
+    found = found or find_models(settings, "solver", "proposer")
+    return start, with_judge(found, [start], settings)
+
+
+async def _estimate(start: Start, found: Found, sandbox: Sandbox, settings: Settings) -> Estimate:
+    await check_starts([start], sandbox, settings)
+    return estimate(start, await rehearse(start, sandbox, settings), settings, "judge" in found)
+
+
+def _endpoints(found: Found) -> dict[str, str]:
+    return {role: model.name for role, model in found.items() if isinstance(model, Endpoint)}
+
+
+def _adapters(found: Found) -> dict[str, str]:
+    """A run that has trained on keeps its name, and must not get its former self's replies."""
+    adapters = {role: model.adapter for role, model in found.items() if is_local(model)}
+    return {
+        role: hashlib.sha256(b"".join(tensors[n].tobytes() for n in sorted(tensors))).hexdigest()
+        for role, tensors in adapters.items()
+        if tensors
+    }
