@@ -1,0 +1,2 @@
+def reward(candidate):
+    return sum(map(ord, candidate.response)) % 101 / 100
