@@ -12,12 +12,6 @@ from harness_jax.report.snapshot import Snapshot
 from harness_jax.report.story import Answer, Figure, Gain, Story, Table, count, movement, task_name
 from harness_jax.runs.journal import Record
 
-_VERDICTS = {
-    "good": "The gain is more than noise: its 95% interval is above zero.",
-    "bad": "The loss is more than noise: its 95% interval is below zero. Keep the old harness.",
-    "plain": "That is within noise: the 95% interval of the gain includes zero.",
-}
-
 
 def story(run: Snapshot) -> Story:
     config, records, result = run.config, *_progress(run)
@@ -53,7 +47,8 @@ def _progress(run: Snapshot) -> tuple[list[Record], Record]:
     rounds, stop = list(run.journal.read("round")), run.journal.last("stop")
     result = run.journal.last("result")
     current = result.get("rounds") == len(rounds)
-    if stop.get("round") and stop["rounds"] == len(rounds):  # The budget cut this one short.
+    stopped = stop.get("rounds") == len(rounds) and (result.get("stopped") or not current)
+    if stopped and stop["round"]:  # The budget cut this one short.
         rounds.append(stop["round"])
     if rounds and result.get("final", rounds[-1]["kept"]) != rounds[-1]["kept"]:
         current = False
@@ -83,8 +78,9 @@ def _answer(
     if not changed:
         verdict = "No revision beat the starting harness on the scoring questions."
         return Answer(f"The harness is unchanged, at {after:.2f}", verdict, figures=figures)
-    gain = Gain("Gain, with its 95% interval", after - before, *result["gain_interval"])
-    figures.append(Figure("Gain", f"{gain.value:+z.2f}", f"paired, {gain.interval}"))
+    low, high = result["gain_interval"]
+    gain = Gain("Gain", after - before, low, high, result["heldout_questions"])
+    figures.append(Figure("Gain", f"{gain.value:+z.2f}", "paired by question"))
     for each in compared:
         figures.append(Figure("Fixed / broken", f"{each.fixed:,} / {each.broken:,}", "questions"))
         calls, tokens = ([b.per_question(unit) for b in heldout] for unit in ("model", "tokens"))
@@ -96,7 +92,7 @@ def _answer(
             )
         )
     headline = f"The held-out score {movement(before, after)}"
-    return Answer(headline, _VERDICTS[gain.tone], gain.tone, figures, [gain])
+    return Answer(headline, gain.verdict, gain.tone, figures, [gain])
 
 
 def _so_far(rounds: Rounds | None) -> Answer:

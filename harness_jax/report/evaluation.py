@@ -9,6 +9,7 @@ from harness_jax.evaluate.page import warnings
 from harness_jax.evaluate.results import Results
 from harness_jax.evaluate.summaries import summarise
 from harness_jax.report import ledger, standings
+from harness_jax.report.batches import Batch
 from harness_jax.report.families import Family
 from harness_jax.report.mistakes import mistakes
 from harness_jax.report.snapshot import Snapshot
@@ -46,11 +47,12 @@ def _with_results(
 ) -> Story:
     plan, summaries = results.plan, summarise(results)
     answer, best = standings.answer(results, summaries)
-    compared = []
-    if len(plan.families) == 1:  # Other tasks have other fields.
-        family = plan.families[0]
-        harnesses = family.seed, standings.harnesses(results, family, best)[0] or family.seed
-        compared = [families[family.spec].heldout(each) for each in dict.fromkeys(harnesses)]
+    fields = []
+    for family in (each for each in plan.families if not each.gym):
+        trials = families[family.spec].heldout_trials
+        own = filter(None, standings.harnesses(results, family, best))
+        compared = Batch("Seed", "", trials([family.seed])), Batch(best, "", trials(own))
+        fields += mistakes(compared, task_name(family.name))
     current = plan.rounds == run.config["rounds"]
     current &= len(plan.proposers) == len(run.config["proposers"])
     return replace(
@@ -60,7 +62,7 @@ def _with_results(
         warnings=list(warnings(results)),
         charts=list(standings.charts(plan, summaries)),
         scores=list(standings.scores(plan, summaries)),
-        fields=mistakes([batch for batch in compared if batch]),
+        fields=fields,
     )
 
 

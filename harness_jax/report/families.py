@@ -1,7 +1,7 @@
 """`evaluate`'s proposals and revision runs as trees, from whatever its journal has so far."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from harness_jax.evaluate.ledger import Ledger
@@ -50,6 +50,9 @@ class Family:
             trials = [trial | question for trial, question in zip(trials, asked, strict=False)]
             self._batches[key] = Batch(self._title(harness, "held-out"), "heldout", trials)
         return self._batches.get(key)
+
+    def heldout_trials(self, harnesses: Iterable[str]) -> list[Record]:
+        return [trial for batch in map(self.heldout, harnesses) if batch for trial in batch.trials]
 
     def _independent(self, label: str, candidates: Sequence[Record]) -> Lineage:
         nodes = [revisions.start("Seed", self._run.harness(self._seed), self.heldout(self._seed))]

@@ -1,13 +1,16 @@
 """GRPO's groups as trees. A long run has far more than a page can hold, so it reads a sample."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from harness_jax.report import revisions
 from harness_jax.report.batches import Batch, Comparison
+from harness_jax.report.mistakes import mistakes
 from harness_jax.report.payload import MAX_TRIALS
 from harness_jax.report.revisions import Lineage
 from harness_jax.report.snapshot import Snapshot
-from harness_jax.report.story import task_name
+from harness_jax.report.story import Table, task_name
 from harness_jax.runs.journal import Record
 
 _MOST_GROUPS = 100
@@ -17,12 +20,13 @@ _MOST_GROUPS = 100
 class Sample:
     lineages: list[Lineage]  # The newest comes first.
     batches: list[Batch]
+    fields: list[Table]
     limits: list[str]
 
 
 def sample(run: Snapshot) -> Sample:
     if not (segments := run.journal.segments["group"]):
-        return Sample([], [], [])
+        return Sample([], [], [], [])
     questions = run.config["questions"]
     trials = run.config["group_size"] * questions["scoring"] + questions["feedback"]
     most, last = min(max(MAX_TRIALS // trials, 2), _MOST_GROUPS), len(segments) - 1
@@ -34,7 +38,28 @@ def sample(run: Snapshot) -> Sample:
         f"Revisions and trials are those of {len(places)} of {len(segments):,} groups, spread "
         "evenly over the run. Curves and costs cover them all."
     )
-    return Sample(lineages, batches, [limit] * (len(places) < len(segments)))
+    limits = [limit] * (len(places) < len(segments))
+    if run.journal.segments["pool_round"] or run.journal.segments["pool_score"]:
+        limits.append("The trials that stocked the pool of parents are neither shown nor counted.")
+    return Sample(lineages, batches, list(_mistakes(run, records)), limits)
+
+
+def _mistakes(run: Snapshot, records: dict[int, Record]) -> Iterator[Table]:
+    """For each of the user's own tasks, the responses of its first group and of its last."""
+    by_task = defaultdict(list)
+    for index in sorted(records):
+        by_task[records[index]["task"]].append(index)
+    for task, indices in by_task.items():
+        ends = [
+            Batch(
+                f"Update {index // run.config['contexts'] + 1}",
+                "",
+                [trial for each in records[index]["candidates"] for trial in each["trials"]],
+            )
+            for index in sorted({indices[0], indices[-1]})
+        ]
+        if not task.startswith("gym:"):
+            yield from mistakes(ends, task_name(task))
 
 
 def _lineage(run: Snapshot, record: Record) -> Lineage:

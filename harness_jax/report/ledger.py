@@ -1,7 +1,7 @@
 """The cost ledger."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from harness_jax.report.batches import Batch
 from harness_jax.report.story import Table
@@ -9,26 +9,24 @@ from harness_jax.report.story import Table
 _ALWAYS = {"trials": "Trials", "model": "Solver calls", "tokens": "Solver tokens"}
 _IF_USED = {"python": "Python runs", "retrieve": "Retrievals", "tool": "Tool calls"}
 _SPLITS = {"feedback": "Feedback", "scoring": "Scoring", "heldout": "Held-out"}
-METERED = (
+_METERED = (
     "As each trial was metered. A reply that trials shared, or that came from the cache, counts "
-    "for each of them, though it was paid for once."
+    "for each of them, though it was paid for once. Calls that the journal lacks are left out."
 )
 
 
-def ledger(title: str, heading: str, rows: Mapping[str, Counter[str]], note: str = "") -> Table:
-    total: Counter[str] = sum(rows.values(), Counter())
-    units = _ALWAYS | {unit: name for unit, name in _IF_USED.items() if total[unit]}
-    lines = [[name, *(used[unit] for unit in units)] for name, used in rows.items()]
-    last = ["Total", *(total[unit] for unit in units)]
-    return Table(title, [[heading, *units.values()], *lines, last], note)  # type: ignore[list-item]
-
-
-def by_split(batches: Iterable[Batch]) -> Table:
+def by_split(batches: Iterable[Batch], title: str = "Trials on record") -> Table:
     used: dict[str, Counter[str]] = defaultdict(Counter)
     for batch in batches:
         used[batch.split] += batch.used
     rows = {name: used[split] for split, name in _SPLITS.items() if split in used}
-    return ledger("Trials by kind of question", "Questions", rows, METERED)
+    total: Counter[str] = sum(rows.values(), Counter())
+    units = _ALWAYS | {unit: name for unit, name in _IF_USED.items() if total[unit]}
+    lines: list[list[str | int]] = [
+        [name, *(counts[unit] for unit in units)]
+        for name, counts in (rows | {"Total": total}).items()
+    ]
+    return Table(title, [["Questions", *units.values()], *lines], _METERED)
 
 
 def duration(seconds: float) -> str:

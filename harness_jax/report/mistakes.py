@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from harness_jax.harness.report import excerpt
 from harness_jax.report.batches import Batch
@@ -14,7 +15,7 @@ _MOST_CONFUSIONS = 15
 _CHARS = 80
 
 
-def mistakes(batches: Sequence[Batch]) -> list[Table]:
+def mistakes(batches: Sequence[Batch], task: str = "") -> list[Table]:
     """Each batch is a column, and the last one decides the order."""
     scored = [[t for t in batch.trials if t["score"] is not None] for batch in batches]
     by_field = any(trial.get("fields") for trials in scored for trial in trials)
@@ -23,12 +24,13 @@ def mistakes(batches: Sequence[Batch]) -> list[Table]:
     marks = (lambda trial: trial.get("fields", ())) if by_field else _as_one_field
     tallies = [{field.name: field for field in tally(map(marks, trials))} for trials in scored]
     titles = [batch.title for batch in batches]
-    return [*(_accuracy(titles, tallies) if by_field else ()), *_confusions(titles, tallies)]
+    tables = [*(_accuracy(titles, tallies) if by_field else ()), *_confusions(titles, tallies)]
+    return [replace(table, title=f"{table.title}: {task}") for table in tables] if task else tables
 
 
 def _are_labels(trials: Sequence[Record]) -> bool:
     """Confusions say something only where answers recur."""
-    expected = [trial["expected"] for trial in trials]
+    expected = [*{trial["question"]: trial["expected"] for trial in trials}.values()]
     return None not in expected and 1 < len(set(expected)) <= len(expected) / 3
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from harness_jax.harness.report import excerpt
 from harness_jax.report.batches import Batch, Comparison
 from harness_jax.report.revisions import Revision
-from harness_jax.report.story import Story
+from harness_jax.report.story import Story, count
 from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import printable
 
@@ -81,7 +81,7 @@ class Payload:
                 f"{self._most_trials:,} of each set. Scores, counts and costs cover them all."
             )
         if any(len(trial["calls"]) > self._most_calls for trial in self._shown):
-            yield f"A trace shows its last {self._most_calls:,} calls."
+            yield f"A trace shows its last {count(self._most_calls, 'call')}."
         if text_limit:
             yield f"A trial's texts keep their two ends, {text_limit:,} characters in all."
         if program_limit:

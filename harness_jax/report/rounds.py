@@ -33,8 +33,7 @@ class Rounds:
     @property
     def lineage(self) -> Lineage:
         ordered = [each for _, played in self._rounds for each in revisions.kept_last(played)]
-        title = "Each hangs below its parent. 2.3 is round 2's third candidate."
-        return Lineage(title, [self.seed, *ordered])
+        return Lineage("By round and candidate", [self.seed, *ordered])
 
     @property
     def change(self) -> Change | None:

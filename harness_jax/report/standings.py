@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 from harness_jax.adapt.intervals import gain_interval
 from harness_jax.evaluate import tables
@@ -13,11 +14,6 @@ from harness_jax.evaluate.summaries import Summaries, Summary
 from harness_jax.report.charts import Chart, Series
 from harness_jax.report.story import Answer, Figure, Gain, Table, count, task_name
 
-_VERDICTS = {
-    "good": "Its gain over the seed is more than noise: the 95% interval is above zero.",
-    "bad": "It is below the seed by more than noise: the 95% interval is below zero.",
-    "plain": "Its gain over the seed is within noise: the 95% interval includes zero.",
-}
 _ERRORS = "± is one standard error across families."
 
 
@@ -35,7 +31,7 @@ def answer(results: Results, summaries: Summaries) -> tuple[Answer, str]:
     if sum(math.isclose(gain.value, best.value, abs_tol=1e-9) for gain in gains) > 1:
         scores = "shares the lead with"
     headline = f"{best.label} {scores} {seed + best.value:z.2f}, against the seed's {seed:.2f}"
-    return Answer(headline, _VERDICTS[best.tone], best.tone, figures, gains), best.label
+    return Answer(headline, best.verdict, best.tone, figures, gains), best.label
 
 
 def harnesses(results: Results, family: Family, label: str) -> list[str | None]:
@@ -52,13 +48,13 @@ def _gain(results: Results, families: Sequence[Family], label: str) -> Gain:
     mean = fmean(gain.value for gain in each)
     below = math.hypot(*(gain.value - gain.low for gain in each)) / len(each)
     above = math.hypot(*(gain.high - gain.value for gain in each)) / len(each)
-    return Gain(label, mean, mean - below, mean + above)
+    return Gain(label, mean, mean - below, mean + above, sum(gain.questions for gain in each))
 
 
 def _gain_within(results: Results, family: Family, label: str) -> Gain:
     """Paired by question. The interval is for these programs, not for others it might write."""
 
-    def trials(harness: str | None) -> list[float | None]:
+    def trials(harness: str | None) -> list[Any]:
         stored = results.ledger.get("heldout", family.spec, harness or family.seed)["trials"]
         return [trial["score"] if harness else 0.0 for trial in stored]
 
@@ -66,7 +62,10 @@ def _gain_within(results: Results, family: Family, label: str) -> Gain:
     rows = [row for row in zip(*map(trials, [family.seed, *own]), strict=True) if None not in row]
     value = fmean(results.heldout(family, each).score if each else 0 for each in own)
     value -= results.heldout(family, family.seed).score
-    return Gain(label, value, *gain_interval([r[0] for r in rows], [fmean(r[1:]) for r in rows]))
+    if set(own) == {family.seed}:
+        return Gain(label, 0, 0, 0, len(rows))
+    low, high = gain_interval([row[0] for row in rows], [fmean(row[1:]) for row in rows])
+    return Gain(label, value, low, high, len(rows))
 
 
 def charts(plan: Plan, summaries: Summaries) -> Iterator[Chart]:

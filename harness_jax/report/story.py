@@ -10,6 +10,8 @@ from harness_jax.report.revisions import Lineage
 
 Tone = Literal["good", "bad", "plain"]
 
+_FEWEST = 6  # Questions for a verdict, as in adapt/findings.py.
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -26,10 +28,23 @@ class Gain:
     value: float
     low: float
     high: float
+    questions: int
 
     @property
     def tone(self) -> Tone:
-        return "good" if self.low > 0 else "bad" if self.high < 0 else "plain"
+        if self.questions < _FEWEST or self.low <= 0 <= self.high:
+            return "plain"
+        return "good" if self.low > 0 else "bad"
+
+    @property
+    def verdict(self) -> str:
+        if self.questions < _FEWEST:
+            return f"With {count(self.questions, 'question')}, no gain can be told from noise."
+        return {
+            "good": "The gain is more than noise: its 95% interval is above zero.",
+            "bad": "The loss is more than noise: its 95% interval is below zero.",
+            "plain": "That is within noise: the 95% interval of the gain includes zero.",
+        }[self.tone]
 
     @property
     def interval(self) -> str:

@@ -48,24 +48,27 @@ def story(run: Snapshot) -> Story:
     if grpo:
         on = ", ".join(tasks) if len(tasks) < 4 else count(len(tasks), "task")
     shown = groups.sample(run)
-    limits = [f"Curves average neighbouring updates, down to {MAX_POINTS} points."]
+    by_split = [ledger.by_split(shown.batches, "Trials on this page")] if shown.batches else []
+    averaged = [f"Curves average neighbouring updates, down to {MAX_POINTS} points."]
     return Story(
         f"{method.upper()} on {on}",
         {
             "Proposer": task_name(config.get("proposer", "")),
             "Solver": grpo and task_name(config["solver"]),
             "Reward": grpo and task_name(config["reward"]),
-            "Groups": grpo and f"{config['contexts']} of {config['group_size']} in each update",
+            "Each update": grpo
+            and f"{count(config['contexts'], 'group')} of {config['group_size']}",
             "Epochs chosen by the folds": round(run.journal.last("epochs").get("chosen", 0), 2),
         },
         _is_finished(run, updates),
         _answer(updates, method),
         warnings=list(_warnings(updates)),
         charts=[*_charts(updates), *_folds(run)],
+        fields=shown.fields,
         lineages=shown.lineages,
         batches=shown.batches,
-        cost=list(_cost(updates)),
-        limits=[*shown.limits, *limits * (len(updates) > MAX_POINTS)],
+        cost=[*_cost(updates), *by_split],
+        limits=[*shown.limits, *averaged * (len(updates) > MAX_POINTS)],
     )
 
 
@@ -87,7 +90,7 @@ def _answer(updates: Updates, method: str) -> Answer:
         for name, title in _FIGURES[method].items()
         if all(name in metrics for metrics in updates.values())
     }
-    note = " → ".join(map(_period, ends)) if steps[1:] else "update 1"
+    note = f"first and last {count(window, 'update').removeprefix('1 ')}" if steps[1:] else ""
     figures = [
         Figure(title, " → ".join(f"{x:z.2f}" for x in pair[: len(steps)]), note)
         for title, pair in means.items()
@@ -144,14 +147,14 @@ def _cost(updates: Updates) -> Iterator[Table]:
         return
     units = {k: title for k, title in _COSTS.items() if all(k in m for m in updates.values())}
     steps, length = list(updates), -(-len(updates) // _MOST_PERIODS)
-    periods = {_period(p).capitalize(): p for p in _chunks(steps, length)} | {"Total": steps}
-    rows: list[list[str | int]] = [["", *units.values(), "Time"]]
+    periods = {_period(p): p for p in _chunks(steps, length)} | {"Total": steps}
+    rows: list[list[str | int]] = [["Updates", *units.values(), "Time"]]
     for title, period in periods.items():
         metrics = [updates[step] for step in period]
         seconds = _seconds(metrics)
         sums = (round(sum(each[name] for each in metrics)) for name in units)
         rows.append([title, *sums, ledger.duration(seconds)])
-    yield Table("Work by update", rows, ledger.METERED * ("cost/trials" in units))
+    yield Table("Work by update", rows, "Time leaves out loading and restarts.")
 
 
 def _seconds(updates: Iterable[Mapping[str, float]]) -> float:
@@ -163,4 +166,4 @@ def _chunks(steps: Sequence[int], length: int) -> Iterator[Sequence[int]]:
 
 
 def _period(steps: Sequence[int]) -> str:
-    return f"updates {steps[0]:,} to {steps[-1]:,}" if steps[1:] else f"update {steps[0]:,}"
+    return f"{steps[0]:,} to {steps[-1]:,}" if steps[1:] else f"{steps[0]:,}"

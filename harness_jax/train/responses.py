@@ -30,7 +30,8 @@ async def report(job: Job, state: State, index: int) -> Context:
 
     made = await job.folder.hosts.on(host_of(job, index), f"report {index}", work)
     feedback, lacks = [*map(read_trial, made["feedback"])], frozenset(made["lacks"])
-    return Context(task, state.parent, feedback, state.history, lacks)
+    tools = job.reviser.runner.tools.describe()
+    return Context(task, state.parent, feedback, state.history, lacks, tools)
 
 
 async def respond(job: Job, context: Context, index: int, member: int) -> Record:

@@ -189,3 +189,11 @@ def page_of(folder):
 
 def data_of(page):
     return json.loads(re.search('id="data">(.*?)</script>', page, re.DOTALL)[1])
+
+
+def hostile(text):
+    markup = "</script><img src=x onerror=document.title=1></title></svg><!--&amp;{{7*7}}"
+    return f"={text}{markup}<b>'\" \u202e\u2066\x1b\x00\r\n"
+
+
+RUNS = {"adapt": adapt_run, "grpo": grpo_run, "evaluate": evaluate_run}

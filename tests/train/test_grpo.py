@@ -209,3 +209,12 @@ def test_a_run_stored_before_a_field_existed_resumes(grpo_command, grpo_run, tmp
     refused = harness_jax(*grpo_command, f"--workdir={run}", "--config.report.passes=2")
     assert refused.status == 2 and "report.passes was 1" in refused.stderr
     assert result_of(*grpo_command, f"--workdir={run}", "--config.steps=5")["steps"] == 5
+
+
+def test_training_leaves_a_page_and_counts_what_each_update_used(grpo_run, sft_run):
+    assert "The loss fell" in (sft_run / "report.html").read_text()
+    assert "Update 4, group 2" in (grpo_run / "report.html").read_text()
+    groups = [group for group in journal(grpo_run, "group") if group["index"] < 2]
+    loaded = sum(bool(each["trials"]) for group in groups for each in group["candidates"])
+    metrics = journal(grpo_run, "update")[0]["metrics"]
+    assert (metrics["cost/responses"], metrics["cost/trials"]) == (8, 2 * (2 + loaded))

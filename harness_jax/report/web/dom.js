@@ -1,6 +1,6 @@
 // Building blocks. A string only ever enters the page as a text node, so none can become markup.
 
-const ROWS_A_PAGE = 20;
+const ROWS_A_PAGE = 15;
 const PREVIEW_CHARS = 200;
 
 /** `el("p.note", "text")`. Children that are empty or false are left out. */
@@ -46,7 +46,7 @@ function pagedList(heading, row) {
       };
       return Object.assign(button(label, turned), { disabled });
     };
-    const range = `${whole(first + 1)} to ${whole(last)} of ${whole(items.length)}`;
+    const range = `${whole(first + 1)} to ${whole(last)} of ${whole(items.length)}. Open a row for its calls.`;
     const pager = el("div.bar.pager", el("span.note", items.length ? range : "None."));
     if (items.length > ROWS_A_PAGE) {
       pager.append(turn("Previous", first - ROWS_A_PAGE, first === 0));

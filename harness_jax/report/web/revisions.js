@@ -27,7 +27,7 @@ function node(revision, place, tip) {
 function detail(revision, links) {
   const { comparison, batches, diff, source, response } = revision;
   const facts = [
-    [`${SPLITS[batches[0]?.split ?? "scoring"]} score`, revision.score !== null && decimal(revision.score)],
+    [`Score on ${SPLITS[batches[0]?.split ?? "scoring"].toLowerCase()} questions`, revision.score !== null && decimal(revision.score)],
     ["For each question", revision.cost],
     ...revision.facts,
   ].filter(([, value]) => value);
@@ -72,8 +72,8 @@ function drawRevisions(section, links) {
     };
     nodes.forEach((each, place) => (each.onclick = () => choose(place)));
     tree.replaceChildren(...nodes);
-    const best = revisions.reduce((a, b, n) => (n && b.score > (revisions[a].score ?? -1) ? n : a), 0);
-    const first = tip || best;
+    const scores = revisions.map((each, place) => (place ? each.score ?? -2 : -1));
+    const first = tip || scores.indexOf(Math.max(...scores));
     choose(first);
     tree.scrollTop = nodes[first].offsetTop - nodes[0].offsetTop - tree.clientHeight / 2;
   }
