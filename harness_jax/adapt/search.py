@@ -130,7 +130,7 @@ class Search:
             fields |= {
                 "ended_early": each.ended_early,
                 "diagnosis": edits.apply(parent, each.response, entry).diagnosis,
-                "objective": None if fields["score"] is None else each.objective(played.cost),
+                "objective": each.objective(played.cost) if each.comparable else None,
                 "prompt_tokens": proposal.completion.prompt_tokens,
                 "completion_tokens": proposal.completion.completion_tokens,
             }
