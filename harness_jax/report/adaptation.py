@@ -9,7 +9,7 @@ from harness_jax.report.batches import Batch, Comparison
 from harness_jax.report.mistakes import mistakes
 from harness_jax.report.rounds import Rounds
 from harness_jax.report.snapshot import Snapshot
-from harness_jax.report.story import Answer, Figure, Gain, Story, Table, count, movement, task_name
+from harness_jax.report.story import Answer, Figure, Gain, Story, Table, count, movement, short_name
 from harness_jax.runs.journal import Record
 
 
@@ -21,11 +21,11 @@ def story(run: Snapshot) -> Story:
     compared = [Comparison("Final against seed, held-out", *heldout)] if heldout[1:] else []
     batches = [*reversed(heldout), *(rounds.batches if rounds else ())]
     return Story(
-        task_name(config["task"]),
+        short_name(config["task"]),
         {
-            "Solver": task_name(config["solver"]),
-            "Proposer": task_name(config["proposer"]),
-            "Grader": task_name(config.get("grader", "")),
+            "Solver": short_name(config["solver"]),
+            "Proposer": short_name(config["proposer"]),
+            "Grader": short_name(config.get("grader", "")),
             "Rounds": f"{len(records)} of {config['rounds']}",
             "Candidates a round": config["candidates"],
         },
@@ -142,7 +142,7 @@ def _paid(run: Snapshot, rounds: list[Record]) -> Iterator[Table]:
     roles = spent["roles"]
     rows = [
         ["Role", "Model", "Paid calls", "From the cache", "Prompt tokens", "Completion tokens"],
-        *([k.title(), task_name(v["model"]), *(v[u] for u in units)] for k, v in roles.items()),
+        *([k.title(), short_name(v["model"]), *(v[u] for u in units)] for k, v in roles.items()),
         ["Total", "", *(sum(each[unit] for each in roles.values()) for unit in units)],
     ]
     yield Table("Paid for", rows, f"In {ledger.duration(spent['seconds'])}, over all starts.", 2)

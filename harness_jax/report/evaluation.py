@@ -13,7 +13,7 @@ from harness_jax.report.batches import Batch
 from harness_jax.report.families import Family
 from harness_jax.report.mistakes import mistakes
 from harness_jax.report.snapshot import Snapshot
-from harness_jax.report.story import Answer, Story, Table, count, task_name
+from harness_jax.report.story import Answer, Story, Table, count, short_name
 
 _MOST_TREES = 500
 
@@ -23,12 +23,12 @@ def story(run: Snapshot) -> Story:
     families = _families(run, records)
     lineages = [each for family in families.values() for each in family.lineages()]
     batches = [each for family in families.values() for each in family.batches()]
-    tasks = [*dict.fromkeys(map(task_name, config["tasks"]))]
+    tasks = [*dict.fromkeys(map(short_name, config["tasks"]))]
     done = f"{count(len(records.all('reply')), 'response')} so far"
     unfinished = Story(
         ", ".join(tasks) if len(tasks) < 4 else count(len(tasks), "task"),
-        {"Solver": task_name(config["solver"])}
-        | {f"Proposer {r['label']}": task_name(r["model"]) for r in records.all("proposer")},
+        {"Solver": short_name(config["solver"])}
+        | {f"Proposer {r['label']}": short_name(r["model"]) for r in records.all("proposer")},
         False,
         Answer(f"The comparison is under way, with {done}", "Held-out questions are run last."),
         lineages=lineages[:_MOST_TREES],
@@ -52,7 +52,7 @@ def _with_results(
         trials = families[family.spec].heldout_trials
         own = filter(None, standings.harnesses(results, family, best))
         compared = Batch("Seed", "", trials([family.seed])), Batch(best, "", trials(own))
-        fields += mistakes(compared, task_name(family.name))
+        fields += mistakes(compared, short_name(family.name))
     current = plan.rounds == run.config["rounds"]
     current &= len(plan.proposers) == len(run.config["proposers"])
     return replace(
@@ -72,9 +72,9 @@ def _families(run: Snapshot, records: Ledger) -> dict[str, Family]:
     known = {each["spec"]: (each["name"], each["seed"]) for each in planned}
     if len(known) < len(set(run.config["tasks"])):
         for record in run.journal.read("trials"):
-            known.setdefault(record["task"], (task_name(record["task"]), record["harness"]))
+            known.setdefault(record["task"], (short_name(record["task"]), record["harness"]))
     return {
-        spec: Family(run, records, spec, task_name(name), seed)
+        spec: Family(run, records, spec, short_name(name), seed)
         for spec, (name, seed) in known.items()
     }
 
@@ -84,7 +84,8 @@ def _proposing(records: Ledger) -> Iterator[Table]:
     used: dict[str, Counter[str]] = defaultdict(Counter)
     for reply in records.all("reply"):
         used[reply["proposer"]].update({unit: reply["completion"].get(unit, 1) for unit in units})
-    rows = [*used.items(), ("Total", sum(used.values(), Counter()))]
+    named = [*used.items(), ("Total", sum(used.values(), Counter()))]
+    rows: list[list[str | int]] = [[name, *(n[unit] for unit in units)] for name, n in named]
     header = ["Proposer", "Calls", "Prompt tokens", "Completion tokens"]
     if used:
-        yield Table("Proposing", [header, *([name, *(n[u] for u in units)] for name, n in rows)])
+        yield Table("Proposing", [header, *rows])

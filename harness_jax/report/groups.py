@@ -10,7 +10,7 @@ from harness_jax.report.mistakes import mistakes
 from harness_jax.report.payload import MAX_TRIALS
 from harness_jax.report.revisions import Lineage
 from harness_jax.report.snapshot import Snapshot
-from harness_jax.report.story import Table, task_name
+from harness_jax.report.story import Table, short_name
 from harness_jax.runs.journal import Record
 
 _MOST_GROUPS = 100
@@ -59,7 +59,7 @@ def _mistakes(run: Snapshot, records: dict[int, Record]) -> Iterator[Table]:
             for index in sorted({indices[0], indices[-1]})
         ]
         if not task.startswith("gym:"):
-            yield from mistakes(ends, task_name(task))
+            yield from mistakes(ends, short_name(task))
 
 
 def _lineage(run: Snapshot, record: Record) -> Lineage:
@@ -84,7 +84,7 @@ def _lineage(run: Snapshot, record: Record) -> Lineage:
         nodes.append(
             revisions.revision(run, name, parent, candidate, [batch], comparison, False, facts)
         )
-    return Lineage(f"{group}: {task_name(record['task'])}", nodes)
+    return Lineage(f"{group}: {short_name(record['task'])}", nodes)
 
 
 def _baseline(record: Record, batches: dict[int, Batch]) -> tuple[Batch | None, str]:

@@ -83,9 +83,9 @@ class Payload:
         if any(len(trial["calls"]) > self._most_calls for trial in self._shown):
             yield f"A trace shows its last {count(self._most_calls, 'call')}."
         if text_limit:
-            yield f"A trial's texts keep their two ends, {text_limit:,} characters in all."
+            yield f"In trials, texts of over {text_limit:,} characters keep their two ends."
         if program_limit:
-            yield f"A revision's texts keep their two ends, {program_limit:,} characters in all."
+            yield f"In revisions, texts of over {program_limit:,} characters keep their two ends."
 
     def _batch(self, batch: Batch) -> Record:
         return {

@@ -12,7 +12,7 @@ from harness_jax.evaluate.plan import Family, Plan
 from harness_jax.evaluate.results import Results
 from harness_jax.evaluate.summaries import Summaries, Summary
 from harness_jax.report.charts import Chart, Series
-from harness_jax.report.story import Answer, Figure, Gain, Table, count, task_name
+from harness_jax.report.story import Answer, Figure, Gain, Table, count, short_name
 
 _ERRORS = "± is one standard error across families."
 
@@ -70,7 +70,7 @@ def _gain_within(results: Results, family: Family, label: str) -> Gain:
 
 def charts(plan: Plan, summaries: Summaries) -> Iterator[Chart]:
     for group in summaries.groups:
-        where = f"{task_name(group.name)}: " * (len(summaries.groups) > 1)
+        where = f"{short_name(group.name)}: " * (len(summaries.groups) > 1)
         if plan.runs:
             series = _curves(group, {n: f"round_{n}" for n in range(plan.rounds + 1)})
             yield Chart(f"{where}Held-out score of the kept harness", "Round", series, wide=True)

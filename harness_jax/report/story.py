@@ -1,5 +1,6 @@
 """What a page says. Each command's journal is read into this one form, as plain text."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -107,8 +108,8 @@ def movement(before: float, after: float, digits: int = 2) -> str:
     return f"{'rose' if after > before else 'fell'} from {old} to {new}"
 
 
-def task_name(spec: str) -> str:
-    """Without the folders of a path, since a page is for showing to others."""
-    name, mark, options = spec.partition("?")
+def short_name(spec: str) -> str:
+    """Of a task or a model, without folders or an address: a page is for showing to others."""
+    name, mark, options = re.sub("@https?://.*", "", spec).partition("?")
     kind, colon, path = name.rpartition(":")
     return f"{kind}{colon}{path.rstrip('/').rpartition('/')[2]}{mark}{options}"

@@ -6,7 +6,7 @@ from statistics import fmean
 from harness_jax.report import groups, ledger
 from harness_jax.report.charts import MAX_POINTS, Chart, Series
 from harness_jax.report.snapshot import LenientJournal, Snapshot
-from harness_jax.report.story import Answer, Figure, Story, Table, count, movement, task_name
+from harness_jax.report.story import Answer, Figure, Story, Table, count, movement, short_name
 
 Updates = Mapping[int, Mapping[str, float]]  # Each step's metrics, in order.
 
@@ -43,8 +43,8 @@ _MOST_PERIODS = 10
 def story(run: Snapshot) -> Story:
     config, method = run.config, run.config.get("method", "sft")
     updates = dict(sorted({r["step"]: r["metrics"] for r in run.journal.read("update")}.items()))
-    grpo, tasks = method == "grpo", [*dict.fromkeys(map(task_name, config.get("tasks", ())))]
-    on = task_name(config.get("examples", "a fold"))
+    grpo, tasks = method == "grpo", [*dict.fromkeys(map(short_name, config.get("tasks", ())))]
+    on = short_name(config.get("examples", "a fold"))
     if grpo:
         on = ", ".join(tasks) if len(tasks) < 4 else count(len(tasks), "task")
     shown = groups.sample(run)
@@ -53,9 +53,9 @@ def story(run: Snapshot) -> Story:
     return Story(
         f"{method.upper()} on {on}",
         {
-            "Proposer": task_name(config.get("proposer", "")),
-            "Solver": grpo and task_name(config["solver"]),
-            "Reward": grpo and task_name(config["reward"]),
+            "Proposer": short_name(config.get("proposer", "")),
+            "Solver": grpo and short_name(config["solver"]),
+            "Reward": grpo and short_name(config["reward"]),
             "Each update": grpo
             and f"{count(config['contexts'], 'group')} of {config['group_size']}",
             "Epochs chosen by the folds": round(run.journal.last("epochs").get("chosen", 0), 2),

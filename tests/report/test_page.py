@@ -92,6 +92,17 @@ def test_a_result_that_later_rounds_outdate_is_not_shown(tmp_path):
     assert "Unfinished" in text and "So far, the score on the scoring questions rose" in text
 
 
+def test_a_round_that_the_budget_cut_short_still_gives_the_final_harness(tmp_path):
+    folder = made_up.adapt_run(tmp_path)
+    last = segments(folder, "round")[-1]
+    folder.journal.append("stop", rounds=1, round=json.loads(last.read_text()))
+    last.unlink()
+    rewrite(folder, "result", lambda record: record.update(rounds=1, stopped="No calls are left."))
+    shown = Parsed(folder)
+    assert shown.tree()[-1] == ("Revision 2.2", "kept", 0.6)
+    assert "No calls are left." in shown.text and "Unfinished" not in shown.text
+
+
 def test_json_answers_get_accuracy_by_field_and_confusions(tmp_path):
     def mark(record):
         for trial in (*record["seed"], *record["final"]):

@@ -46,7 +46,7 @@ def test_adapt_writes_a_page_that_agrees_with_its_result(tmp_path):
         )
     written = page_of(folder := RunFolder.read(tmp_path / "run"))
     shown = Parsed(folder)
-    assert shown.html == written and server.url not in written
+    assert shown.html == written and "127.0.0.1" not in written
     assert f"rose from {result['seed_heldout']:.2f} to 1.00" in shown.text
     assert result["verdict"] == "noise" and "With 4 questions, no gain can be told" in shown.text
     assert ["team", "1.00", "1.00"] in shown.rows and ["urgent", "0.00", "1.00"] in shown.rows
