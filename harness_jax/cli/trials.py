@@ -84,7 +84,8 @@ async def open_run(
             await check_starts(starts.values(), sandbox, settings)
         await _try_graders(starts.values(), sandbox)
         folder = open_workdir(workdir, command, settings, inputs, hosts)
-        stack.enter_context(folder.in_use())
+        if command == "adapt":  # The others hold their folder until the process ends.
+            stack.enter_context(folder.in_use())
         save_splits(starts.values(), folder, settings.seed)
         models: Models = await stack.enter_async_context(open_models(found, settings))
         models = wrap(folder, models) if wrap else models

@@ -102,7 +102,10 @@ def _decode(path: Path, raw: bytes, declared: str | None = None) -> str:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: not {encoding} text. Save it as UTF-8.") from None
     if "\0" in text:
-        raise InputError(f"{path} is not a text file. Save it as plain text in UTF-8.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(
+            f"{path} is not a text file: line {line} has a NUL. Save it as plain text in UTF-8."
+        )
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

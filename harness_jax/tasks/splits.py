@@ -46,7 +46,7 @@ class ListSplits:
     def _deal(self, seed: int) -> dict[Split, list[Question]]:
         groups = self._groups()
         random.Random(address(seed)).shuffle(groups)
-        splits = [group[0].item.get("split") for group in groups]
+        splits: list[Any] = [group[0].item.get("split") for group in groups]
         if not any(splits):
             first = max(1, round(len(groups) / 5))
             self._cut(groups, splits, None, first, (first + len(groups)) // 2)
@@ -76,7 +76,7 @@ class ListSplits:
         sizes, members = Counter(strata), defaultdict(list)
         for n, stratum in enumerate(strata):
             members[stratum if self._stratified and sizes[stratum] > 1 else None].append(n)
-        places = {}
+        places: dict[int, float] = {}
         for some in members.values():
             start = offset()
             places |= {n: (rank + start) / len(some) for rank, n in enumerate(some)}

@@ -12,6 +12,7 @@ from tests.tasks.rows import load
 
 TICKET = {"team": "billing", "order": {"id": "007", "total": 12.5}, "note": None}
 CASES = [
+    ("exact", "Cafe\u0301\u00a0Noir", "café noir", 1),
     ("normalised", "The U.S. Navy", " us “navy”! ", 1),
     ("normalised", "-1.5", "15", 0),
     ("normalised", "A", "", 0),
@@ -45,6 +46,7 @@ CASES = [
     ("", TICKET, '{"team": "sales", "order": {"id": 7, "total": "12.5"}}', 0.5),
     ("", TICKET, "billing", 0),
     ("json", '{"a": [1, true]}', '{"a": [1.0, "TRUE"]}', 1),
+    ("json", '{"a": "[1, 2]", "b": "x"}', '{"a": [1, 2], "b": ["x"]}', 0.5),
     ("json", '{"a": 1}', '{"a":' * 50_000, 0),
 ]
 
@@ -106,6 +108,11 @@ def test_fields_are_tallied_with_their_confusions(grade):
     ]
     assert describe(tallies[:1]) == "Field team: 1 of 4 right. Expected 'a', got 'b': 2."
     assert describe(tally([(), ()])) == ""
+
+
+def test_one_of_several_answer_columns_may_hold_an_object(grade):
+    task = load([{"question": "q", "a": 1, "b": {"c": [2]}}], answer_columns="a,b")
+    assert grade(task, task.questions(1, 0)[0], '{"a": 1, "b": {"c": [2]}}').score == 1
 
 
 def test_a_function_in_a_file_gets_the_row_and_runs_confined(grade, tmp_path):

@@ -28,8 +28,10 @@ def choice(golds: Collection[str]) -> Comparison:
             f"{MAX_LABELS:,}. Use --grader=normalised."
         )
 
+    spellings = {gold.strip().casefold() for gold in golds}
+
     def compare(answer: str, gold: str) -> Grade:
-        if any(same_text(answer, label) for label in golds):  # C++ and C have the same words.
+        if answer.strip().casefold() in spellings:  # C++ and C have the same words.
             return Grade(float(same_text(answer, gold)))
         return _grade(_labels(answer, labels), _phrase(gold))
 

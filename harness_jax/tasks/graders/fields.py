@@ -9,6 +9,7 @@ from harness_jax.tasks.graders.grader import Comparison
 from harness_jax.tasks.graders.numeric import as_number
 from harness_jax.tasks.graders.text import same_text
 from harness_jax.tasks.tables.columns import column_key
+from harness_jax.tasks.tables.questions import as_list
 from harness_jax.tasks.task import Grade, Mark
 
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
@@ -66,6 +67,8 @@ def _flattened(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def _same(given: Any, wanted: Any) -> bool:
+    if isinstance(given, list) and isinstance(wanted, str):  # A CSV's list is text.
+        wanted = as_list(wanted or "[]")
     if isinstance(given, list) and isinstance(wanted, list):
         return len(given) == len(wanted) and all(map(_same, given, wanted))
     texts = _text(given), _text(wanted)

@@ -71,8 +71,8 @@ class FileFunction(OwnFunction):
 def _item(question: Question) -> dict[str, Any]:
     """The row, by its headers and by their plain forms. Cells are text in every format."""
     row = {name: _cell(value) for name, value in question.item["row"].items()}
-    own = {"question": question.text, "answer": question.expected}
-    own |= {"answers": list(question.item["answers"])}  # type: ignore[dict-item]
+    answers = list(question.item["answers"])
+    own = {"question": question.text, "answer": question.expected, "answers": answers}
     return own | {column_key(name): value for name, value in row.items()} | row
 
 

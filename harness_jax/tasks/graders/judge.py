@@ -24,7 +24,7 @@ _RUBRIC = (
     "The answer is correct if it says the same as one of the accepted answers, in any wording, "
     "and nothing that contradicts it."
 )
-_VERDICT = r"VERDICT[\W_]{0,20}((?:IN)?CORRECT)"
+_VERDICT = r"VERDICT[\W_]*((?:IN)?CORRECT)"
 _ANYWHERE = re.compile(_VERDICT, re.IGNORECASE)
 _AT_END = re.compile(rf"{_VERDICT}[\s.*_`]{{0,20}}\Z", re.IGNORECASE)
 _ASKINGS = 2

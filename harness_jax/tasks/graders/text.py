@@ -20,7 +20,12 @@ def words(text: str) -> list[str]:
 
 
 def same_text(answer: str, gold: str) -> bool:
-    return answer.strip().casefold() == gold.strip().casefold()
+    return _as_it_looks(answer) == _as_it_looks(gold)
+
+
+def _as_it_looks(text: str) -> str:
+    """Spreadsheets bring no-break spaces, and macOS accents that are characters of their own."""
+    return unicodedata.normalize("NFC", text.replace("\N{NO-BREAK SPACE}", " ").strip().casefold())
 
 
 def _unless_punctuation(match: re.Match[str]) -> str:

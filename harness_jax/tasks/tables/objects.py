@@ -47,7 +47,11 @@ def read_parquet(path: Path) -> Table:
         file = pyarrow.parquet.ParquetFile(raw, pre_buffer=False)
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         check_size(str(path), file.metadata.num_rows, sum(g.total_byte_size for g in groups))
-        table = file.read(use_threads=False)
+        batches, size = [], 0
+        for batch in file.iter_batches(batch_size=256, use_threads=False):
+            batches.append(batch)  # A value that repeats is stored, and counted above, only once.
+            check_size(str(path), unpacked_bytes=(size := size + batch.nbytes))
+        table = pyarrow.Table.from_batches(batches, file.schema_arrow)
         columns = [  # Widened directly, a float32's 0.1 would be 0.10000000149.
             (c.cast("string").cast("double") if c.type == pyarrow.float32() else c).to_pylist()
             for c in table.columns
@@ -72,7 +76,7 @@ def from_memory(name: str, rows: Any) -> Table:
         rows = convert()
     if isinstance(rows, Mapping) or not isinstance(rows, Iterable):
         raise InputError(f"{name} is of type {type(rows).__name__}. Give a list of dicts.")
-    return from_pairs(name, _pairs(name, _numbered(rows, name)))
+    return from_pairs(name, _pairs(name, _numbered(rows)))
 
 
 def _integer(spelling: str) -> int | str:
@@ -91,11 +95,8 @@ def _unwrapped(whole: _Object, wanted: Collection[str]) -> list[Any]:
     return lists[0] if len(lists) == 1 and not own else [whole]
 
 
-def _numbered(rows: Iterable[Any], limited: str = "") -> Iterator[tuple[str, Any]]:
-    for number, row in enumerate(rows, 1):
-        if limited:
-            check_size(limited, number)
-        yield f"row {number}", row
+def _numbered(rows: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    return ((f"row {number}", row) for number, row in enumerate(rows, 1))
 
 
 def _pairs(source: object, rows: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Pairs]]:

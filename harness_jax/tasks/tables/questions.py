@@ -23,6 +23,10 @@ Need = Literal["every row", "the column", "nothing"]
 """What must have an answer: with "the column", every row if the table has one at all."""
 
 
+class _EmptyError(ValueError):
+    pass
+
+
 def column_names(settings: TableSettings, of_template: tuple[str, ...]) -> Names:
     """The question's, the answer's and the split's, by the flag that names them."""
     if of_template and not settings.question_columns:
@@ -75,7 +79,8 @@ def read_questions(table: Table, layout: Layout, need: Need) -> list[Question]:
             if layout.answers and question.expected is None and need != "nothing":
                 raise _empty(row, layout.answers)
         except ValueError as error:
-            raise InputError(f"{table.source}, {place}: {error}. Mend or remove the row.") from None
+            mend = "Mend or remove the row." + table.why_empty * isinstance(error, _EmptyError)
+            raise InputError(f"{table.source}, {place}: {error}. {mend}") from None
         questions.append(question)
     return questions
 
@@ -96,12 +101,16 @@ def _question(row: Mapping[str, Any], place: str, layout: Layout) -> Question:
     if not any(map(str.strip, inputs.values())):
         raise _empty(row, layout.inputs)
     if len(cells) > 1:
-        answers = [question_text(cells)] if any(map(str.strip, cells.values())) else []
+        nested = {
+            n: row[c] for n, c in layout.answers.items() if isinstance(row.get(c), list | dict)
+        }
+        fields = {name: text.strip() for name, text in cells.items()} | nested
+        answers = [json.dumps(fields, ensure_ascii=False)] if any(fields.values()) else []
         label = next(iter(cells.values()))
     else:
         answers = [a for c in layout.answers.values() for a in _accepted(row.get(c), layout)]
         label = answers[0] if answers else ""
-    item = {"answers": tuple(answers), "row": row, "place": place}
+    item: dict[str, Any] = {"answers": tuple(answers), "row": row, "place": place}
     item |= {"inputs": tuple(inputs.values()), "stratum": folded(label)}
     for name, text in _texts(row, layout.split).items():
         item["split"] = GIVEN.get(column_key(text).replace("_", ""))
@@ -138,4 +147,4 @@ def _empty(row: Mapping[str, Any], columns: Mapping[str, str]) -> ValueError:
     names = [f"`{name}`" for name in columns]
     if not any(column in row for column in columns.values()):
         return ValueError(f"no {' or '.join(names)} among the keys {list(row)!r:.200}")
-    return ValueError(f"{' and '.join(names)} {'are' if names[1:] else 'is'} empty")
+    return _EmptyError(f"{' and '.join(names)} {'are' if names[1:] else 'is'} empty")

@@ -23,6 +23,7 @@ class Table:
     columns: tuple[str, ...]
     rows: list[dict[str, Any]]  # A row may lack a column.
     places: list[str]  # Such as "line 7".
+    why_empty: str = ""  # Why a cell that looks filled may be empty.
 
     def column(self, name: str) -> str | None:
         return next((c for c in self.columns if column_key(c) == column_key(name)), None)

@@ -7,6 +7,7 @@ import sys
 import warnings
 import zipfile
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,8 @@ def read_workbook(path: Path, wanted: Collection[str], sheet_name: str) -> rows.
         ) from None
     source = f"{path}, sheet {sheet.title}" if len(book.worksheets) > 1 else str(path)
     rows.check_size(source, len(grid) - 1)
-    return rows.from_grid(source, grid, wanted)
+    why_empty = " Save formulas from a spreadsheet program, and unmerge any merged cells."
+    return replace(rows.from_grid(source, grid, wanted), why_empty=why_empty)
 
 
 def _named(path: Path, book: Any, name: str) -> Any:

@@ -161,3 +161,14 @@ def test_a_workbook_that_unpacks_to_too_much_is_refused_unread(tmp_path, monkeyp
         archive.writestr("xl/sharedStrings.xml", " " * (10**6 + 1))
     with pytest.raises(InputError, match="limit of 1 MB once unpacked"):
         load(tmp_path / "rows.xlsx")
+
+
+def test_parquet_is_measured_with_its_repeats_written_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_BYTES", 10**6)
+    with pytest.raises(InputError, match="limit of 1 MB once unpacked"):
+        load(write(tmp_path / "rows.parquet", HEADER, *[("q" * 10**4, "a")] * 101))
+
+
+def test_a_formula_that_was_never_computed_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"row 2: `answer` is empty.*formulas"):
+        load(write(tmp_path / "rows.xlsx", HEADER, ("q", "=6*7")))
