@@ -1,4 +1,40 @@
 """Train a proposer model to revise the harness around a frozen solver (arXiv:2609.35738).
 
-The public Python interface is `harness_jax.learner.__all__`. Every other name is private.
+The public Python interface is `__all__`, here and in `harness_jax.learner`; see docs/python.md.
+Every other name is private.
 """
+
+import importlib
+from typing import TYPE_CHECKING
+
+from harness_jax.errors import Error, HarnessError, InputError, UnavailableError
+
+__all__ = [
+    "AdaptResult",
+    "Error",
+    "Harness",
+    "HarnessError",
+    "InputError",
+    "RunResult",
+    "Trial",
+    "UnavailableError",
+    "adapt_harness",
+    "load_harness",
+    "run_harness",
+]
+
+if TYPE_CHECKING:
+    from harness_jax.api.commands import AdaptResult, RunResult, adapt_harness, run_harness
+    from harness_jax.api.loading import Harness, load_harness
+    from harness_jax.harness.trial import Trial
+else:
+
+    def __getattr__(name: str) -> object:
+        """Every command and every sandbox imports this file, so the rest waits for its use."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = "loading" if name in ("Harness", "load_harness") else "commands"
+        return getattr(importlib.import_module(f"harness_jax.api.{module}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -5,12 +5,21 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness_jax.cli.options import Options, Output
 from harness_jax.endpoint import is_endpoint
 from harness_jax.errors import InputError
+from harness_jax.models.config import NESTED
+
+if TYPE_CHECKING:
+    from harness_jax.models.checkpoint import Checkpoint
 
 FLAGS = ("model", "out", "merge")
+_NESTED_ADVICE = (
+    "\nGive PEFT its base as Qwen3_5ForConditionalGeneration. "
+    "AutoModelForCausalLM renames the layers, and the adapter then does nothing."
+)
 
 
 async def execute(options: Options) -> Output:
@@ -23,11 +32,12 @@ async def execute(options: Options) -> Output:
     with _new_folder(out) as folder:
         base = _write(folder, options)
     done = "Merged the adapter into" if options["merge"] else "Wrote a PEFT adapter for"
-    return Output({"path": str(out), "base": base}, f"{done} {base}: {out}")
+    advice = _NESTED_ADVICE if base.config.prefix == NESTED and not options["merge"] else ""
+    return Output({"path": str(out), "base": base.name}, f"{done} {base.name}: {out}{advice}")
 
 
-def _write(folder: Path, options: Options) -> str:
-    """Returns the base's name."""
+def _write(folder: Path, options: Options) -> "Checkpoint":
+    """Returns the base."""
     from etils import epath
 
     from harness_jax.cli.local_models import find_adapter
@@ -48,7 +58,7 @@ def _write(folder: Path, options: Options) -> str:
     else:
         adapter = peft_folder.under_prefix(adapter, base.config.prefix)
         peft_folder.write_peft(epath.Path(folder), base.name, adapter)
-    return base.name
+    return base
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeGuard, cast
 
 from harness_jax.chat import LanguageModel
 from harness_jax.endpoint import Endpoint, is_endpoint
@@ -11,7 +11,8 @@ from harness_jax.settings import Settings
 if TYPE_CHECKING:
     from harness_jax.cli.local_models import Source
 
-Found = Mapping[str, "Endpoint | Source"]
+Found = Mapping[str, "LanguageModel | Source"]
+"""For each role an endpoint to open, a local model to load, or a model that is ready."""
 
 
 def find_models(settings: Settings, *roles: str) -> Found:
@@ -30,15 +31,18 @@ def find_model(name: str, role: str, settings: Settings) -> "Endpoint | Source":
     return find_source(name, settings)
 
 
+def is_local(model: "LanguageModel | Source") -> TypeGuard["Source"]:
+    return not hasattr(model, "complete")  # To name `Source` would import JAX.
+
+
 @contextlib.asynccontextmanager
 async def open_models(found: Found, settings: Settings) -> AsyncIterator[dict[str, LanguageModel]]:
     async with contextlib.AsyncExitStack() as stack:
-        models: dict[str, LanguageModel] = {
-            role: await stack.enter_async_context(each)
-            for role, each in found.items()
-            if isinstance(each, Endpoint)
-        }
-        if local := {role: each for role, each in found.items() if not isinstance(each, Endpoint)}:
+        for each in found.values():
+            if isinstance(each, Endpoint):
+                await stack.enter_async_context(each)
+        models = cast(dict[str, LanguageModel], dict(found))
+        if local := {role: each for role, each in found.items() if is_local(each)}:
             from harness_jax.cli.local_models import serve
 
             models |= serve(local, settings)

@@ -13,6 +13,7 @@ from harness_jax.errors import InputError
 from harness_jax.models.checkpoint import read_json
 from harness_jax.models.config import FLAT, NESTED
 from harness_jax.models.lora import Tensors, stored_rank
+from harness_jax.runs.storage import write_whole
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _PEFT = "base_model.model."
@@ -53,9 +54,8 @@ def write_peft(folder: epath.Path, base: str, tensors: Tensors, dtype: str = "fl
         "target_modules": sorted({name.split(".")[-3] for name in tensors}),
     }
     stored = {name: np.ascontiguousarray(value, dtype) for name, value in tensors.items()}
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / WEIGHTS).write_bytes(safetensors.numpy.save(stored, metadata={"format": "pt"}))
-    (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n")
+    write_whole(folder / WEIGHTS, safetensors.numpy.save(stored, metadata={"format": "pt"}))
+    write_whole(folder / CONFIG, f"{json.dumps(config, indent=2)}\n".encode())
 
 
 def short_name(name: str) -> str:

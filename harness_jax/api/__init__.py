@@ -1,0 +1,1 @@
+"""The Python interface. Users import it from `harness_jax` itself."""

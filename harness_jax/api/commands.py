@@ -1,0 +1,105 @@
+"""`run` and `adapt` as functions. They block, and so work with or without a running event loop."""
+
+from dataclasses import dataclass, field
+from typing import Any, Unpack
+
+from harness_jax.api.background import Background
+from harness_jax.api.keywords import Flags, Keywords, Model, PathLike, Rows
+from harness_jax.cli import adapt, run
+from harness_jax.cli.adaptation import adapt_task
+from harness_jax.cli.options import Output
+from harness_jax.errors import UnavailableError
+from harness_jax.harness.trial import Trial, read_trial
+from harness_jax.runs.progress import printable
+
+
+class AdaptFlags(Flags, total=False):
+    description: str
+    rounds: int
+    candidates: int
+    budget_calls: int
+    budget_tokens: int
+    budget_seconds: float
+    proposer_key_variable: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Result:
+    json: dict[str, Any] = field(repr=False)  # All that the command prints with --json,
+    text: str = field(repr=False)  # and without.
+
+    def __str__(self) -> str:
+        return printable(self.text)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunResult(_Result):
+    score: float | None  # None if no row has an answer.
+    trials: tuple[Trial, ...] = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdaptResult(_Result):
+    seed_heldout: float
+    final_heldout: float
+    gain_interval: tuple[float, float]  # Paired, 95%.
+    rounds: int
+    harness: str  # The file's path.
+
+
+def run_harness(
+    task: PathLike | Rows,
+    *,
+    solver: Model | None = None,
+    limit: int | None = None,
+    out: PathLike | None = None,
+    **flags: Unpack[Flags],
+) -> RunResult:
+    """Scores a harness, as `harness-jax run` does. The keywords are that command's flags."""
+    given = {"task": task, "solver": solver, "limit": limit, "out": out, **flags}
+    keywords = Keywords("run", run.FLAGS, given)
+    keywords.options.require("task")
+    with keywords.checked():
+        start, tools = keywords.start(unanswered=bool(out)), keywords.tools()
+        work = run.run_task(keywords.options, start, keywords.models("solver"), tools)
+        json, text = _unless_failed(Background(work).result())
+    trials = tuple(map(read_trial, json["trials"]))
+    return RunResult(score=json["score"], trials=trials, json=json, text=text)
+
+
+def adapt_harness(
+    task: PathLike | Rows,
+    *,
+    workdir: PathLike,
+    solver: Model | None = None,
+    proposer: Model | None = None,
+    **flags: Unpack[AdaptFlags],
+) -> AdaptResult:
+    """Revises a harness, as `harness-jax adapt` does. The same call resumes."""
+    given = {"task": task, "workdir": workdir, "solver": solver, "proposer": proposer, **flags}
+    keywords = Keywords("adapt", [name for name in adapt.FLAGS if name != "estimate"], given)
+    keywords.options.require("task", "solver", "proposer", "workdir")
+    with keywords.checked():
+        work = adapt_task(
+            keywords.settings,
+            keywords.options["workdir"],
+            start=keywords.start(),
+            found=keywords.models("solver", "proposer"),
+            tools=keywords.tools(),
+        )
+        json, text = _unless_failed(Background(work).result())
+    return AdaptResult(
+        seed_heldout=json["seed_heldout"],
+        final_heldout=json["final_heldout"],
+        gain_interval=tuple(json["gain_interval"]),
+        rounds=json["rounds"],
+        harness=json["harness"],
+        json=json,
+        text=text,
+    )
+
+
+def _unless_failed(output: Output) -> tuple[dict[str, Any], str]:
+    if output.failure:
+        raise UnavailableError(output.failure)
+    return output.json, output.text

@@ -1,0 +1,156 @@
+"""A saved harness as a function, for the user's own service."""
+
+import asyncio
+import contextlib
+import functools
+import itertools
+import os
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Self, cast
+
+from harness_jax.api.function_model import CALLERS_LOOP
+from harness_jax.api.keywords import Functions, Keywords, Model, PathLike
+from harness_jax.api.service import Service
+from harness_jax.cli import run
+from harness_jax.cli.models import is_local, open_models
+from harness_jax.cli.runners import check_loads, make_runner, make_sandbox
+from harness_jax.errors import HarnessError, InputError
+from harness_jax.harness.source import read_harness
+from harness_jax.harness.tools import Tools
+from harness_jax.settings import Settings
+from harness_jax.tasks.tables.cells import question_text
+from harness_jax.tasks.task import Start, Task
+
+_Answer = Callable[[str], Awaitable[str]]
+
+
+class Harness:
+    """A function from a question to its answer, which any number of threads may call at once.
+
+    A call raises `HarnessError` if the harness fails, and `UnavailableError` if its solver does.
+    """
+
+    def __init__(self, service: Service[_Answer]) -> None:
+        """Private: use `load_harness`."""
+        self._service = service
+        # At exit there is nothing to do, since the sandbox ends with its socket.
+        weakref.finalize(self, service.close, wait=False).atexit = False  # type: ignore[misc]
+
+    def __call__(self, question: str | Mapping[str, Any]) -> str:
+        """A task with several input columns takes a mapping of them."""
+        text = _text(question)
+        return self._service.call(lambda answer: answer(text))
+
+    async def acall(self, question: str | Mapping[str, Any]) -> str:
+        """The same, leaving the caller's event loop free. Cancelling it ends the trial."""
+        text, loop = _text(question), asyncio.get_running_loop()
+
+        def ask(answer: _Answer) -> Awaitable[str]:
+            CALLERS_LOOP.set(loop)
+            return answer(text)
+
+        return await asyncio.wrap_future(self._service.submit(ask))
+
+    def close(self) -> None:
+        """Ends its processes and connections. Calls under way raise `UnavailableError`."""
+        self._service.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self.close)
+
+
+def load_harness(
+    path: PathLike,
+    solver: Model | None = None,
+    *,
+    corpus: PathLike | None = None,
+    tools: PathLike | Functions | None = None,
+    solver_key_variable: str | None = None,
+    trial_timeout: float | None = None,
+    unconfined: bool | None = None,
+    seed: int | None = None,
+    config: PathLike | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Harness:
+    """The harness in a file, or in the workdir of `adapt`. The keywords are flags of `run`.
+
+    Each call runs it in a fresh confined process, within the limits of a trial.
+    """
+    if os.path.isdir(os.path.expanduser(path)):  # noqa: PTH111, PTH112 (These never raise.)
+        path = Path(path, "harness.py")
+    given = {
+        "harness": path,
+        "solver": solver,
+        "corpus": corpus,
+        "tools": tools,
+        "solver_key_variable": solver_key_variable,
+        "trial_timeout": trial_timeout,
+        "unconfined": unconfined,
+        "seed": seed,
+        "config": config,
+        "overrides": overrides,
+    }
+    keywords = Keywords("run", run.FLAGS, given)
+    with keywords.checked():
+        start = _read(keywords.settings)
+        service = Service(functools.partial(_open, keywords, start, keywords.tools(), os.getpid()))
+        try:
+            service.call(lambda _: asyncio.sleep(0))  # What is wrong shows now, not in service.
+        except BaseException:
+            service.close()
+            raise
+    return Harness(service)
+
+
+def _read(settings: Settings) -> Start:
+    corpus = None
+    if settings.corpus:
+        from harness_jax.tasks.retrieval.corpus import open_corpus
+
+        corpus = open_corpus(Path(settings.corpus).expanduser(), settings.index_folder)
+    task = cast(Task, SimpleNamespace(corpus=corpus))  # It has no questions, and needs no more.
+    return Start(task, read_harness(settings.harness, task))
+
+
+@contextlib.asynccontextmanager
+async def _open(
+    keywords: Keywords, start: Start, tools: Tools | None, loaded_in: int
+) -> AsyncIterator[_Answer]:
+    settings, found, draws = keywords.settings, keywords.models("solver"), itertools.count()
+    if os.getpid() != loaded_in and any(map(is_local, found.values())):
+        raise InputError("JAX does not survive a fork. Load a local solver after forking.")
+
+    async def answer(question: str) -> str:
+        runner = make_runner(sandbox, models.get("solver"), settings, tools)  # It keeps replies.
+        trial = await runner.answer(start.harness, question, start.task.corpus, next(draws))
+        if trial.answer is None:
+            raise HarnessError(trial.outcome, trial.detail)
+        return trial.answer
+
+    async with make_sandbox(settings) as sandbox:
+        await check_loads([start], sandbox, settings)
+        async with open_models(found, settings) as models:
+            yield answer
+
+
+def _text(question: object) -> str:
+    if isinstance(question, str):
+        return question
+    if not isinstance(question, Mapping):
+        raise InputError(f"A question is a string or a mapping, not {type(question).__name__}.")
+    try:
+        return question_text(question)
+    except ValueError as error:
+        raise InputError(f"This question cannot be read: {error}.") from None

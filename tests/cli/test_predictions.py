@@ -1,0 +1,102 @@
+import csv
+import json
+
+import pytest
+
+from tests.commands import harness_jax, result_of, write_jsonl, write_sums
+from tests.mock_endpoint import Response, no_back_off, serve
+
+ECHO = "def solve(model, question):\n    assert question != 'crash'\n    return question\n"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "echo.py").write_text(ECHO)
+    return tmp_path
+
+
+def run(task, out):
+    return result_of("run", f"--task={task}", "--harness=echo.py", f"--out={out}")
+
+
+def read_sheet(path, delimiter=","):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.reader(file, delimiter=delimiter))
+
+
+@pytest.mark.parametrize(("name", "delimiter"), [("out.csv", ","), ("new/out.TSV", "\t")])
+def test_predictions_stand_beside_their_rows_and_only_answered_rows_count(folder, name, delimiter):
+    rows = 'id,question,answer,Score\n007,a,a,x\n8,"é\nb",,y\n9,crash,,\n10,c,d,z\n11,a,a,\n'
+    (folder / "in.csv").write_text(rows)
+    result = run("in.csv", name)
+    assert (result["score"], result["path"]) == (2 / 3, name)
+    assert [row[:7] for row in read_sheet(folder / name, delimiter)] == [
+        ["id", "question", "answer", "Score", "prediction", "score_2", "outcome"],
+        ["007", "a", "a", "x", "a", "1.0", "ok"],
+        ["8", "é\nb", "", "y", "é\nb", "", "ok"],
+        ["9", "crash", "", "", "", "", "error"],
+        ["10", "c", "d", "z", "c", "0.0", "ok"],
+        ["11", "a", "a", "", "a", "1.0", "ok"],
+    ]
+
+
+def test_a_file_without_answers_gets_predictions_and_no_score_again_and_again(folder):
+    write_jsonl(folder / "in.jsonl", [{"question": "=1", "tags": ["x", 2]}])
+    assert run("in.jsonl", "out.jsonl")["score"] is run("in.jsonl", "out.jsonl")["score"] is None
+    added = {"prediction": "=1", "score": None, "outcome": "ok", "detail": ""}
+    written = json.loads((folder / "out.jsonl").read_text())
+    assert written == {"question": "=1", "tags": ["x", 2], **added}
+    assert harness_jax("run", "--task=in.jsonl", "--harness=echo.py").status == 2
+
+
+def test_a_spreadsheet_runs_none_of_the_text(folder):
+    formulas = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1"]
+    write_jsonl(folder / "in.jsonl", [{"question": q, "=x": q} for q in [*formulas, "-5.0"]])
+    run("in.jsonl", "out.csv")
+    header, *rows = read_sheet(folder / "out.csv")
+    assert header[1] == "'=x" and rows.pop()[:3] == ["-5.0"] * 3
+    assert [row[1] for row in rows] == [f"'{text}" for text in formulas]
+    assert all(row[2].startswith("'") for row in rows)
+
+
+def test_a_generated_task_gets_its_questions_as_columns(folder):
+    (folder / "t.py").write_text(
+        "def questions(seed, n): return [{'question': 'q', 'answer': 'q'}]"
+    )
+    run("t.py", "out.csv")
+    assert read_sheet(folder / "out.csv") == [
+        ["question", "expected", "prediction", "score", "outcome", "detail"],
+        ["q", "q", "q", "1.0", "ok", ""],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("out", "cause"),
+    [
+        ("sums.jsonl", "the task's own file"),
+        ("link.jsonl", "the task's own file"),
+        ("other.jsonl", "no earlier predictions"),
+        ("out.xls", "Name a .csv"),
+        ("echo.py/out.csv", "Cannot write"),
+        ("~nosuchuser/out.csv", "no user's home"),
+    ],
+)
+def test_a_wrong_out_is_refused_before_any_call(folder, out, cause):
+    files = [write_sums(folder / "sums.jsonl"), write_sums(folder / "other.jsonl")]
+    (folder / "link.jsonl").symlink_to("sums.jsonl")
+    before = [file.read_bytes() for file in files]
+    with serve(lambda request: "1") as server:
+        finished = harness_jax("run", "--task=sums.jsonl", f"--solver=m@{server.url}", "--out", out)
+    assert (finished.status, server.requests) == (2, []) and cause in finished.stderr
+    assert [file.read_bytes() for file in files] == before
+
+
+def test_an_outage_leaves_earlier_predictions(folder, monkeypatch):
+    no_back_off(monkeypatch)
+    run(write_sums(folder / "sums.jsonl", count=1), "out.csv")
+    before = (folder / "out.csv").read_bytes()
+    with serve(lambda request: Response(503)) as server:
+        flags = ["--task=sums.jsonl", f"--solver=m@{server.url}", "--out=out.csv"]
+        assert harness_jax("run", *flags).status == 1
+    assert (folder / "out.csv").read_bytes() == before
