@@ -164,7 +164,7 @@ def _describe(record: Record) -> str:
         if candidate["error"]:
             return "does not load"
         if candidate["ended_early"] == "dropped":
-            return f"dropped after {len(candidate['trials'])}"
+            return "dropped"
         if candidate["score"] is None:
             return "over budget" if candidate["ended_early"] else "unavailable"
         return f"{candidate['score']:.2f}"

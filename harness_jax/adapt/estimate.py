@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 
 from harness_jax.adapt.prompt import Context
+from harness_jax.adapt.reserve import MARGIN
 from harness_jax.adapt.till import BYTES_PER_TOKEN, TEMPLATE_TOKENS
 from harness_jax.errors import InputError
 from harness_jax.harness.rehearsal import Rehearsal
@@ -12,6 +13,7 @@ from harness_jax.settings import Settings
 from harness_jax.tasks.task import Start
 
 _JUDGE_BYTES = 800  # Its instructions and an answer, beside the question.
+_SHORT_REPLY = 32  # Tokens.
 _STEPS = 3  # In which a candidate that may be dropped is scored, more or less.
 
 
@@ -60,6 +62,8 @@ def estimate(start: Start, rehearsal: Rehearsal, settings: Settings, judged: boo
     )
     proposals, reply = rounds * candidates, settings.proposer_sampling.max_tokens
     bookings = proposal + reply + max(sizes) + max(limits) + 2 * TEMPLATE_TOKENS
+    short = sum(sizes) // BYTES_PER_TOKEN + sum(min(limit, _SHORT_REPLY) for limit in limits)
+    first_proposals = (candidates - 1) * proposal // BYTES_PER_TOKEN
     probe = 1 if "@http" in settings.solver.lower() else 0
 
     def turns(count: int) -> int:
@@ -77,7 +81,7 @@ def estimate(start: Start, rehearsal: Rehearsal, settings: Settings, judged: boo
         most_completion_tokens=trials * sum(limits) + proposals * reply,
         replies_in_turn=turns(scoring) + rounds * each_round + turns(2 * heldout),
         least_calls=least_trials * len(requests) + probe,
-        least_tokens=least_trials * sum(sizes) // BYTES_PER_TOKEN + bookings,
+        least_tokens=math.ceil(MARGIN * least_trials * short) + first_proposals + bookings,
     )
 
 

@@ -6,7 +6,7 @@ kept. So the round keeps the same harness as if all had finished.
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from harness_jax.adapt.candidate import Candidate, Ending, worth
@@ -47,7 +47,7 @@ class Race:
         if parent.source in self._lanes:
             self._lanes[parent.source].trials.update(enumerate(parent.trials))
 
-    async def run(self, one_by_one: bool) -> None:
+    async def run(self, one_by_one: bool, after_step: Callable[[], None] = lambda: None) -> None:
         """`one_by_one` finishes each before the next, so that a budget buys whole candidates."""
         while running := [lane for lane in self._lanes.values() if self._goes_on(lane)]:
             if one_by_one:
@@ -56,6 +56,7 @@ class Race:
                 running.sort(key=self._ceiling, reverse=True)
                 running = running[: math.ceil(len(running) / 2)]
             await at_once(len(running), self._step, running)
+            after_step()
 
     def candidates(self, out_of_budget: bool) -> list[Candidate]:
         def scored(candidate: Candidate) -> Candidate:
@@ -82,6 +83,8 @@ class Race:
         if self._settings.drop_early:
             slack = (self._ceiling(lane) - self._bar(lane)) * count
             size = max(math.ceil(min(slack - 1e-9, count // 2)), count // 8, _MIN_STEP)
+        if self._settings.budget.seconds:  # Small steps would leave the solver half idle.
+            size = max(size, self._settings.solver_endpoint.max_concurrent // 2)
         places = self._order[len(lane.trials) :][:size]
         questions = [self._questions[place] for place in places]
         trials = await self._reviser.runner.trials(lane.source, self._task, questions, self._draw)

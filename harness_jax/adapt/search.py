@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from time import monotonic
 
 from harness_jax.adapt import history
-from harness_jax.adapt.candidate import Candidate
+from harness_jax.adapt.candidate import Candidate, best
 from harness_jax.adapt.prompt import Context
 from harness_jax.adapt.race import Race
 from harness_jax.adapt.reserve import Forecast, seconds_left, with_margin
@@ -53,7 +53,7 @@ class Search:
         earlier = history.from_json(last.get("history", ()))
         progress = _Progress(Context(self._start.task, harness, (), earlier))
         if rounds and not self._seed_trials:
-            stored = rounds[0].get("parent_trials", rounds[0]["feedback"])
+            stored = rounds[0].get("parent_trials") or rounds[0]["feedback"]
             self._seed_trials = [read_trial(fields) for fields in stored]
         if not any(till.reserve):  # Nothing is known yet of what trials cost.
             till.reserve = _half_of(till)
@@ -83,9 +83,7 @@ class Search:
         require_scores(parent.trials)
         progress.parent, self._seed_trials = parent, self._seed_trials or parent.trials
         self._forecast.measure(parent.trials, monotonic() - began)
-        till.reserve = with_margin(self._comparison(parent.trials))
-        if (seconds := seconds_left(till)) is not None:
-            clock.reschedule(asyncio.get_running_loop().time() + seconds)
+        self._keep_back(with_margin(self._comparison(parent.trials)), clock)
 
         harness, earlier = progress.context.parent, progress.context.history
         context = await reviser.context(task, harness, number, earlier)
@@ -96,8 +94,20 @@ class Search:
             *(reviser.apply(context, proposal.completion.text) for proposal in proposals)
         )
         progress.context, progress.proposals = context, proposals
-        progress.race = Race(reviser, task, parent, applied)
-        await progress.race.run(one_by_one=till.capped)
+        race = progress.race = Race(reviser, task, parent, applied)
+
+        def protect_leader() -> None:
+            """The other candidates must not spend what a dearer leader's comparison needs."""
+            leader = best([parent, *race.candidates(out_of_budget=True)], reviser.settings.cost)
+            if leader and not till.short_of(need := self._comparison(leader.trials)):
+                self._keep_back(Cost(*map(max, till.reserve, with_margin(need))), clock)
+
+        await race.run(till.capped, protect_leader)
+
+    def _keep_back(self, reserve: Cost, clock: asyncio.Timeout) -> None:
+        self._till.reserve = reserve
+        if (seconds := seconds_left(self._till)) is not None:
+            clock.reschedule(asyncio.get_running_loop().time() + seconds)
 
     def _comparison(self, trials: Sequence[Trial]) -> Cost:
         """Of the starting harness with one like that which made `trials`."""

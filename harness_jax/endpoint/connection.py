@@ -41,7 +41,7 @@ class OutageError(UnavailableError):
 
 
 class NoReplyError(OutageError):
-    """We gave up waiting, so the server may have done the work, and charged for it."""
+    """The request went out and nothing came back, so the server may have charged for it."""
 
 
 class Connection:
@@ -77,7 +77,8 @@ class Connection:
             raise NoReplyError(self._name, cause) from None
         except httpx.RequestError as error:
             cause = f"{quote(repr(error))}. Check the URL, and that the server is up"
-            raise OutageError(self._name, cause) from None
+            unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError)
+            raise (OutageError if unsent else NoReplyError)(self._name, cause) from None
         self._raise_if_hopeless(response)
         with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
             return self._read(response.json())

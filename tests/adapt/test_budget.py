@@ -64,6 +64,20 @@ def test_a_winner_whose_held_out_trials_cannot_be_paid_for_waits_for_a_larger_bu
     assert len(sent(server, "solver")) == 1 + 12 + 6 + 3 * 12 + 12 + 3 * 12
 
 
+def test_other_candidates_do_not_spend_what_a_dearer_winner_needs(command):
+    def propose(request):
+        return asking(f"Careful {request['seed']}", calls=2)
+
+    def solve(request):  # Some questions stay wrong, so siblings could still win.
+        hard = re.search(r"[048]\+", request["messages"][-1]["content"])
+        return "no idea" if hard else careful_solver(request)
+
+    with models(propose, solve) as server:
+        result = result_of(*command(server, "--rounds=1", "--budget_calls=79"))
+    assert (result["final_cost"]["calls"], result["heldout_questions"]) == (2, 12)
+    assert len(sent(server, "solver")) == 1 + 12 + 6 + 2 * 12 + 12 + 2 * 12
+
+
 def test_held_out_questions_that_cost_more_than_foreseen_are_left_out(command, tmp_path):
     harness = tmp_path / "harness.py"
     harness.write_text(
