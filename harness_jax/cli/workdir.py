@@ -1,45 +1,38 @@
 """Opens a command's run folder, and decides what a resume may change."""
 
-import hashlib
+import contextlib
+import re
 from collections.abc import Mapping
 from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
 from harness_jax.chat import address
 from harness_jax.endpoint import is_endpoint, split_spec
 from harness_jax.errors import InputError
 from harness_jax.hosts import ONE_HOST, Hosts
-from harness_jax.runs.folder import RunFolder, changed_fields
+from harness_jax.runs.folder import RunFolder, changed_fields, is_run_folder
 from harness_jax.settings import Settings
-from harness_jax.tasks.load import task_file
-from harness_jax.tasks.records import files_of
-from harness_jax.tasks.task import Task
 
 _ROLES = ("solver", "proposer", "teacher", "judge")
 _MAY_CHANGE = (  # How long the run is, what it keeps, and how it uses the machine.
     *("steps", "rounds", "proposers", "keep_every", "keep_steps", "at_once", "index_folder"),
-    *(
-        "collect.contexts",
-        "sft.epochs",
-        "sandbox",
-        "sampler",
-        "devices.data",
-        "devices.model",
-        "urls",
-    ),
+    *("collect.contexts", "sft.epochs", "budget", "reply_cache", "drop_early"),
+    *("sandbox", "sampler", "devices.data", "devices.model", "urls", "places"),
     *("learner.micro_batch_tokens", "learner.logit_chunk", "learner.activation_gib"),
     *(f"{role}_key_variable" for role in _ROLES),
     *(f"{role}_endpoint.{field}" for role in _ROLES for field in ("max_concurrent", "timeout")),
 )
-_OF_ONE_HOST = ("urls", "index_folder", "sandbox", "at_once")
+_MAY_BE_PATHS = (*_ROLES, "task", "corpus", "harness", "template", "tools", "examples")
+_JUDGE = ("judge", "judge_sampling", "judge_endpoint")
+_OF_ONE_HOST = ("urls", "places", "index_folder", "sandbox", "at_once")
 _READ_ONLY_BY = {  # One config, or one set of flags, may serve several commands.
     "train": (
         *("method", "contexts", "group_size", "lora_rank", "reward", "pool", "examples", "sft"),
         "learner",
     ),
-    "collect": (
-        *("collect", "teacher", "teacher_sampling", "teacher_endpoint"),
-        *("judge", "judge_sampling", "judge_endpoint"),
-    ),
+    "adapt": ("cost",),
+    "collect": ("collect", "teacher", "teacher_sampling", "teacher_endpoint", *_JUDGE),
     "evaluate": ("evaluate",),
 }
 
@@ -52,26 +45,47 @@ def open_workdir(
     hosts: Hosts = ONE_HOST,
 ) -> RunFolder:
     """`inputs` are the contents of the files that the settings name. A resume needs the same."""
-    config = _stored(settings)
+    config, inputs = _stored(settings), {**_own_code(settings), **inputs}
     config["contents"] = {name: f"{address(content):016x}" for name, content in inputs.items()}
-    unread = [field for other, own in _READ_ONLY_BY.items() if other != command for field in own]
+    config["places"] = _places(config)
     _check_hosts_agree(config | {"command": command}, hosts)
-    return RunFolder.open(
-        path, command, config, (*_MAY_CHANGE, *unread), _stored(Settings()), hosts
-    )
+    may_change = (*_MAY_CHANGE, *_unread(command, settings), *_respelled(path, config["places"]))
+    return RunFolder.open(path, command, config, may_change, _stored(Settings()), hosts)
 
 
-async def task_fingerprint(spec: str, task: Task, settings: Settings) -> object:
-    """Its files, a sample, and what its corpus finds. Drawing refuses a task too small to split."""
-    digests = []
-    for path in files_of(source) if (source := task_file(spec)) else ():
-        with path.open("rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-    questions = task.draw("scoring", settings.questions.scoring, settings.seed)
-    parts = ["".join(digests), [(question.text, question.expected) for question in questions]]
-    if task.corpus is not None:
-        parts.append([list(map(str, await task.corpus.search(q.text, 5))) for q in questions])
-    return parts
+def _own_code(settings: Settings) -> dict[str, object]:
+    """The user's tools and grader. A template is seen through the harness that it makes."""
+    files = {"tools": settings.tools, "grader": re.sub(r"(?<=\.py):\w+$", "", settings.grader)}
+    return {
+        field: Path(file).expanduser().read_bytes().hex()
+        for field, file in files.items()
+        if file.endswith(".py") and Path(file).expanduser().is_file()
+    }
+
+
+def _unread(command: str, settings: Settings) -> set[str]:
+    unread = {field for other, own in _READ_ONLY_BY.items() if other != command for field in own}
+    return unread - set(_JUDGE) if settings.grader.partition("?")[0] == "judge" else unread
+
+
+def _respelled(path: str, places: Mapping[str, str]) -> list[str]:
+    """The fields that lead to the stored run's own files, however they are written now."""
+    if not is_run_folder(path):
+        return []
+    stored = RunFolder.read(path).config
+    before = stored.get("places") or _places(stored)  # An older run has only what was typed.
+    return [field for field, place in places.items() if before.get(field) == place]
+
+
+def _places(config: Mapping[str, Any]) -> dict[str, str]:
+    """The real path of each field that names something on this disk, with its #STEP."""
+    places = {}
+    for field in _MAY_BE_PATHS:
+        name, mark, step = str(config.get(field, "")).partition("#")
+        with contextlib.suppress(OSError, RuntimeError, ValueError):
+            if name:
+                places[field] = f"{Path(name).expanduser().resolve(strict=True)}{mark}{step}"
+    return places
 
 
 def _check_hosts_agree(config: dict[str, object], hosts: Hosts) -> None:
@@ -83,7 +97,7 @@ def _check_hosts_agree(config: dict[str, object], hosts: Hosts) -> None:
         )
 
 
-def _stored(settings: Settings) -> dict[str, object]:
+def _stored(settings: Settings) -> dict[str, Any]:
     """Without what may hold a secret: an endpoint's headers, and its URL's query."""
     config, urls = asdict(settings), {}
     del config["hosts"], config["profile"]  # Of this start, not of the run.

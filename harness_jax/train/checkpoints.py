@@ -19,6 +19,7 @@ from harness_jax.errors import InputError, UnavailableError
 from harness_jax.learner.update import State
 from harness_jax.models import lora
 from harness_jax.models.config import ModelConfig
+from harness_jax.runs.folder import RunFolder, is_run_folder
 from harness_jax.runs.journal import Record
 
 _PARTS = ("adapter", "mu", "nu")
@@ -38,6 +39,8 @@ class Checkpoints:
         *,
         read_only: bool = False,
     ) -> None:
+        if read_only and is_run_folder(run):
+            RunFolder.read(run)  # Refuses a newer format.
         self._path = epath.Path(run / "checkpoints").resolve()
         policies, host = ocp.checkpoint_managers, jax.process_index()
         kept = [policies.LatestN(2), policies.CustomSteps([0, *keep_steps])]
