@@ -40,6 +40,28 @@ class EndpointSettings:
 
 
 @dataclass(frozen=True)
+class TableSettings:
+    question_columns: tuple[str, ...] = ()  # Empty is `question`.
+    answer_columns: tuple[str, ...] = ()  # Empty is `answer`. Several are one JSON object.
+    answer_separator: str = ""  # Between the accepted answers of one cell.
+    split_column: str = ""  # Gives each row's split.
+    sheet: str = ""  # Of a workbook.
+
+
+@dataclass(frozen=True)
+class BudgetSettings:
+    calls: CountOrZero = 0  # Of the solver. For each of these, 0 is no limit.
+    tokens: Annotated[int, Range(0, 2**63 - 1)] = 0
+    seconds: NonNegative = 0.0
+
+
+@dataclass(frozen=True)
+class CostSettings:
+    per_call: NonNegative = 0.0  # Taken off a trial's score, when harnesses are compared.
+    per_token: NonNegative = 0.0
+
+
+@dataclass(frozen=True)
 class QuestionSettings:
     feedback: Count = 8  # Run for the report.
     scoring: Count = 25  # Reward and select revisions.
@@ -76,6 +98,7 @@ class TrialLimits:
     model_calls: CountOrZero = 32
     model_tokens: Count = 65_536  # Prompts and completions together.
     python_calls: CountOrZero = 32
+    tool_calls: CountOrZero = 32
     retrievals: CountOrZero = 12
     passages: Count = 20  # The most that one retrieval returns.
 
@@ -180,7 +203,11 @@ class Settings:
     corpus: str = ""  # Documents for `retrieve`, in place of a task's own.
     index_folder: str = "~/.cache/harness-jax/indexes"
     harness: str = ""  # The parent's file. Empty is the seed harness.
+    template: str = ""  # A file with a prompt, which becomes the seed harness.
+    tools: str = ""  # A .py file of the user's functions, which a harness may call.
     description: str = ""  # Replaces the task's own.
+    grader: str = ""  # Of a file of questions. Empty is exact match.
+    table: TableSettings = TableSettings()
     at_once: Count = 8  # Contexts in hand, in `collect`, `evaluate` and the making of a pool.
     share_replies: bool = True  # Sibling trials that ask the same thing get one reply.
 
@@ -190,6 +217,12 @@ class Settings:
     candidates: Count = 4  # In each round.
     proposers: tuple[str, ...] = ()  # Each LABEL=MODEL. Empty is `proposer`.
     evaluate: EvaluateSettings = EvaluateSettings()
+
+    # `adapt`
+    budget: BudgetSettings = BudgetSettings()
+    cost: CostSettings = CostSettings()
+    drop_early: bool = True  # A candidate's trials end once it cannot win.
+    reply_cache: str = ""  # A folder, which runs may share. Empty is one in the workdir.
 
     # `collect`
     teacher: str = ""

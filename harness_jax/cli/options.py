@@ -29,15 +29,33 @@ class _Flag:
 
 
 _FLAGS = {
-    "task": _Flag("TASK", "gym:FAMILY, hotpotqa:FILE, a .jsonl or .py file, and others.", "task"),
+    "task": _Flag("TASK", "A .csv, .xlsx, .jsonl or .py file, gym:FAMILY, and others.", "task"),
     "corpus": _Flag("PATH", "Documents for retrieve, in place of the task's own.", "corpus"),
     "description": _Flag("TEXT", "Tells the proposer what the job is.", "description"),
     "harness": _Flag("FILE", "Defines solve, or run for a corpus. Default: the seed.", "harness"),
+    "template": _Flag("FILE", "A prompt with {column} fields, to start from.", "template"),
+    "tools": _Flag("FILE.py", "Your functions, which a harness may call.", "tools"),
+    "grader": _Flag(
+        "GRADER",
+        "exact, normalised, numeric, choice, f1, regex, json, judge or FILE.py:NAME.",
+        "grader",
+    ),
+    "question_columns": _Flag("A,B", "A file's inputs.", "table.question_columns"),
+    "answer_columns": _Flag("A,B", "Its answer. Several are JSON.", "table.answer_columns"),
+    "answer_separator": _Flag("TEXT", "Parts accepted answers.", "table.answer_separator"),
+    "split_column": _Flag("NAME", "Gives each row's split.", "table.split_column"),
+    "sheet": _Flag("NAME", "The sheet of a workbook.", "table.sheet"),
+    "budget_calls": _Flag("N", "The most solver calls to pay for.", "budget.calls"),
+    "budget_tokens": _Flag("N", "The most tokens to pay for.", "budget.tokens"),
+    "budget_seconds": _Flag("S", "The longest to run.", "budget.seconds"),
+    "estimate": _Flag("", "Print what it would cost, and stop.", define=flags.DEFINE_bool),
+    "out": _Flag("PATH", "Where the result is written."),
+    "merge": _Flag("", "Write whole weights, not an adapter.", define=flags.DEFINE_bool),
     "solver": _Flag("MODEL", "The frozen model that the harness calls.", "solver"),
     "proposer": _Flag("MODEL", "The model that revises the harness.", "proposer"),
     "proposers": _Flag("LABEL=MODEL,...", "The models to compare.", "proposers"),
     "teacher": _Flag("MODEL", "Writes the revisions to learn from. Or: scripted.", "teacher"),
-    "judge": _Flag("MODEL", "Reviews them on fresh questions.", "judge"),
+    "judge": _Flag("MODEL", "Grades for --grader=judge; in collect, reviews revisions.", "judge"),
     "teacher_key_variable": _Flag("NAME", "Holds that endpoint's key.", "teacher_key_variable"),
     "judge_key_variable": _Flag("NAME", "Holds that endpoint's key.", "judge_key_variable"),
     "solver_key_variable": _Flag("NAME", "Holds that endpoint's key.", "solver_key_variable"),
@@ -68,6 +86,10 @@ _FLAGS = {
     "seed": _Flag("N", "Decides every draw.", "seed"),
     "json": _Flag("", "Print one JSON object.", define=flags.DEFINE_bool),
 }
+TASK_FLAGS = (
+    *("task", "corpus", "grader", "question_columns", "answer_columns", "answer_separator"),
+    *("split_column", "sheet", "harness", "template", "tools"),
+)
 _COMMON = ("config", "seed", "json")
 
 

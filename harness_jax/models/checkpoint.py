@@ -16,6 +16,9 @@ _SMALL_FILES = [
     "generation_config.json",
     "tokenizer*",
     "added_tokens.json",
+    "special_tokens_map.json",  # This and the next two are for `export --merge` to copy.
+    "*preprocessor_config.json",
+    "LICENSE*",
     "*.jinja",
     "*.index.json",
 ]

@@ -7,7 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import ParamSpec, TypeVar
 
-from harness_jax.chat import Completion, Feature, Message, Sampling, find_stop, split_reasoning
+from harness_jax.chat import (
+    Completion,
+    Feature,
+    Message,
+    Sampling,
+    find_stop,
+    format_in_words,
+    split_reasoning,
+)
 from harness_jax.episode import Turn
 from harness_jax.errors import BadRequestError
 from harness_jax.models.tokenizer import Tokenizer
@@ -108,7 +116,7 @@ class LocalModel:
         """
         prefill = sampling.prefill
         thinking = sampling.thinking and (not prefill or "think>" in prefill)
-        prompt = self.tokenizer.render(messages, thinking=thinking)
+        prompt = self.tokenizer.render(format_in_words(messages, sampling), thinking=thinking)
         if opened := prompt.rstrip().endswith("<think>"):
             prefill = prefill.removeprefix("<think>")
         return prompt + prefill, (opened or "<think>" in prefill) and "</think>" not in prefill
