@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import ml_dtypes
@@ -9,6 +10,7 @@ import safetensors.numpy
 from harness_jax.models import merging
 from tests import exporting
 from tests.commands import harness_jax, result_of
+from tests.runs import stored
 
 EXPORTED = json.loads((Path(__file__).parents[1] / "fixtures" / "exported.json").read_text())
 DTYPE = "--config.devices.dtype"
@@ -42,6 +44,16 @@ def test_peft_gives_our_log_probabilities_with_an_exported_adapter(tmp_path, fam
     }
     assert exporting.describe(out) == EXPORTED[family]["folder"]
     assert_continues_as_in_peft(out, family)
+
+
+def test_a_run_exports_its_last_step_or_the_one_named(tmp_path, monkeypatch):
+    cache = stored.make_hub_cache(stored.FIXTURE / "model", tmp_path / "hub")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
+    run = shutil.copytree(stored.FIXTURE / "sft", tmp_path / "sft")
+    assert result_of("export", "--model", run, "--out", tmp_path / "last")["base"] == stored.MODEL
+    result_of("export", f"--model={run}#0", "--out", tmp_path / "first")
+    np.testing.assert_equal(weights_in(tmp_path / "last"), weights_in(run / "adapter"))
+    assert not any(x.any() for name, x in weights_in(tmp_path / "first").items() if "_B" in name)
 
 
 def test_merged_shards_act_as_the_adapter_does_in_peft(tmp_path, monkeypatch):
