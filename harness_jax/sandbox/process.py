@@ -77,7 +77,7 @@ class Process:
                     task.cancel()
             return result
         except ExceptionGroup as group:
-            raise group.exceptions[0] from None
+            raise group.exceptions[0] from group.exceptions[0].__cause__
         finally:
             writer.transport.abort()
 
