@@ -14,11 +14,13 @@ from harness_jax.learner.objective import clipped_objective, kl_penalty, sft_los
 from harness_jax.models.config import ModelConfig
 from harness_jax.models.decoder import Adapter, Params
 from harness_jax.models.lora import lora_slots
+from harness_jax.models.modules import COSTLY
 from harness_jax.models.past import DensePast
 from harness_jax.settings import LearnerSettings
 
 Sums = dict[str, jax.Array]
 """Metrics that add up over micro-batches."""
+_KEEP_COSTLY = jax.checkpoint_policies.save_only_these_names(COSTLY)
 
 
 def unit_gradient(
@@ -100,7 +102,7 @@ def remat_policy(params: Params, unit: Unit, settings: LearnerSettings) -> Remat
         tokens * _projected(params.config) * params.dtype.itemsize
         <= settings.activation_gib * 2**30
     ):
-        return jax.checkpoint_policies.dots_with_no_batch_dims_saveable
+        return _KEEP_COSTLY
     return jax.checkpoint_policies.nothing_saveable
 
 

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -37,20 +38,46 @@ def score_responses(
 ) -> tuple[jax.Array, jax.Array]:
     """Each target's log-probability, and the entropy where it was drawn: both [rows, T]."""
     hidden, _ = forward(params, adapter, batch.inputs, past.replace(mesh=params.mesh), remat)
+    return _score(params, hidden, batch.targets, jnp.asarray(temperature), chunk)
 
-    def score(piece: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        logprobs = log_probabilities(params, piece[0], jnp.asarray(temperature))
-        entropy = jax.lax.stop_gradient(-(jnp.exp(logprobs) * logprobs).sum(axis=-1))
-        return jnp.take_along_axis(logprobs, piece[1][..., None], axis=-1)[..., 0], entropy
 
-    rows, tokens = batch.targets.shape
-    if rows * tokens <= chunk:
-        return score((hidden, batch.targets))
-    # Chunks cut along T, so that rows stay on their devices. Without `checkpoint` the backward
-    # pass would keep every chunk's logits, and chunking would save nothing.
-    width = math.gcd(tokens, 2 ** (max(chunk // rows, 1).bit_length() - 1))
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
+def _score(
+    params: Params, hidden: jax.Array, targets: jax.Array, temperature: jax.Array, chunk: int
+) -> tuple[jax.Array, jax.Array]:
+    return _score_with_slopes(params, hidden, targets, temperature, chunk)[0]
+
+
+def _score_with_slopes(
+    params: Params, hidden: jax.Array, targets: jax.Array, temperature: jax.Array, chunk: int
+) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
+    """Also gives each log-probability's gradient by its own hidden state: [rows, T, E].
+
+    The output projection is frozen, so the backward pass needs no more than that, and logits are
+    neither kept nor computed again.
+    """
+
+    def score(hidden: jax.Array, targets: jax.Array) -> tuple[jax.Array, Any]:
+        logprobs = log_probabilities(params, hidden, temperature)
+        chosen = jnp.take_along_axis(logprobs, targets[..., None], axis=-1)[..., 0]
+        return chosen.sum(), (chosen, -(jnp.exp(logprobs) * logprobs).sum(axis=-1))
+
+    # Chunks cut along T, so that rows stay on their devices.
+    rows, tokens = targets.shape
+    most = max(chunk // rows, 1)
+    width = tokens if tokens <= most else math.gcd(tokens, 2 ** (most.bit_length() - 1))
     pieces = jax.tree.map(
-        lambda x: x.reshape(rows, -1, width, *x.shape[2:]).swapaxes(0, 1), (hidden, batch.targets)
+        lambda x: x.reshape(rows, -1, width, *x.shape[2:]).swapaxes(0, 1), (hidden, targets)
     )
-    scored = jax.lax.map(jax.checkpoint(score), pieces)
-    return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(rows, tokens), scored)
+    slopes, scores = jax.lax.map(lambda piece: jax.grad(score, has_aux=True)(*piece), pieces)
+    return jax.tree.map(
+        lambda x: x.swapaxes(0, 1).reshape(rows, tokens, *x.shape[3:]), (scores, slopes)
+    )
+
+
+def _pull_back(chunk: int, slopes: jax.Array, cotangents: tuple[jax.Array, jax.Array]) -> Any:
+    """The entropy is only reported, and has no gradient."""
+    return None, (cotangents[0][..., None] * slopes).astype(slopes.dtype), None, None
+
+
+_score.defvjp(_score_with_slopes, _pull_back)

@@ -22,6 +22,7 @@ from harness_jax.models.config import Mixer, ModelConfig
 from harness_jax.models.mixers import Attention, GatedDelta
 from harness_jax.models.modules import Projection, RMSNorm
 from harness_jax.models.past import PastT
+from harness_jax.models.views import on_the_left, products
 
 Tree = dict[str, Any]
 
@@ -33,6 +34,7 @@ class Params(struct.PyTreeNode):
 
     config: ModelConfig = struct.field(pytree_node=False)
     weights: Tree
+    views: Tree | None = None  # Of the same weights, for decoding on a CPU.
 
     @property
     def dtype(self) -> jnp.dtype:
@@ -45,7 +47,7 @@ class Params(struct.PyTreeNode):
 
 
 class Adapter(struct.PyTreeNode):
-    """LoRA: each projection adds `lora_B @ (gate * lora_A @ x)` to its output.
+    """LoRA: each projection adds `(gate * lora_A @ x) @ lora_B` to its output.
 
     Several adapters laid side by side along the rank are one adapter, and a gate of shape
     [B, 1, rank] then lets each row use its own.
@@ -120,9 +122,10 @@ def forward(
         run_layer = jax.checkpoint(run_layer, policy=remat, prevent_cse=False, static_argnums=0)
 
     def run_period(carry: tuple[jax.Array, PastT], sliced: Any) -> tuple[Any, Any]:
-        (x, past), (frozen, trained, own), left = carry, sliced, {}
+        (x, past), (period, frozen, trained, own), left = carry, sliced, {}
+        trees = {"params": frozen, "lora": trained, "views": products(params.views or {}, period)}
         for place, mixer in config.places.items():
-            variables = {"params": frozen[place], "lora": trained.get(place, {})}
+            variables = {name: tree.get(place, {}) for name, tree in trees.items()}
             x, past = run_layer(mixer, variables, x, past.replace(layers=own.get(place)))
             left[place] = past.layers
         return (x, past.replace(layers=None)), left
@@ -130,7 +133,7 @@ def forward(
     (x, carried), layers = jax.lax.scan(
         run_period,
         (lay_out(weights["embed_tokens"]["weight"][tokens], "model"), past.replace(layers=None)),
-        (weights["layers"], lora, past.layers or {}),
+        (jnp.arange(config.periods), weights["layers"], lora, past.layers or {}),
     )
     norm = RMSNorm(config.norm_eps, config.centred_norms).bind({"params": weights["norm"]})
     return norm(lay_out(x, None)), carried.replace(layers=layers)
@@ -143,6 +146,10 @@ def log_probabilities(params: Params, hidden: jax.Array, temperature: jax.Array)
     Temperature 0, which is greedy, gives the model's own distribution.
     """
     head = params.weights["embed_tokens" if params.config.tied_embeddings else "lm_head"]
-    logits = jnp.inner(hidden, head["weight"], preferred_element_type=jnp.float32)
+    inner = functools.partial(jnp.inner, preferred_element_type=jnp.float32)
+    if params.views:
+        logits = on_the_left(functools.partial(inner, head["weight"]), hidden)
+    else:  # The barrier keeps a CPU from fusing it with the softmax, which is slower.
+        logits = jax.lax.optimization_barrier(inner(hidden, head["weight"]))
     divisor = jnp.where(temperature > 0, jnp.maximum(temperature, _COLDEST), 1)
     return jax.nn.log_softmax(logits / divisor)

@@ -20,14 +20,18 @@ _PEFT_NAME = "base_model.model.{}.{}.weight"
 
 
 def lora_slots(config: ModelConfig, rank: int) -> dict[str, Slot]:
-    """Both factors of every projection, each sharded like its side of the base weight."""
+    """Both factors of every projection, each sharded like its side of the base weight.
+
+    Both have the rank first, so B is the transpose of PEFT's. Its gradient then transposes only
+    what is as narrow as the rank, and a TPU does not pad the rank to 128.
+    """
     slots = {}
     for path, slot in weight_slots(config).items():
         if "_proj" in path and path.endswith(".weight"):
             name = path.removesuffix(".weight")
             (layers, outputs, inputs), (_, output_axis, input_axis) = slot.shape, slot.axes
             slots[f"{name}.lora_A"] = Slot((layers, rank, inputs), (None, None, input_axis))
-            slots[f"{name}.lora_B"] = Slot((layers, outputs, rank), (None, output_axis, None))
+            slots[f"{name}.lora_B"] = Slot((layers, rank, outputs), (None, None, output_axis))
     return slots
 
 
@@ -37,7 +41,7 @@ def fresh_tensors(config: ModelConfig, rank: int, seed: int) -> Tensors:
     tensors: dict[str, np.ndarray] = {}
     for path, slot in lora_slots(config, rank).items():
         bound = slot.shape[-1] ** -0.5 if path.endswith("lora_A") else 0
-        stack = rng.uniform(-bound, bound, slot.shape).astype(np.float32)
+        stack = _turned(path, rng.uniform(-bound, bound, slot.shape)).astype(np.float32, order="C")
         tensors.update(zip(_peft_names(path, config), stack, strict=True))
     return tensors
 
@@ -50,7 +54,7 @@ def check_fits(tensors: Tensors, config: ModelConfig) -> None:
     }
     tensors = _in_layout(tensors, config)
     for name, value in tensors.items():
-        if shapes.get(name) != value.shape:
+        if value.ndim != 2 or shapes.get(name) != _turned(name, value).shape:
             raise InputError(
                 f"The adapter's tensor {name} of shape {value.shape} has no place in its base "
                 "model. Use a LoRA of one rank on this model's attention and MLP projections."
@@ -69,7 +73,7 @@ def to_mesh(tensors: Tensors, config: ModelConfig, mesh: Mesh) -> Adapter:
         tensors = {**fresh_tensors(config, rank, seed=0), **tensors}
     for path, slot in slots.items():
         stack = np.stack([tensors[name] for name in _peft_names(path, config)]).astype(np.float32)
-        stacked[path] = jax.device_put(stack, sharding(mesh, config, slot.axes))
+        stacked[path] = jax.device_put(_turned(path, stack), sharding(mesh, config, slot.axes))
     return Adapter(nest(stacked)["layers"], config.prefix)
 
 
@@ -77,7 +81,7 @@ def to_host(adapter: Adapter) -> Tensors:
     tensors = {}
     for path, stack in traverse_util.flatten_dict({"layers": adapter.layers}, sep=".").items():
         names = unstacked(path, len(stack), period=len(adapter.layers))
-        for name, value in zip(names, np.array(stack), strict=True):
+        for name, value in zip(names, _turned(path, np.asarray(stack)).copy(), strict=True):
             tensors[_PEFT_NAME.format(adapter.prefix, name)] = value
     return tensors
 
@@ -94,11 +98,12 @@ def rank_of(adapter: Adapter) -> int:
 @jax.jit
 def side_by_side(adapters: Sequence[Adapter]) -> Adapter:
     """One adapter whose rank is the sum of theirs. A gate then picks each row's own."""
+    return jax.tree.map(lambda *factors: jnp.concatenate(factors, axis=1), *adapters)
 
-    def join(path: jax.tree_util.KeyPath, *factors: jax.Array) -> jax.Array:
-        return jnp.concatenate(factors, axis=1 if path[-1].key == "lora_A" else 2)
 
-    return jax.tree.map_with_path(join, *adapters)
+def _turned(name: str, factor: np.ndarray) -> np.ndarray:
+    """From PEFT's layout to ours, or back."""
+    return factor.mT if ".lora_B" in name else factor
 
 
 def _peft_names(path: str, config: ModelConfig) -> list[str]:

@@ -5,10 +5,13 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 
 Axes = tuple[str | None, ...]
 Filled = Any
 """An array that is filled in with NumPy, and is JAX's inside the step that takes it."""
+COSTLY = "costly"
+"""Names the results that the backward pass would rather keep than compute again."""
 
 
 def weight(module: nn.Module, name: str, shape: tuple[int, ...], axes: Axes) -> jax.Array:
@@ -23,14 +26,29 @@ class Projection(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, gate: jax.Array | None) -> jax.Array:
-        y = jnp.inner(x, weight(self, "weight", (self.features, x.shape[-1]), self.axes))
+        if self.has_variable("views", "weight"):
+            y = self.variables["views"]["weight"](x)
+        else:
+            y = jnp.inner(x, weight(self, "weight", (self.features, x.shape[-1]), self.axes))
         if self.bias:
             y += weight(self, "bias", (self.features,), self.axes[:1])
         if self.has_variable("lora", "lora_A"):
             down, up = (self.variables["lora"][n].astype(x.dtype) for n in ("lora_A", "lora_B"))
-            low_rank = jnp.inner(x, down)
-            y += jnp.inner(low_rank if gate is None else low_rank * gate.astype(x.dtype), up)
-        return y
+            low_rank = checkpoint_name(jnp.inner(x, down), COSTLY)
+            y += _widen(low_rank if gate is None else low_rank * gate.astype(x.dtype), up)
+        return checkpoint_name(y, COSTLY)
+
+
+@jax.custom_vjp
+def _widen(low_rank: jax.Array, up: jax.Array) -> jax.Array:
+    """A plain product. Autodiff's order of operands would make a CPU transpose the wide one."""
+    return low_rank @ up
+
+
+_widen.defvjp(
+    lambda low_rank, up: (low_rank @ up, (low_rank, up)),
+    lambda kept, dy: (jnp.inner(dy, kept[1]), jnp.einsum("btr,bto->ro", kept[0], dy)),
+)
 
 
 class RMSNorm(nn.Module):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from harness_jax.models.past import MASKED
+from harness_jax.models.block_attention import MASKED, Softmax
 
 PAGES_PER_BLOCK = 4
 _SHARED_AT_ONCE = 4  # Blocks in a turn.
@@ -51,17 +51,6 @@ class Reads(NamedTuple):
     own: Spans
 
 
-class _Softmax(NamedTuple):
-    peak: jax.Array  # [K, B, T * Q, 1]
-    total: jax.Array  # [K, B, T * Q, 1]
-    mixed: jax.Array  # [K, B, T * Q, D]
-
-    def add(self, peak: jax.Array, total: jax.Array, mixed: jax.Array) -> "_Softmax":
-        """Takes in sums that are relative to a new and no lower peak."""
-        decay = jnp.exp(self.peak - peak)
-        return _Softmax(peak, self.total * decay + total, self.mixed * decay + mixed)
-
-
 def list_reads(table: jax.Array, lengths: jax.Array, page_size: int) -> Reads:
     """For rows that see their first `lengths` tokens, on the pages that `table` lists."""
     rows = len(table)
@@ -92,7 +81,7 @@ def attend(
         k, v = (jnp.moveaxis(x, 2, 0) for x in fetch(reads.blocks[row, block]))
         return k, v, block[:, None] * k.shape[2] + jnp.arange(k.shape[2])
 
-    def add_shared(turn: jax.Array, state: _Softmax) -> _Softmax:
+    def add_shared(turn: jax.Array, state: Softmax) -> Softmax:
         row, block, real = reads.shared.take(turn, _SHARED_AT_ONCE)
         k, v, where = read(row, block)
         k, v = (x.reshape(kv_heads, -1, width) for x in (k, v))
@@ -104,7 +93,7 @@ def attend(
         mixed = _einsum("kbqs,ksd->kbqd", weights.astype(v.dtype), v)
         return state.add(peak, weights.sum(axis=-1, keepdims=True), mixed)
 
-    def add_own(turn: jax.Array, state: _Softmax) -> _Softmax:
+    def add_own(turn: jax.Array, state: Softmax) -> Softmax:
         row, block, real = reads.own.take(turn, at_once)
         k, v, where = read(row, block)
         visible = where[:, None] <= positions[row][..., None]
@@ -117,9 +106,7 @@ def attend(
         by_row = functools.partial(_einsum, "bw,kwqd->kbqd", owns[..., 0, 0], precision="highest")
         return state.add(peak, by_row(weights.sum(axis=-1, keepdims=True)), by_row(mixed))
 
-    # What a row gathers before it sees anything is wiped out by its first real peak.
-    column = *q.shape[:-1], 1
-    state = _Softmax(jnp.full(column, MASKED), jnp.zeros(column), jnp.zeros(q.shape))
+    state = Softmax.start(q)
     if rows > 1:
         state = jax.lax.fori_loop(0, reads.shared.turns(_SHARED_AT_ONCE), add_shared, state)
     state = jax.lax.fori_loop(0, reads.own.turns(at_once), add_own, state)

@@ -21,7 +21,10 @@ Update = Callable[[jax.Array, Any], tuple[jax.Array, jax.Array]]
 
 
 class Pool(NamedTuple):
-    """Each array is stacked over the layers of its kind. Without delta layers, two are None."""
+    """Each array is stacked over the layers of its kind. Without delta layers, two are None.
+
+    With heads before tokens, a TPU would copy the whole pool into another layout in every step.
+    """
 
     keys: Any  # [layers, pages, tokens in a page, K, D]
     values: Any

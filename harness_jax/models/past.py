@@ -3,18 +3,14 @@
 Shapes: B rows, T new tokens, P prefix tokens, K key-value heads, Q queries to each, D head width.
 """
 
-import math
 from typing import Any, Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 
-from harness_jax.models import delta_rule, fused_attention
+from harness_jax.models import block_attention, delta_rule, fused_attention
 from harness_jax.models.delta_rule import Writes
-
-MASKED = -1e30  # Finite, so that a row with nothing to see gives no NaN.
-_QUERY_BLOCK = 256
 
 
 class Past(Protocol):
@@ -61,19 +57,9 @@ class DensePast(struct.PyTreeNode):
         return self.length + jnp.arange(tokens)[None]
 
     def attend(self, q: jax.Array, k: jax.Array, v: jax.Array) -> tuple[jax.Array, Self]:
-        rows, tokens = q.shape[:2]
-        if kernel := fused_attention.choose_kernel(self.mesh, q):
-            return self._attend_fused(kernel, q, k, v), self.replace(layers=(k, v))
-        if tokens <= _QUERY_BLOCK:
-            return self._attend_block(q, 0, k, v), self.replace(layers=(k, v))
-        # One block's scores at a time, recomputed for the gradient: memory is linear in T.
-        size = math.gcd(tokens, _QUERY_BLOCK)
-        blocks = q.reshape(rows, -1, size, *q.shape[2:]).swapaxes(0, 1)
-        mixed = jax.lax.map(
-            jax.checkpoint(lambda block: self._attend_block(block[0], block[1], k, v)),
-            (blocks, jnp.arange(0, tokens, size)),
-        )
-        return mixed.swapaxes(0, 1).reshape(q.shape), self.replace(layers=(k, v))
+        kernel = fused_attention.choose_kernel(self.mesh, q)
+        mixed = self._attend_fused(kernel, q, k, v) if kernel else self._attend_plain(q, k, v)
+        return mixed, self.replace(layers=(k, v))
 
     def look_back(self, x: jax.Array, size: int) -> tuple[jax.Array, Self]:
         window, state = self.layers or (0, 0)
@@ -103,17 +89,15 @@ class DensePast(struct.PyTreeNode):
         heads = q.reshape(rows, tokens, -1, width)
         return fused_attention.attend(kernel, self.mesh, heads, k, v, real).reshape(q.shape)
 
-    def _attend_block(
-        self, q: jax.Array, start: jax.Array | int, k: jax.Array, v: jax.Array
-    ) -> jax.Array:
-        causal = jnp.arange(k.shape[1]) <= start + jnp.arange(q.shape[1])[:, None]
-        own = jnp.einsum("btkqd,bskd->kbqts", q, k, preferred_element_type=jnp.float32)
-        own = jnp.where(causal, own, MASKED)
-        if self.layers is None:
-            return jnp.einsum("kbqts,bskd->btkqd", jax.nn.softmax(own).astype(v.dtype), v)
-        keys, values = self.layers[0][0], self.layers[1][0]
-        shared = jnp.einsum("btkqd,pkd->kbqtp", q, keys, preferred_element_type=jnp.float32)
-        shared = jnp.where(jnp.arange(len(keys)) < self.length, shared, MASKED)
-        weights = jax.nn.softmax(jnp.concatenate([shared, own], axis=-1)).astype(v.dtype)
-        from_prefix = jnp.einsum("kbqtp,pkd->btkqd", weights[..., : len(keys)], values)
-        return from_prefix + jnp.einsum("kbqts,bskd->btkqd", weights[..., len(keys) :], v)
+    def _attend_plain(self, q: jax.Array, k: jax.Array, v: jax.Array) -> jax.Array:
+        """The prefix is not repeated for each row: all rows' queries meet it together."""
+        _, tokens, kv_heads, _, width = q.shape
+        q, k, v = jnp.einsum("btkqd->kbqtd", q), *(jnp.moveaxis(x, 2, 0) for x in (k, v))
+        own = block_attention.attend(q, k, v, 1 + jnp.arange(tokens))
+        mixed = own.mixed
+        if self.layers is not None:
+            keys, values = (x[0].swapaxes(0, 1) for x in self.layers)
+            together, seen = q.reshape(kv_heads, -1, tokens, width), jnp.full(tokens, self.length)
+            shared = block_attention.attend(together, keys, values, seen)
+            mixed = own.join(jax.tree.map(lambda x, like: x.reshape(like.shape), shared, own))
+        return jnp.einsum("kbqtd->btkqd", mixed)

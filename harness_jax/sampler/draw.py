@@ -1,5 +1,6 @@
 """From a distribution to a token, with each row's own settings and key."""
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -7,6 +8,8 @@ import jax.numpy as jnp
 from flax import struct
 
 from harness_jax.models.modules import Filled
+
+_BLOCK = 32
 
 
 class Draws(struct.PyTreeNode):
@@ -29,12 +32,21 @@ def draw(logprobs: jax.Array, settings: Draws, positions: jax.Array) -> jax.Arra
         truncates = ~greedy & ((settings.top_p < 1) | (settings.top_k > 0))
         kept = jax.lax.cond(truncates.any(), truncate, lambda x, _: x, logprobs, settings)
         keys = jax.random.wrap_key_data(settings.key, impl="threefry2x32")
-        drawn = jax.vmap(jax.random.categorical)(
-            jax.vmap(jax.random.fold_in)(keys, positions), kept
-        )
-        return jnp.where(greedy, logprobs.argmax(axis=-1), drawn)
+        return jax.vmap(_categorical)(jax.vmap(jax.random.fold_in)(keys, positions), kept)
 
-    return jax.lax.cond(greedy.all(), lambda: logprobs.argmax(axis=-1), sample)
+    def unused() -> jax.Array:
+        return jnp.zeros_like(positions)
+
+    likeliest = jax.lax.cond(greedy.any(), lambda: logprobs.argmax(axis=-1), unused)
+    return jnp.where(greedy, likeliest, jax.lax.cond(greedy.all(), unused, sample))
+
+
+def _categorical(key: jax.Array, logprobs: jax.Array) -> jax.Array:
+    """Draws a block of tokens, and then one within it: noise for every token costs far more."""
+    blocks = logprobs.reshape(-1, math.gcd(len(logprobs), _BLOCK))
+    first, second = jax.random.split(key)
+    block = jax.random.categorical(first, jnp.log(jnp.exp(blocks).sum(axis=-1)))
+    return block * blocks.shape[1] + jax.random.categorical(second, blocks[block])
 
 
 def truncate(logprobs: jax.Array, settings: Draws) -> jax.Array:

@@ -12,6 +12,7 @@ from harness_jax.models import lora
 from harness_jax.models.decoder import Adapter, Params, forward, log_probabilities
 from harness_jax.models.paged_attention import list_reads
 from harness_jax.models.paged_past import PagedPast, Pool, pool_indices
+from harness_jax.models.views import make_views
 from harness_jax.sampler.draw import Draws, draw
 from harness_jax.sampler.sequence import Piece, Sequence
 from harness_jax.sampler.sizes import Rows, Sizes, greedy_draws
@@ -52,6 +53,7 @@ class Runner:
         self, params: Params, adapters: Mapping[str, Adapter], mesh: Mesh, settings: SamplerSettings
     ) -> None:
         self._params, self._sizes = params, Sizes(params.config, settings)
+        self._viewed = params.replace(views=make_views(params.weights["layers"]))
         self.pages, self.max_length = self._sizes.pages, self._sizes.max_length
         pool = self._sizes.pool(mesh, params.dtype)
         self._pool = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype, device=x.sharding), pool)
@@ -98,7 +100,7 @@ class Runner:
             draws.top_k[row] = min(sampling.top_k, self._params.config.vocab_size)
             draws.key[row] = divmod(sampling.key % 2**64, 2**32)
         tokens, logprobs, self._pool = decode_step(
-            self._params, self._bank, self._pool, rows, draws, self._where
+            self._viewed, self._bank, self._pool, rows, draws, self._where
         )
         return list(zip(tokens.tolist(), logprobs.tolist(), strict=True))[: len(sequences)]
 

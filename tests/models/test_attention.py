@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from harness_jax.models import fused_attention, paged_attention
+from harness_jax.models import block_attention, fused_attention, paged_attention
 from harness_jax.models.devices import make_mesh
 from harness_jax.models.past import DensePast
 
@@ -73,6 +73,34 @@ def test_a_kernel_is_chosen_only_where_it_runs(
     monkeypatch.setattr(jax, "local_devices", lambda: [device])
     q = jax.ShapeDtypeStruct((1, tokens, 1, 1, width), jnp.dtype(dtype))
     assert fused_attention.choose_kernel(SimpleNamespace(abstract_device=device), q) is kernel
+
+
+@pytest.mark.parametrize("length", [0, 11, 24])
+def test_attention_in_blocks_gives_the_whole_matrixs_result_and_gradients(length, monkeypatch):
+    monkeypatch.setattr(block_attention, "_BLOCK", 8)
+    q, weights = (normal(seed, 2, 24, 2, 3, 4) for seed in (0, 1))
+    k, v = (normal(seed, 2, 24, 2, 4) for seed in (2, 3))
+    layers = tuple(normal(seed, 1, 24, 2, 4) for seed in (4, 5))
+
+    def blocked(q, k, v, layers):
+        return DensePast(layers, length).attend(q, k, v)[0]
+
+    def whole(q, k, v, layers):
+        k, v = (
+            jnp.concatenate([prefix[:, :length].repeat(2, axis=0), own], axis=1)
+            for prefix, own in zip(layers, (k, v), strict=True)
+        )
+        scores = jnp.einsum("btkqd,bskd->bkqts", q, k)
+        scores = jnp.where(np.tri(24, length + 24, length), scores, -np.inf)
+        return jnp.einsum("bkqts,bskd->btkqd", jax.nn.softmax(scores), v)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def run(attend):
+        mixed, pull_back = jax.vjp(attend, q, k, v, layers)
+        return jax.tree.leaves((mixed, pull_back(weights)))
+
+    for found, expected in zip(run(blocked), run(whole), strict=True):
+        np.testing.assert_allclose(found, expected, atol=2e-5)
 
 
 def table_of(rows, width):

@@ -68,7 +68,7 @@ def test_lora_is_sharded_like_its_base_weight():
     ]:
         assert pieces(layers[block][name]["weight"]) == (2, outputs, inputs)
         assert pieces(lora[block][name]["lora_A"]) == (2, 4, inputs)
-        assert pieces(lora[block][name]["lora_B"]) == (2, outputs, 4)
+        assert pieces(lora[block][name]["lora_B"]) == (2, 4, outputs)
 
 
 def test_an_axis_that_does_not_divide_is_replicated():

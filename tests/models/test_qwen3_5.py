@@ -136,7 +136,7 @@ def test_delta_layers_are_split_by_heads():
     for array, shape in [
         (frozen["0"]["linear_attn"]["in_proj_qkv"]["weight"], (2, 28, 32)),
         (frozen["0"]["linear_attn"]["conv1d"]["weight"], (2, 28, 1, 4)),
-        (trained["0"]["linear_attn"]["in_proj_z"]["lora_B"], (2, 12, 4)),
+        (trained["0"]["linear_attn"]["in_proj_z"]["lora_B"], (2, 4, 12)),
         (trained["0"]["linear_attn"]["out_proj"]["lora_A"], (2, 4, 12)),
     ]:
         assert array.addressable_shards[0].data.shape == shape

@@ -61,3 +61,14 @@ def test_frequencies_over_positions_match_the_distribution(options, weights):
 def test_frequencies_over_either_half_of_the_key_match_the_distribution(half):
     found = frequencies(settings(ROWS, key=np.outer(np.arange(ROWS), half)), np.zeros(ROWS))
     np.testing.assert_allclose(found, PROBS, atol=0.012)
+
+
+def test_a_vocabulary_of_several_blocks_is_drawn_from_with_its_own_probabilities():
+    probs = np.random.default_rng(0).dirichlet(np.full(128, 0.3))
+    probs[32:64] = 0  # A whole block, as top-k leaves it.
+    probs /= probs.sum()
+    with np.errstate(divide="ignore"):
+        logprobs = np.tile(np.log(probs, dtype=np.float32), (ROWS, 1))
+    tokens = jax.jit(draw)(logprobs, settings(ROWS), np.arange(ROWS, dtype=np.int32))
+    found = np.bincount(tokens, minlength=128) / ROWS
+    assert np.all(np.abs(found - probs) <= 4 * np.sqrt(probs / ROWS) + (probs > 0) / ROWS)

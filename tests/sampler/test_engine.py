@@ -40,7 +40,10 @@ def naive_loop(request, adapters=ADAPTERS):
         if sampling.temperature == 0 or sampling.top_k == 1:
             tokens.append(int(row.argmax()))
         else:
-            tokens.append(int(jax.random.categorical(jax.random.fold_in(key, position), row)))
+            first, second = jax.random.split(jax.random.fold_in(key, position))
+            blocks = row.reshape(33, 8)  # The sampler draws a block, and then a token in it.
+            block = int(jax.random.categorical(first, np.logaddexp.reduce(blocks, axis=1)))
+            tokens.append(8 * block + int(jax.random.categorical(second, blocks[block])))
         logprobs.append(row[tokens[-1]])
     return tokens, logprobs
 
