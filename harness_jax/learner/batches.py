@@ -40,7 +40,7 @@ class Responses(struct.PyTreeNode):
     advantages: jax.Array
     likelihood: jax.Array
     sampler_logprobs: jax.Array  # NaN for text that was not sampled.
-    share: jax.Array  # Of the whole update's loss.
+    share: jax.Array  # Its weight in the update's loss.
     old_logprobs: jax.Array | None = None  # None while the adapter is still the one that sampled.
     reference_logprobs: jax.Array | None = None
 
@@ -59,25 +59,29 @@ def make_units(
     settings: LearnerSettings,
     hosts: Hosts = ONE_HOST,
 ) -> list[Unit]:
-    """This host's units. Shares add up to the whole batch's mean, however it is cut and dealt.
-
-    Groups with nothing to learn from stay in the denominator but are not computed, unless all
-    are such: then the first is, so that the update still has its metrics.
-    """
-    groups = [group for group in groups if _tokens(group)]
-    useful = [group for group in groups if settings.kl_weight or any(map(_has_signal, group))]
-    learnt = useful or groups[:1]
+    """This host's units. Shares add up to the groups' `weight`, however they are cut and dealt."""
+    members = [(n, target) for n, group in enumerate(groups) if _tokens(group) for target in group]
     by_prompt = defaultdict(list)
-    for number, target in hosts.share([(n, t) for n, group in enumerate(learnt) for t in group]):
+    for number, target in hosts.share(members):
         by_prompt[number, target.turn.prompt_ids].append(target)
-    units, by_group = [], settings.average == "group"
+    units = []
     for (number, prompt_ids), targets in by_prompt.items():
-        denominator = (
-            len(groups) * _tokens(learnt[number]) if by_group else sum(map(_tokens, groups))
-        )
+        denominator = _tokens(groups[number]) if settings.average == "group" else 1
         micro_batches = _micro_batches(targets, denominator, mesh, settings.micro_batch_tokens)
         units.append(Unit(_prompt(prompt_ids, mesh), list(micro_batches)))
     return units
+
+
+def weight(groups: Sequence[Sequence[Target]], settings: LearnerSettings) -> int:
+    """The denominator of the loss: the groups that have a token, or else the tokens."""
+    counts = [*map(_tokens, groups)]
+    return sum(map(bool, counts) if settings.average == "group" else counts)
+
+
+def teaches(group: Sequence[Target], settings: LearnerSettings) -> bool:
+    """Whether it has a gradient. One with equal rewards has none, but for the KL term's."""
+    signals = (np.any(target.advantage) or np.any(target.likelihood) for target in group)
+    return bool(_tokens(group) and (settings.kl_weight or any(signals)))
 
 
 def bucket(length: int) -> int:
@@ -130,10 +134,6 @@ def _pad(targets: list[Target], shape: tuple[int, int], denominator: int, mesh: 
 
 def _tokens(targets: Sequence[Target]) -> int:
     return sum(len(target.turn.token_ids) for target in targets)
-
-
-def _has_signal(target: Target) -> bool:
-    return bool(np.any(target.advantage) or np.any(target.likelihood))
 
 
 def _round_up(number: int, step: int) -> int:

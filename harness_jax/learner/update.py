@@ -15,7 +15,7 @@ from flax import struct
 from jax.sharding import Mesh
 
 from harness_jax.hosts import ONE_HOST, Hosts
-from harness_jax.learner.batches import Responses, Target, Unit, make_units
+from harness_jax.learner.batches import Responses, Target, Unit, make_units, teaches, weight
 from harness_jax.learner.gradient import Sums, add, unit_gradient
 from harness_jax.learner.logprobs import read_prompt, score_responses
 from harness_jax.models.decoder import Adapter, Params
@@ -40,6 +40,15 @@ class State(struct.PyTreeNode):
 
 
 @dataclass(frozen=True)
+class Tally:
+    """This host's sums over a batch's first groups, before they are divided by its weight."""
+
+    groups: tuple[Sequence[Target], ...] = ()
+    units: tuple[Unit, ...] = ()  # As another pass needs them.
+    totals: tuple[Adapter, Sums] | None = None
+
+
+@dataclass(frozen=True)
 class Learner:
     params: Params
     mesh: Mesh
@@ -51,12 +60,32 @@ class Learner:
     def update(
         self, state: State, groups: Sequence[Sequence[Target]], learning_rate: float
     ) -> tuple[State, dict[str, float]]:
+        return self.step(state, self.tally(state.adapter, groups), learning_rate)
+
+    def tally(
+        self, adapter: Adapter, groups: Sequence[Sequence[Target]], before: Tally | None = None
+    ) -> Tally:
+        """Adds groups to a batch, whose later ones may still be in their trials.
+
+        A group that teaches nothing stays in the denominator, and is not computed.
+        """
+        before = before or Tally()
+        units = self._units([group for group in groups if teaches(group, self.settings)])
+        return self._add(adapter, units, replace(before, groups=(*before.groups, *groups)))
+
+    def step(
+        self, state: State, tally: Tally, learning_rate: float
+    ) -> tuple[State, dict[str, float]]:
         """Takes `settings.passes` optimiser steps on one batch. Without a token, it takes none."""
-        if not any(target.turn.token_ids for group in groups for target in group):
+        groups = [group for group in tally.groups if weight([group], self.settings)]
+        if not groups:
             return state, {}
-        units, passes = self.prepare(groups), []
-        for _ in range(self.settings.passes):
-            gradient, metrics, units = self.gradient(state.adapter, units)
+        if not any(teaches(group, self.settings) for group in groups):  # For the metrics' sake.
+            tally = self._add(state.adapter, self._units(groups[:1]), tally)
+        passes = []
+        for again in range(self.settings.passes):
+            tally = self.again(state.adapter, tally) if again else tally
+            gradient, metrics = self.gradient(state.adapter, tally)
             state, norm = _adam_step(state, gradient, learning_rate, self.settings.max_grad_norm)
             if not math.isfinite(norm):
                 raise FloatingPointError("The gradient is not finite, so the update was not made.")
@@ -66,6 +95,20 @@ class Learner:
         sampled = any(target.turn.logprobs for group in groups for target in group)
         names = [name for name in passes[0] if sampled or name not in _ABOUT_SAMPLES]
         return state, {name: float(np.mean([each[name] for each in passes])) for name in names}
+
+    def again(self, adapter: Adapter, tally: Tally) -> Tally:
+        """The same batch under a later adapter, with the first one's log-probabilities as old."""
+        return self._add(adapter, tally.units, Tally(tally.groups))
+
+    def gradient(self, adapter: Adapter, tally: Tally) -> tuple[Adapter, dict[str, float]]:
+        """The whole batch's gradient and metrics, from every host's tally."""
+        # A batch may have fewer responses than there are hosts.
+        gradient, sums = tally.totals or (jax.tree.map(jnp.zeros_like, adapter), {})
+        whole, scale = self._over_hosts(sums), 1 / weight(tally.groups, self.settings)
+        loss, tokens = whole.pop("loss") * scale, whole.pop("tokens")
+        means = {name: total / tokens for name, total in whole.items()}
+        gradient = _scaled(scale, self.hosts.sum(gradient, like=adapter))
+        return gradient, {"loss": loss, "tokens": tokens, **means}
 
     def loss(self, adapter: Adapter, groups: Sequence[Sequence[Target]]) -> float:
         """The mean negative log-likelihood of a token of SFT targets. NaN if there is none."""
@@ -77,29 +120,18 @@ class Learner:
         sums = self._over_hosts({"total": total, "tokens": tokens})
         return sums["total"] / sums["tokens"] if sums["tokens"] else math.nan
 
-    def prepare(self, groups: Sequence[Sequence[Target]]) -> list[Unit]:
+    def _units(self, groups: Sequence[Sequence[Target]]) -> list[Unit]:
         units = make_units(groups, self.mesh, self.settings, self.hosts)
         return [self._with_reference(unit) for unit in units] if self.settings.kl_weight else units
 
-    def gradient(
-        self, adapter: Adapter, units: Sequence[Unit]
-    ) -> tuple[Adapter, dict[str, float], list[Unit]]:
-        """The batch's gradient and metrics, and the units as another pass needs them."""
-        totals: tuple[Adapter, Sums] | None = None
-        scored = []
+    def _add(self, adapter: Adapter, units: Sequence[Unit], tally: Tally) -> Tally:
         for unit in units:
             gradient, sums, unit = unit_gradient(
                 self.params, adapter, unit, self.temperature, self.settings
             )
-            totals = jax.block_until_ready(add(totals, (gradient, sums)))
-            scored.append(unit)
-        # A batch may have fewer responses than there are hosts.
-        gradient, sums = totals or (jax.tree.map(jnp.zeros_like, adapter), {})
-        gradient = self.hosts.sum(gradient, like=adapter)
-        whole = self._over_hosts(sums)
-        loss, tokens = whole.pop("loss"), whole.pop("tokens")
-        means = {name: total / tokens for name, total in whole.items()}
-        return gradient, {"loss": loss, "tokens": tokens, **means}, scored
+            totals = jax.block_until_ready(add(tally.totals, (gradient, sums)))
+            tally = Tally(tally.groups, (*tally.units, unit), totals)
+        return tally
 
     def _over_hosts(self, sums: Mapping[str, SupportsFloat]) -> dict[str, float]:
         totals: defaultdict[str, float] = defaultdict(float)
@@ -132,6 +164,9 @@ def learning_rate(settings: LearnerSettings, step: int, steps: int) -> float:
         progress = (step - warmup) / (steps - warmup)
         return settings.learning_rate * (1 + math.cos(math.pi * progress)) / 2
     return settings.learning_rate
+
+
+_scaled = jax.jit(optax.tree.scale)
 
 
 @functools.partial(jax.jit, static_argnames="max_norm")

@@ -1,6 +1,6 @@
 """A chip's memory over a run: what is always there, and the step that needs the most besides."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness_jax.plan import memory
 from harness_jax.plan.steps import Step, learner_steps, sampler_steps
@@ -20,5 +20,7 @@ class Budget:
 
 def compile_budget(work: Workload) -> Budget:
     steps = [step for each in work.samplers for step in sampler_steps(each, work.settings.sampler)]
+    # The first groups' gradient is summed while the last are still sampled.
+    steps = [replace(step, held=memory.chip_bytes(work.policy.adapter)) for step in steps]
     steps += learner_steps(work, memory.gradients(work))
     return Budget(memory.resident(work) | {"programs": sum(step.code for step in steps)}, steps)

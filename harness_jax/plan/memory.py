@@ -41,6 +41,6 @@ def resident(work: Workload) -> dict[str, int]:
 def gradients(work: Workload) -> int:
     """The batch's sum so far, the last prompt's part, and the sum over this one's micro-batches.
 
-    Adam's step later holds no more: one gradient, and the new adapter with its two moments.
+    Adam's step later holds five, which is less than these with a micro-batch's own two.
     """
     return 3 * chip_bytes(work.policy.adapter)

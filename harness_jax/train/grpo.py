@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 
 from harness_jax.adapt.candidate import Candidate
+from harness_jax.adapt.prompt import Context
 from harness_jax.episode import Episode, Group, Turn
 from harness_jax.errors import UnavailableError
 from harness_jax.learner import group_advantages
@@ -24,20 +25,34 @@ from harness_jax.train.job import Job
 from harness_jax.train.metrics import group_metrics, summary
 from harness_jax.train.pool import Pool
 from harness_jax.train.responses import host_of, report, respond
-from harness_jax.train.trainer import Metrics, Trainer
+from harness_jax.train.trainer import Trainer
 
 
 async def train_grpo(job: Job, trainer: Trainer, publish: Callable[[Adapter], None]) -> None:
     """`publish` hands an adapter to the proposer's sampler."""
     settings, pool = job.reviser.settings, Pool.from_json(trainer.pool)
     finished = finished_groups(job, trainer.step)
+    reported: dict[int, Context] = {}
+
+    def indices(step: int) -> range:
+        return range(step * settings.contexts, (step + 1) * settings.contexts)
 
     async def group(index: int) -> Record:
-        return finished.pop(index, None) or await sample_group(job, pool, index)
+        context = reported.pop(index, None)
+        return finished.pop(index, None) or await sample_group(job, pool, index, context)
 
-    def learn(records: list[Record]) -> Metrics:
-        groups = [targets(episodes(record)) for record in records]
-        return trainer.update(groups, group_metrics(records), asdict(pool))
+    async def report_ahead(step: int) -> None:
+        """The solver is frozen, so a parent's trials need not wait for the update before them."""
+        if step < settings.steps and multistep.keeps_states(pool, step, settings):
+            due = [index for index in indices(step) if index not in finished]
+            contexts = await asyncio.gather(*(report(job, pool, index) for index in due))
+            reported.update(zip(due, contexts, strict=True))
+
+    async def learn(groups: list[asyncio.Task[Record]]) -> None:
+        """Early groups are learnt from during later ones' trials. A fixed order fixes rounding."""
+        for start in range(0, len(groups), at_once := job.folder.hosts.count):
+            records = [await group for group in groups[start : start + at_once]]
+            await on_devices(trainer.learn, [targets(episodes(record)) for record in records])
 
     with progress("GRPO", total=settings.steps, completed=trainer.step) as bar:
         for step in range(trainer.step, settings.steps):
@@ -46,21 +61,22 @@ async def train_grpo(job: Job, trainer: Trainer, publish: Callable[[Adapter], No
                 pool = await multistep.stock(pool, step, job)
             with trainer.profiled():
                 await on_devices(publish, trainer.state.adapter)
-                indices = range(step * settings.contexts, (step + 1) * settings.contexts)
-                records = await asyncio.gather(*map(group, indices))
+                groups = [asyncio.create_task(group(index)) for index in indices(step)]
+                await asyncio.gather(*groups, learn(groups), report_ahead(step + 1))
+                records = [group.result() for group in groups]
                 if all(reward is None for record in records for reward in record["rewards"]):
                     raise UnavailableError("No candidate of this update could be scored.")
                 pool = multistep.advance(pool, records, settings)
-                metrics = await on_devices(learn, records)
+                metrics = await on_devices(trainer.update, group_metrics(records), asdict(pool))
             bar.note(summary(trainer.step, metrics))
             bar.advance()
 
 
-async def sample_group(job: Job, pool: Pool, index: int) -> Record:
+async def sample_group(job: Job, pool: Pool, index: int, made: Context | None) -> Record:
     """One context's G revisions with their rewards. Its index decides its questions and keys."""
     folder, members = job.folder, range(job.reviser.settings.group_size)
     started = time.perf_counter()
-    context = await report(job, pool.states[pool.position(index)], index)
+    context = made or await report(job, pool, index)
     reported = time.perf_counter()
     responses = await asyncio.gather(*(respond(job, context, index, m) for m in members))
 

@@ -24,6 +24,11 @@ def is_due(pool: Pool, step: int, settings: Settings) -> bool:
     return not pool.refreshed and (len(pool.states) < _size(settings) or _refreshes(step, settings))
 
 
+def keeps_states(pool: Pool, step: int, settings: Settings) -> bool:
+    """Whether this update's states are known before the one before it ends."""
+    return settings.pool.advance != "online" and not is_due(pool, step, settings)
+
+
 async def stock(pool: Pool, step: int, job: Job) -> Pool:
     settings = job.reviser.settings
     if _refreshes(step, settings):

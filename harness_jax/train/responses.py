@@ -11,7 +11,7 @@ from harness_jax.adapt.prompt import Context
 from harness_jax.harness.trial import read_trial
 from harness_jax.runs.journal import Record
 from harness_jax.train.job import Job
-from harness_jax.train.pool import State
+from harness_jax.train.pool import Pool
 
 
 def host_of(job: Job, index: int, member: int = 0) -> int:
@@ -20,8 +20,9 @@ def host_of(job: Job, index: int, member: int = 0) -> int:
     return job.folder.hosts.owner(index % contexts * size + member, contexts * size)
 
 
-async def report(job: Job, state: State, index: int) -> Context:
+async def report(job: Job, pool: Pool, index: int) -> Context:
     """The parent runs only once: a group has one prompt, and a solver need not repeat itself."""
+    state = pool.states[pool.position(index)]
     task = job.starts[state.task].task
 
     async def work() -> Record:

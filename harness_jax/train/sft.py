@@ -33,7 +33,8 @@ async def train_sft(
             batch = [shuffled(index // len(groups))[index % len(groups)] for index in indices]
             epoch = {"epoch": indices.stop / len(groups)}
             with trainer.profiled():
-                metrics = await on_devices(trainer.update, batch, epoch)
+                await on_devices(trainer.learn, batch)
+                metrics = await on_devices(trainer.update, epoch)
             bar.note(summary(trainer.step, metrics))
             bar.advance()
 

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from harness_jax.learner.batches import Target
-from harness_jax.learner.update import Learner, State, learning_rate
+from harness_jax.learner.update import Learner, State, Tally, learning_rate
 from harness_jax.models import lora
 from harness_jax.models.decoder import Adapter
 from harness_jax.models.peft_folder import write_peft
@@ -36,6 +36,7 @@ class Trainer:
             before_exit(self._writer.wait)
         self.step = hosts.gather(_last_step(self._writer.steps, folder) if self._writer else 0)[0]
         self._checkpoint_seconds, self._page = 0.0, LivePage(folder)
+        self._tally, self._learning_seconds = Tally(), 0.0
         self.pool: Record | None = None  # GRPO's, as the last update left it.
         if self.step:
             stored = self._writer or Checkpoints(folder.path, read_only=True)
@@ -46,9 +47,13 @@ class Trainer:
             self._save()
         self.start, self.learner = start, replace(learner, reference=start, hosts=hosts)
 
-    def update(
-        self, groups: Sequence[Sequence[Target]], metrics: Metrics, pool: Record | None = None
-    ) -> Metrics:
+    def learn(self, groups: Sequence[Sequence[Target]]) -> None:
+        """Adds groups to the next update. The adapter stays as it is until then."""
+        started = time.perf_counter()
+        self._tally = self.learner.tally(self.state.adapter, groups, self._tally)
+        self._learning_seconds += time.perf_counter() - started
+
+    def update(self, metrics: Metrics, pool: Record | None = None) -> Metrics:
         """Takes the next step, and logs `metrics` with its own.
 
         The checkpoint is begun last, so whatever it covers is in the journal. If we die before
@@ -56,10 +61,11 @@ class Trainer:
         """
         started = time.perf_counter()
         rate = learning_rate(self._settings.learner, self.step, self._settings.steps)
-        self.state, learned = self.learner.update(self.state, groups, rate)
+        self.state, learned = self.learner.step(self.state, self._tally, rate)
         self.step, self.pool = self.step + 1, pool
         metrics = metrics | learned | {"learning_rate": rate}
-        metrics["time/learning"] = time.perf_counter() - started
+        metrics["time/learning"] = self._learning_seconds + time.perf_counter() - started
+        self._tally, self._learning_seconds = Tally(), 0.0
         metrics["time/checkpoint"] = self._checkpoint_seconds  # Of the one before this update.
         self._folder.journal.append_once("update", step=self.step, metrics=metrics)
         write_scalars(self._folder, self.step, metrics)

@@ -2,7 +2,7 @@ import pytest
 
 from harness_jax.episode import Turn
 from harness_jax.hosts import Hosts
-from harness_jax.learner.batches import Target, make_units
+from harness_jax.learner.batches import Target, make_units, teaches, weight
 from harness_jax.models.devices import make_mesh
 from harness_jax.settings import LearnerSettings
 
@@ -17,10 +17,11 @@ GROUPS = [group(7, 1.0, 1, 2, 3, 4), group(8, 0.0, 10), group(9, 1.0, 5, 15)]
 def dealt(count, average="group"):
     """Each host's prompts, with their shares of the loss."""
     settings = LearnerSettings(average=average)
+    taught, whole = [each for each in GROUPS if teaches(each, settings)], weight(GROUPS, settings)
     return [
         [
-            (int(unit.prompt.tokens[0, 0]), sum(float(b.share) for b in unit.micro_batches))
-            for unit in make_units(GROUPS, make_mesh(), settings, Hosts(rank, count))
+            (int(unit.prompt.tokens[0, 0]), sum(float(b.share) for b in unit.micro_batches) / whole)
+            for unit in make_units(taught, make_mesh(), settings, Hosts(rank, count))
         ]
         for rank in range(count)
     ]

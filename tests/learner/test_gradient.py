@@ -93,7 +93,10 @@ def learner_for(settings, model):
 def gradient_of(groups, settings=DEFAULT, model=None):
     model = model or llama()
     learner = learner_for(settings, model)
-    return learner.gradient(model.adapter(TENSORS), learner.prepare(groups))
+    adapter, tally = model.adapter(TENSORS), None
+    for each in groups:  # One at a time, as they arrive in GRPO.
+        tally = learner.tally(adapter, [each], tally)
+    return *learner.gradient(adapter, tally), tally.units
 
 
 def assert_same(found, expected, tolerance=1e-4):
@@ -159,9 +162,12 @@ def test_a_pad_id_counts_in_mid_prompt_and_as_the_stop_token(pad):
 
 def test_a_later_pass_clips_against_the_adapter_that_sampled():
     learner, old = learner_for(DEFAULT, llama()), OTHER
-    _, first, units = learner.gradient(llama().adapter(old), learner.prepare(SHORT))
+    sampler, later = llama().adapter(old), llama().adapter(TENSORS)
+    tally = learner.tally(sampler, SHORT)
+    _, first = learner.gradient(sampler, tally)
     for _ in range(2):
-        *_, units = found = learner.gradient(llama().adapter(TENSORS), units)
+        tally = learner.again(later, tally)
+        found = *learner.gradient(later, tally), tally.units
         assert_same(found, naive_gradient(SHORT, DEFAULT, old))
     clipped = []
     for target in (target for targets in SHORT for target in targets):

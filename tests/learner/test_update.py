@@ -118,7 +118,7 @@ def test_updates_are_adam_on_the_clipped_gradient():
     expected, mu, nu = flat(state.adapter), 0, 0
     for step, scale in (1, 100), (2, 0.01):
         groups = [[replace(target, advantage=scale * target.advantage) for target in PAIR]]
-        gradient = flat(learner.gradient(state.adapter, learner.prepare(groups))[0])
+        gradient = flat(learner.gradient(state.adapter, learner.tally(state.adapter, groups))[0])
         norm = np.linalg.norm(gradient)
         assert (norm > 1) == (step == 1)
         gradient /= max(norm, 1)

@@ -27,14 +27,14 @@ def test_the_epoch_count_is_the_median_best_of_family_disjoint_folds(
     command, tmp_path, monkeypatch
 ):
     losses = iter([3, 2, 1, 2, *[2, 1, 2, 3], *[3, 3, 2, 1]])  # Best at 1.5, 1 and 2 epochs.
-    trained, folds, update = set(), [], Learner.update
+    trained, folds, tally = set(), [], Learner.tally
 
     def letters(groups):
         return {chr(target.turn.token_ids[0]) for group in groups for target in group}
 
-    def watch(self, state, groups, rate):
+    def watch(self, adapter, groups, before):
         trained.update(letters(groups))
-        return update(self, state, groups, rate)
+        return tally(self, adapter, groups, before)
 
     def validate(self, adapter, groups):
         folds.append((frozenset(trained), frozenset(letters(groups))))
@@ -42,7 +42,7 @@ def test_the_epoch_count_is_the_median_best_of_family_disjoint_folds(
             trained.clear()
         return next(losses)
 
-    monkeypatch.setattr(Learner, "update", watch)
+    monkeypatch.setattr(Learner, "tally", watch)
     monkeypatch.setattr(Learner, "loss", validate)
     assert result_of(*command, "--config.sft.folds=3")["steps"] == 4  # 1.5 epochs of 3, to even.
     assert journal(tmp_path / "run", "epochs") == [{"best": [1.5, 1, 2], "chosen": 1.5}]

@@ -1,6 +1,8 @@
+import asyncio
 import json
 import shutil
 import subprocess
+import threading
 import time
 from statistics import fmean
 
@@ -15,6 +17,7 @@ from harness_jax.episode import Episode, Turn
 from harness_jax.settings import Settings
 from harness_jax.train.checkpoints import Checkpoints
 from harness_jax.train.grpo import sample_group, targets
+from harness_jax.train.trainer import Trainer
 from tests.bucket import use_bucket
 from tests.commands import COMMAND, harness_jax, journal, result_of
 from tests.mock_endpoint import Response, no_back_off, serve
@@ -182,10 +185,10 @@ def test_neither_sft_nor_rl_changes_the_solver_that_shares_their_base(
     probe, heard, proposed = Sampling(temperature=0, max_tokens=6), [], []
     hello = [{"role": "user", "content": "Hello"}]
 
-    async def listening(job, pool, index):
+    async def listening(job, *rest):
         heard.append((await job.reviser.solver.complete(hello, probe)).turn)
         proposed.append((await job.reviser.proposer.complete(hello, probe)).turn)
-        return await sample_group(job, pool, index)
+        return await sample_group(job, *rest)
 
     monkeypatch.setattr("harness_jax.train.grpo.sample_group", listening)
     result_of(*grpo_command, f"--workdir={tmp_path}", "--config.contexts=1")
@@ -195,6 +198,23 @@ def test_neither_sft_nor_rl_changes_the_solver_that_shares_their_base(
         assert list(turn.token_ids) == untrained["token_ids"]
         assert turn.logprobs == pytest.approx(untrained["logprobs"], abs=1e-5)
     assert len(heard) == 4 and len({turn.logprobs for turn in proposed} | {heard[0].logprobs}) == 5
+
+
+def test_learning_and_the_next_reports_do_not_wait_for_an_updates_last_group(
+    grpo_command, grpo_run, tmp_path, monkeypatch
+):
+    learnt, learn, given = threading.Event(), Trainer.learn, {}
+
+    async def lagging(job, pool, index, made):
+        given[index] = made is not None
+        assert index != 1 or await asyncio.to_thread(learnt.wait, 300)
+        return await sample_group(job, pool, index, made)
+
+    monkeypatch.setattr("harness_jax.train.grpo.sample_group", lagging)
+    monkeypatch.setattr(Trainer, "learn", lambda *given: (learn(*given), learnt.set()))
+    result_of(*grpo_command, f"--workdir={tmp_path}", "--config.steps=2")
+    assert given == {0: False, 1: False, 2: True, 3: True}
+    assert samples(tmp_path) == {index: samples(grpo_run)[index] for index in range(4)}
 
 
 def test_a_run_stored_before_a_field_existed_resumes(grpo_command, grpo_run, tmp_path):
