@@ -5,7 +5,6 @@ import math
 from dataclasses import dataclass
 
 from harness_jax.adapt.prompt import Context
-from harness_jax.adapt.reserve import MARGIN
 from harness_jax.adapt.till import BYTES_PER_TOKEN, TEMPLATE_TOKENS
 from harness_jax.errors import InputError
 from harness_jax.harness.rehearsal import Rehearsal
@@ -13,7 +12,7 @@ from harness_jax.settings import Settings
 from harness_jax.tasks.task import Start
 
 _JUDGE_BYTES = 800  # Its instructions and an answer, beside the question.
-_SHORT_REPLY = 32  # Tokens.
+_SHORT_REPLY = 16  # Tokens.
 _STEPS = 3  # In which a candidate that may be dropped is scored, more or less.
 
 
@@ -81,7 +80,7 @@ def estimate(start: Start, rehearsal: Rehearsal, settings: Settings, judged: boo
         most_completion_tokens=trials * sum(limits) + proposals * reply,
         replies_in_turn=turns(scoring) + rounds * each_round + turns(2 * heldout),
         least_calls=least_trials * len(requests) + probe,
-        least_tokens=math.ceil(MARGIN * least_trials * short) + first_proposals + bookings,
+        least_tokens=least_trials * short + first_proposals + bookings,
     )
 
 

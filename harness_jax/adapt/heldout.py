@@ -15,6 +15,8 @@ from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import progress
 from harness_jax.tasks.task import Question, Start
 
+_FIRST_PAIRS = 4  # Under a cap they go ahead, in case they cost far more than foreseen.
+
 Pair = tuple[Trial, Trial]
 """The starting and the final harness on one question."""
 
@@ -47,7 +49,8 @@ async def compare(
         try:
             async with asyncio.timeout(seconds_left(till)):
                 while waiting and not till.refused:
-                    size = _safe_count(till.left, each, len(waiting))
+                    most = max(2 * len(pairs), _FIRST_PAIRS) if till.capped else len(waiting)
+                    size = _safe_count(till.left, each, most)
                     await at_once(size, run, waiting[:size])
                     del waiting[:size]
         except TimeoutError:
@@ -79,7 +82,7 @@ def _usage(trials: Sequence[Trial]) -> Record:
     }
 
 
-def _safe_count(left: Cost, each: Cost, waiting: int) -> int:
+def _safe_count(left: Cost, each: Cost, most: int) -> int:
     """Half of what should fit, so that if the budget does run out, few pairs are left half done."""
     fits = [have / need for have, need in zip(left[:2], each[:2], strict=True) if need]
-    return max(int(min([waiting, *(count / 2 for count in fits)])), 1)
+    return max(int(min([most, *(count / 2 for count in fits)])), 1)

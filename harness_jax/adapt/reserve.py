@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from harness_jax.adapt.till import Cost, Till
 from harness_jax.harness.trial import Trial
 
-MARGIN = 1.25  # Held-out questions may take more than those that have been seen.
+_MARGIN = 1.25  # Held-out questions may take more than those that have been seen.
 _CLOSING_SECONDS = 1.0  # To store the result and write the report.
 
 
@@ -27,7 +27,7 @@ class Forecast:
         tokens = statistics.fmean([trial.tokens for trial in trials] or [0])
         solver, judge = self._each_call("solver"), self._each_call("judge")
         one = Cost(
-            min(max(counts), MARGIN * calls),
+            min(max(counts), _MARGIN * calls),
             (tokens or calls * solver.tokens) + judge.tokens,
             max(self.pace * max(calls, 1), calls * solver.seconds + judge.seconds),
         )
@@ -41,7 +41,7 @@ class Forecast:
 
 
 def with_margin(cost: Cost) -> Cost:
-    return Cost(cost.calls, MARGIN * cost.tokens, MARGIN * cost.seconds + _CLOSING_SECONDS)
+    return Cost(cost.calls, _MARGIN * cost.tokens, _MARGIN * cost.seconds + _CLOSING_SECONDS)
 
 
 def seconds_left(till: Till) -> float | None:

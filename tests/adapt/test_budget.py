@@ -81,18 +81,17 @@ def test_other_candidates_do_not_spend_what_a_dearer_winner_needs(command):
 def test_held_out_questions_that_cost_more_than_foreseen_are_left_out(command, tmp_path):
     harness = tmp_path / "harness.py"
     harness.write_text(
-        "def solve(model, question):\n    while model(question) == 'again':\n        pass\n"
-        "    return ''\n"
+        "def solve(model, q):\n    return ''.join(model(q) for _ in range(model(q).count('!')))\n"
     )
 
-    def solve(request):
-        return "again" if journal(tmp_path / "run", "round") and request["seed"] % 8 else "done"
+    def solve(request):  # A trial takes one call until the rounds are over, and then eight.
+        return "!" * 7 if journal(tmp_path / "run", "round") else ""
 
     with models(lambda _: "NO CHANGE", solve) as server:
         flags = "--rounds=1", "--budget_calls=55", f"--harness={harness}"
-        finished = harness_jax(*command(server, *flags))
+        printed = harness_jax(*command(server, *flags)).stdout
     assert len(sent(server, "solver")) == 55
-    assert re.search(r"budget left out \d+ held-out|--budget_calls=\d+", str(finished))
+    assert "on 4 other questions" in printed and "left out 8 held-out" in printed
 
 
 def test_a_budget_of_tokens_holds_for_all_models_together(command):
