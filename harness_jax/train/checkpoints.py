@@ -146,7 +146,7 @@ def _cause(error: Exception) -> str:
 def _hush_orbax() -> None:
     """Each of its threads prints the failure that it also raises, which takes hundreds of lines.
 
-    It then closes its event loop, and TensorStore complains once for each array still under way.
+    It then closes its event loop, and there is one more complaint for each array under way.
     """
     report = sys.unraisablehook
 
@@ -157,6 +157,9 @@ def _hush_orbax() -> None:
     sys.unraisablehook = report_others
     logging.getLogger("absl").addFilter(
         lambda record: record.levelno != logging.ERROR or "/orbax/" not in record.pathname
+    )
+    logging.getLogger("asyncio").addFilter(
+        lambda record: not (record.exc_info and "tensorstore" in str(record.exc_info[1]))
     )
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from tests.commands import COMMAND, journal, write_jsonl
 from tests.mock_endpoint import Response, serve
-from tests.runs.stored import CASES, FIXTURE, is_second_round, make_hub_cache, reply
+from tests.runs.stored import CASES, FIXTURE, NEXT_GROUP, is_second_round, make_hub_cache, reply
 from tests.tiny import write_checkpoint
 
 
@@ -79,6 +79,8 @@ def main(commit, scratch):
         (expected / f"{name}.json").write_text(json.dumps(facts) + "\n")
         if (weights := further / name / "adapter" / "adapter_model.safetensors").exists():
             shutil.copy(weights, expected / f"{name}.safetensors")
+    # As a kill before the second update leaves it. Another version may draw other tokens.
+    shutil.copy(further / NEXT_GROUP, FIXTURE / NEXT_GROUP)
 
 
 if __name__ == "__main__":

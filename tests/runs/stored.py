@@ -14,6 +14,7 @@ import pytest
 
 FIXTURE = Path(__file__).with_name("format_1")
 MODEL = "tiny/llama"
+NEXT_GROUP = "grpo/journal/host0/00000002-group.json"
 
 _HALF_RIGHT = """It guesses. Work the answer out.
 ```python

@@ -1,6 +1,7 @@
 """What can befall a run folder, for each command: it recovers or is refused, and loses nothing."""
 
 import errno
+import gc
 import itertools
 import os
 import subprocess
@@ -86,7 +87,7 @@ except UnavailableError as error:
     assert_as_released(resume("sft"), "sft")
 
 
-@pytest.mark.parametrize("name", ["adapt_finished", *COMMANDS, "grpo"])
+@pytest.mark.parametrize("name", ["adapt_finished", *COMMANDS])
 def test_a_torn_last_record_is_set_aside_and_its_work_repeated(name, stored, resume):
     *earlier, last = sorted((stored / name).glob("journal/host0/*"))
     last.write_bytes(half := last.read_bytes()[:40])
@@ -94,7 +95,7 @@ def test_a_torn_last_record_is_set_aside_and_its_work_repeated(name, stored, res
     assert_as_released(finished, name)
     assert f"{last.name}, was torn" in finished.stderr
     assert last.with_suffix(".torn").read_bytes() == half and all(map(os.path.exists, earlier))
-    if name in ("sft", "grpo"):
+    if name == "sft":
         assert [each["step"] for each in RunFolder.read(name).journal.read("update")] == [1, 2]
 
 
@@ -118,6 +119,7 @@ def test_a_damaged_newest_checkpoint_is_named_with_its_mend(pattern, stored, res
     assert refused.status == 2 and "checkpoints/1 cannot be read" in cause
     assert mend == "Remove that folder to go on from step 0."
     assert contents(stored / "sft/checkpoints") == before
+    gc.collect()  # A failed task speaks up when it is collected.
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
 
 

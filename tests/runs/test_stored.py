@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from tests.commands import harness_jax, journal, result_of
-from tests.runs.stored import CASES, FIXTURE, assert_as_released, expected
+from tests.runs.stored import CASES, FIXTURE, NEXT_GROUP, assert_as_released, expected
 
 
 def records(folder):
@@ -29,6 +29,19 @@ def test_a_stored_run_resumes_to_the_released_versions_result(name, stored, resu
         assert found.keys() == wanted.keys()
         for key in wanted:  # One update moves a weight by about 0.01.
             np.testing.assert_allclose(found[key], wanted[key], atol=2e-4)
+
+
+def test_a_torn_group_is_sampled_again_from_the_released_versions_prompt(stored, resume):
+    released = json.loads((stored / NEXT_GROUP).read_text())
+    (stored / NEXT_GROUP).write_text("")
+    finished = resume("grpo")
+    assert finished.status == 0, finished.stderr
+    again = json.loads((stored / NEXT_GROUP).read_text())
+    assert again["prompt_ids"] == released["prompt_ids"]
+    assert [t["question"] for t in again["feedback"]] == [
+        t["question"] for t in released["feedback"]
+    ]
+    assert finished.json["metrics"]["logprob_gap"] < 1e-4 < finished.json["metrics"]["kl"]
 
 
 def test_a_finished_run_gives_its_stored_result_without_a_call(stored, resume, server):
