@@ -42,6 +42,7 @@ def main(_: list[str]) -> None:
     peers = [workload.run_peer("torch", SCRIPTS[name], streams=counts) for name in PEERS.value]
     mesh = devices.make_mesh()
     params, most = workload.random_params(mesh), max(counts)
+    workload.check_peers(peers, params)
     sizes = SamplerSettings(max_batch=most, cache_tokens=2 * (prompt + most * new))
     engine = Engine(params, mesh, sizes)
     ours = [median(seconds(engine, n, repeat) for repeat in range(REPEATS.value)) for n in counts]

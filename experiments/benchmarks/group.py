@@ -68,6 +68,7 @@ def main(_: list[str]) -> None:
     ]
     mesh = devices.make_mesh()
     params = workload.random_params(mesh)
+    workload.check_peers(peers, params)
     first, *timed = time_updates(Learner(params, mesh, LearnerSettings()))
     seconds, peak = median(map(sum, timed)), workload.peak_bytes()
     sampling, learning = map(median, zip(*timed, strict=True))

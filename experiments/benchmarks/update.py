@@ -6,14 +6,15 @@ solver twice, and a solver's reply by a number. The last line is JSON.
 """
 
 import asyncio
+import functools
 import json
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 from absl import app, flags, logging
 
 import workload
@@ -67,18 +68,21 @@ class Replaced:
         return frozenset()
 
 
-class TimedEngine(Engine):
-    """Divides each step's time between the roles, by their sequences in it."""
+def time_roles(engine: Engine) -> dict[str, float]:
+    """Seconds so far. Each call's are divided between the roles by their rows in it."""
+    runner, seconds = engine._runner, {"proposing": 0.0, "trials": 0.0}
 
-    seconds: Counter[str] = Counter()  # noqa: RUF012  There is only one.
+    def timed(call: Callable[[list[Any]], Any], rows: list[Any]) -> Any:
+        started, result = time.perf_counter(), call(rows)
+        jax.block_until_ready(runner._pool)
+        elapsed = time.perf_counter() - started
+        for sequence in (getattr(row, "sequence", row) for row in rows):
+            seconds["proposing" if sequence.request.adapter else "trials"] += elapsed / len(rows)
+        return result
 
-    def step(self) -> Any:
-        started, ended = time.perf_counter(), super().step()
-        served = [*ended, *self._scheduler.running]
-        share = (time.perf_counter() - started) / len(served)
-        for sequence in served:
-            self.seconds["proposing" if sequence.request.adapter else "trials"] += share
-        return ended
+    for name in "prefill", "decode":
+        setattr(runner, name, functools.partial(timed, getattr(runner, name)))
+    return seconds
 
 
 def noise(candidate: Candidate) -> dict[str, float]:
@@ -86,9 +90,9 @@ def noise(candidate: Candidate) -> dict[str, float]:
     return {"noise": address(candidate.source) / 2**63}
 
 
-async def time_updates(engine: TimedEngine, settings: Settings) -> dict[str, float]:
+async def time_updates(engine: Engine, settings: Settings) -> dict[str, float]:
     """The mean seconds of an update, but for the first, which compiles, and the last."""
-    sampler, marks = Sampler(engine), []
+    sampler, roles, marks = Sampler(engine), time_roles(engine), []
     models = {
         "proposer": Replaced(
             "proposer", sampler, PROMPT_TOKENS.value, lambda key: HARNESS.format(key=key)
@@ -97,7 +101,7 @@ async def time_updates(engine: TimedEngine, settings: Settings) -> dict[str, flo
     }
 
     def publish(adapter: Adapter) -> None:  # Each update begins with this.
-        marks.append(Counter(engine.seconds, in_all=time.perf_counter()))
+        marks.append(roles | {"in_all": time.perf_counter()})
         engine.set_adapter("proposer", adapter)
 
     starts = load_starts(settings.tasks, settings)
@@ -132,7 +136,7 @@ def main(_: list[str]) -> None:
     params = workload.random_params(mesh)
     fresh = lora.fresh_tensors(params.config, settings.lora_rank, seed=0)
     adapters = {"proposer": lora.to_mesh(fresh, params.config, mesh)}
-    engine = TimedEngine(params, mesh, settings.sampler, adapters=adapters)
+    engine = Engine(params, mesh, settings.sampler, adapters=adapters)
     seconds = asyncio.run(time_updates(engine, settings))
 
     limits, groups, size = Limits.measure(params), settings.contexts, settings.group_size

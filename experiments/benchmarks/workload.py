@@ -65,6 +65,13 @@ def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
+def check_peers(peers: list[dict[str, Any]], params: Params) -> None:
+    ours = [jax.default_backend(), params.dtype.name]
+    for peer in peers:
+        if peer["on"] != ours:
+            print(f"NOT COMPARABLE: {peer['peer']} ran on {peer['on']}, and we run on {ours}.")
+
+
 def run_peer(venv: str, script: str, **work: Any) -> dict[str, Any]:
     """The last line of a script in peers/. Call it before JAX takes an accelerator's memory."""
     python = Path(PEERS_FOLDER.value, venv, "bin", "python")

@@ -1,5 +1,6 @@
 """From turns of any length to the few fixed shapes that the learner compiles."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -90,8 +91,14 @@ def bucket(length: int) -> int:
     return max(16, _round_up(length, step))
 
 
+def prompt_width(length: int, mesh: Mesh) -> int:
+    """It divides among the `data` shards, and a long one still into attention's blocks."""
+    width = bucket(length - 1)
+    return _round_up(width, math.lcm(math.gcd(width, 128), mesh.shape["data"]))
+
+
 def _prompt(ids: tuple[int, ...], mesh: Mesh) -> Prompt:
-    tokens = np.zeros((1, _round_up(bucket(len(ids) - 1), mesh.shape["data"])), np.int32)
+    tokens = np.zeros((1, prompt_width(len(ids), mesh)), np.int32)
     tokens[0, : len(ids) - 1] = ids[:-1]
     along_tokens = NamedSharding(mesh, PartitionSpec(None, "data"))
     return Prompt(jax.device_put(tokens, along_tokens), jax.device_put(np.int32(len(ids) - 1)))

@@ -96,8 +96,8 @@ def _whole_blocks(x: jax.Array, size: int) -> jax.Array:
 
 
 def _widest_cudnn_head() -> int:
-    """256 from Hopper on, 128 on Ampere and Ada, and none before them or on another maker's GPU."""
+    """None before Ampere or on another maker's GPU. Only Hopper takes a mask's gradient at 256."""
     generation = str(getattr(jax.local_devices()[0], "compute_capability", "")).partition(".")[0]
     if not generation.isdigit() or int(generation) < 8:
         return 0
-    return 128 if int(generation) == 8 else 256
+    return 256 if int(generation) == 9 else 128

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from harness_jax.learner.batches import Prompt, Responses, Unit, bucket
+from harness_jax.learner.batches import Prompt, Responses, Unit, bucket, prompt_width
 from harness_jax.learner.gradient import micro_batch_gradient, remat_policy
 from harness_jax.learner.logprobs import Prefix, Remat, read_prompt
 from harness_jax.models.decoder import Adapter, Params
@@ -82,7 +82,7 @@ def _largest(work: Workload) -> tuple[Prompt, Responses]:
     batch = Responses(ids, ids, mask, numbers, numbers, numbers, _array(work.mesh, (), "f4"))
     if work.settings.learner.kl_weight:
         batch = batch.replace(reference_logprobs=numbers)
-    tokens = _array(work.mesh, (1, -(-bucket(prompt - 1) // shards) * shards), "i4", None, "data")
+    tokens = _array(work.mesh, (1, prompt_width(prompt, work.mesh)), "i4", None, "data")
     return Prompt(tokens, _array(work.mesh, (), "i4")), batch
 
 

@@ -1,8 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 
 from harness_jax.episode import Turn
 from harness_jax.hosts import Hosts
-from harness_jax.learner.batches import Target, make_units, teaches, weight
+from harness_jax.learner.batches import Target, make_units, prompt_width, teaches, weight
 from harness_jax.models.devices import make_mesh
 from harness_jax.settings import LearnerSettings
 
@@ -39,3 +41,8 @@ def test_a_group_on_two_hosts_keeps_the_whole_batchs_denominator(average, shares
 def test_more_hosts_than_groups_each_get_a_response_while_there_are_any():
     assert [len(units) for units in dealt(6)] == [1] * 6
     assert sorted(len(units) for units in dealt(8)) == [0, 0, 1, 1, 1, 1, 1, 1]
+
+
+@pytest.mark.parametrize(("shards", "width"), [(1, 1024), (4, 1024), (3, 1152), (5, 1280)])
+def test_a_long_prompt_divides_into_shards_and_into_blocks_of_128(shards, width):
+    assert prompt_width(1000, SimpleNamespace(shape={"data": shards})) == width

@@ -60,6 +60,7 @@ def test_a_kernel_gives_the_plain_paths_result_and_gradients(
         ("gpu", "9.0", 128, 256, "bfloat16", fused_attention.flash),
         ("gpu", "8.0", 128, 128, "bfloat16", fused_attention.flash),
         ("gpu", "8.0", 128, 256, "bfloat16", None),
+        ("gpu", "10.0", 128, 256, "bfloat16", None),
         ("gpu", "7.5", 128, 64, "bfloat16", None),
         ("gpu", "gfx90a", 128, 64, "bfloat16", None),
         ("gpu", "9.0", 128, 64, "float32", None),

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs the benchmarks' peers, each set in a venv of its own: install.sh [FOLDER]
 # llama.cpp is compiled for this machine, which takes a C++ compiler and several minutes.
+# Only torch comes ready for a GPU: there, add -DGGML_CUDA=on and jax[cuda12] below.
 set -eu
 folder=${1:-.peers}
 

@@ -105,7 +105,9 @@ def main(work: dict[str, Any]) -> None:
             runs = range(work["repeats"])
             timings.append([seconds(context, work, streams, work["new_tokens"]) for _ in runs])
             llama.llama_free(context)
-    print(json.dumps({"peer": f"llama.cpp (bindings {llama.__version__})", "seconds": timings}))
+    name = f"llama.cpp (bindings {llama.__version__})"
+    on = ["gpu" if llama.llama_supports_gpu_offload() else "cpu", work["dtype"]]
+    print(json.dumps({"peer": name, "on": on, "seconds": timings}))
 
 
 if __name__ == "__main__":

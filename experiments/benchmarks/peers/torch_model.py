@@ -16,6 +16,11 @@ def read_work() -> dict[str, Any]:
     return work | {"dtype": auto} if work["dtype"] == "auto" else work
 
 
+def placement(work: dict[str, Any]) -> list[str]:
+    """In JAX's words."""
+    return ["gpu" if DEVICE == "cuda" else "cpu", work["dtype"]]
+
+
 def random_model(work: dict[str, Any]) -> Any:
     config = AutoConfig.for_model(**work["config"])
     with torch.device(DEVICE):

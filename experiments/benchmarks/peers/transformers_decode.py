@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from torch_model import DEVICE, random_model, read_work
+from torch_model import DEVICE, placement, random_model, read_work
 
 
 def seconds(model: Any, prompt_tokens: int, streams: int, new_tokens: int) -> float:
@@ -36,7 +36,8 @@ def main(work: dict[str, Any]) -> None:
         ]
         for streams in work["streams"]
     ]
-    print(json.dumps({"peer": f"transformers {transformers.__version__}", "seconds": timings}))
+    name = f"transformers {transformers.__version__}"
+    print(json.dumps({"peer": name, "on": placement(work), "seconds": timings}))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from datasets import Dataset
 from peft import LoraConfig
 from transformers import TrainerCallback
 
-from torch_model import DEVICE, random_model, read_work
+from torch_model import DEVICE, placement, random_model, read_work
 from words import random_prompt, word_tokenizer
 
 TOKENS_AT_ONCE = 1200  # In a micro-batch, prompts included.
@@ -73,6 +73,7 @@ def main(work: dict[str, Any]) -> None:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     result = {
         "peer": f"TRL {trl.__version__}",
+        "on": placement(work),
         "seconds": [end - start for start, end in itertools.pairwise(stopwatch.laps[1:])],
         "peak_bytes": torch.cuda.max_memory_allocated() if DEVICE == "cuda" else peak,
     }

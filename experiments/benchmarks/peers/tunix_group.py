@@ -89,6 +89,7 @@ def main(work: dict[str, Any]) -> None:
         GRPOLearner(rl_cluster=cluster, algo_config=method, reward_fns=reward).train(batches)
     result = {
         "peer": f"Tunix {importlib.metadata.version('google-tunix')}",
+        "on": [jax.default_backend(), "float32"],
         "seconds": [end - start for start, end in itertools.pairwise(laps[WARM_UPS - 1 :])],
         "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
     }
