@@ -28,6 +28,7 @@ class Estimate:
     replies_in_turn: int  # The run's time, in units of one reply's.
     least_calls: int  # A budget needs this for one round of one candidate, and the comparison.
     least_tokens: int
+    rehearsal_error: str  # If there was one, the calls that come after it are not counted.
 
     def check(self, settings: Settings) -> None:
         for measure, least in ("calls", self.least_calls), ("tokens", self.least_tokens):
@@ -81,6 +82,7 @@ def estimate(start: Start, rehearsal: Rehearsal, settings: Settings, judged: boo
         replies_in_turn=turns(scoring) + rounds * each_round + turns(2 * heldout),
         least_calls=least_trials * len(requests) + probe,
         least_tokens=least_trials * short + first_proposals + bookings,
+        rehearsal_error=rehearsal.error,
     )
 
 

@@ -16,7 +16,7 @@ from harness_jax.api.keywords import Functions, Keywords, Model, PathLike
 from harness_jax.api.service import Service
 from harness_jax.cli import run
 from harness_jax.cli.models import is_local, open_models
-from harness_jax.cli.runners import check_loads, make_runner, make_sandbox
+from harness_jax.cli.runners import check_loads, check_tools, make_runner, make_sandbox
 from harness_jax.errors import HarnessError, InputError
 from harness_jax.harness.source import read_harness
 from harness_jax.harness.tools import Tools
@@ -141,6 +141,7 @@ async def _open(
 
     async with make_sandbox(settings) as sandbox:
         await check_loads([start], sandbox, settings)
+        check_tools(start, settings, tools)
         async with open_models(found, settings) as models:
             yield answer
 

@@ -28,12 +28,16 @@ def who_sees(endpoints: Mapping[str, str]) -> str:
 
 def expected(estimate: Estimate) -> str:
     judge = f", {estimate.judge_calls:,} judge calls" if estimate.judge_calls else ""
+    doubt = estimate.rehearsal_error and (
+        "\n          It may be more: with stand-ins for the model and the tools, the harness ended "
+        f"early, with {excerpt(estimate.rehearsal_error, 160)!r}."
+    )
     return (
         f"Estimate  Up to {estimate.solver_calls:,} solver calls{judge} and "
         f"{estimate.proposer_calls:,} proposer calls, if revisions call as often as the start.\n"
         f"          About {estimate.prompt_tokens:,} tokens in and up to "
         f"{estimate.most_completion_tokens:,} out; the time of about "
-        f"{estimate.replies_in_turn:,} replies in a row."
+        f"{estimate.replies_in_turn:,} replies in a row.{doubt}"
     )
 
 

@@ -11,7 +11,7 @@ from harness_jax.adapt.paying import Payer
 from harness_jax.cli import adapt_text
 from harness_jax.cli.models import Found, find_models, is_local
 from harness_jax.cli.options import Output
-from harness_jax.cli.runners import check_starts, make_runner, make_sandbox
+from harness_jax.cli.runners import check_starts, check_tools, make_runner, make_sandbox
 from harness_jax.cli.trials import load_start, open_run, with_judge
 from harness_jax.endpoint import Endpoint
 from harness_jax.harness.rehearsal import rehearse
@@ -35,6 +35,7 @@ async def adapt_task(
     """`start`, `found` and `tools` take the place of what the settings name."""
     payer = Payer(settings)
     start, found = _inputs(settings, start, found)
+    check_tools(start, settings, tools)
     endpoints = _endpoints(found)
     print(printable(adapt_text.who_sees(endpoints)), file=sys.stderr)
     async with make_sandbox(settings) as sandbox:

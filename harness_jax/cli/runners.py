@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from harness_jax.chat import LanguageModel, Sampling
 from harness_jax.errors import InputError
-from harness_jax.harness.needs import Need, client_need, need_behind, written_need
+from harness_jax.harness.needs import Need, client_need, need_behind, tools_need, written_need
 from harness_jax.harness.rehearsal import rehearse
 from harness_jax.harness.runner import Runner
 from harness_jax.harness.source import entry_point
@@ -53,6 +53,11 @@ async def check_starts(starts: Iterable[Start], sandbox: Sandbox, settings: Sett
             _refuse(written_need(start.harness, confined), settings)
         if settings.harness and confined:
             _refuse(need_behind((await rehearse(start, sandbox, settings)).error), settings)
+
+
+def check_tools(start: Start, settings: Settings, tools: Tools | None) -> None:
+    if not (tools or settings.tools):
+        _refuse(tools_need(start.harness), settings)
 
 
 def _refuse(need: Need | None, settings: Settings) -> None:

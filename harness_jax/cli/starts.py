@@ -1,5 +1,6 @@
 """From the settings to each task, and the harness that it starts from."""
 
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from harness_jax.harness.seeds import seed_harness
 from harness_jax.harness.source import read_harness
 from harness_jax.harness.template import Template
 from harness_jax.settings import Settings
+from harness_jax.tasks.graders.judge import Judge
 from harness_jax.tasks.load import is_table, load_task
 from harness_jax.tasks.tables.task import Reading, RowsTask
 from harness_jax.tasks.task import Start
@@ -36,6 +38,8 @@ def load_start(
     start = _load(settings.task, reading)
     if not isinstance(start.task, RowsTask):
         _refuse_unused(settings.task, reading)
+    elif settings.judge and not isinstance(start.task.grader, Judge):  # A config may name one.
+        print("The judge grades nothing here. To use it, add --grader=judge.", file=sys.stderr)
     return start
 
 

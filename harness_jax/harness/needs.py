@@ -67,6 +67,15 @@ def client_need(source: str, signature: str) -> Need | None:
     return None
 
 
+def tools_need(source: str) -> Need | None:
+    """For a harness that was given none. If it catches the error, nothing else would show it."""
+    for node in _reached(syntax.parse(source)):
+        if isinstance(node, ast.Attribute) and _dotted(node, {}).startswith("model.tools."):
+            cause = f"calls {_dotted(node, {})} (line {node.lineno}), and was given no tools"
+            return Need(cause, 'Pass --tools=FILE.py, or in Python tools="FILE.py".')
+    return None
+
+
 def written_need(source: str, confined: bool) -> Need | None:
     """The first blocked import, socket, process or file that the source shows."""
     tree = syntax.parse(source)

@@ -36,7 +36,8 @@ def read_harness(path: str | os.PathLike[str], task: Task) -> str:
             if need := client_need(script, entry_point(task)):
                 raise InputError(need.refusal(str(file))) from None
             raise
-    raise InputError(f"{file} {mix_up(entry_name(task), names)}.")
+    mend = " If it retrieves, name its documents with --corpus." * (task.corpus is None)
+    raise InputError(f"{file} {mix_up(entry_name(task), names)}.{mend}")
 
 
 def diff(old: str, new: str) -> str:

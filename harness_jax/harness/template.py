@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,8 @@ from harness_jax.tasks.tables.columns import column_key
 
 MAX_BYTES = 1_000_000
 
-_FIELD = r"\{([^\W\d][\w /#()?-]*)\}"
+# A header with a letter in it, such as {Order No.} or {2024 total ($)}.
+_FIELD = r"\{ *((?=[^{}]*[^\W\d])[\w#][\w /#()?.'\u2019&%$€£-]*)\}"
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,19 @@ class Template:
             )
         if with_corpus and "passages" not in parts[1::2]:
             parts = ["", "passages", f"\n\n{parts[0]}", *parts[1:]]
-        filling = {key: values[key] for key in parts[1::2]}
+        names = {key: _placeholder(key, values) for key in parts[1::2]}
+        filling = {name: values[key] for key, name in names.items()}
         parts[::2] = [text.replace("{", "{{").replace("}", "}}") for text in parts[::2]]
-        parts[1::2] = [f"{{{key}}}" for key in parts[1::2]]
+        parts[1::2] = [f"{{{names[key]}}}" for key in parts[1::2]]
         return _program("".join(parts), filling, len(inputs) > 1, with_corpus)
+
+
+def _placeholder(key: str, taken: Container[str]) -> str:
+    """To `str.format`, a full stop leads to an attribute."""
+    name = key.replace(".", "_")
+    while name != key and name in taken:
+        name += "_"
+    return name
 
 
 def _program(prompt: str, filling: dict[str, str], several: bool, with_corpus: bool) -> str:

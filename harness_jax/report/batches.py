@@ -27,7 +27,8 @@ class Batch:
         return usage(self.trials)
 
     def per_question(self, unit: str) -> float:
-        return self.used[unit] / max(self.used["trials"], 1)
+        """A trial that was lost to an outage has no record of calls, and is left out."""
+        return self.used[unit] / max(sum(t["outcome"] != "unavailable" for t in self.trials), 1)
 
 
 @dataclass(frozen=True, eq=False)

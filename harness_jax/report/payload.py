@@ -4,6 +4,7 @@ Each text is stored once, and named by its place. web/data.js reads what is writ
 """
 
 import bisect
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ MAX_TRIALS = 20_000
 MAX_CALLS = 100_000
 MAX_TRIAL_CHARS = 10_000_000
 MAX_REVISION_CHARS = 4_000_000
+
+_ADDRESS = re.compile(r"@https?://\S+", re.IGNORECASE)  # An error names its endpoint as NAME@URL.
 
 
 def plain(text: str) -> str:
@@ -96,9 +99,10 @@ class Payload:
         }
 
     def _trial(self, trial: Record) -> list[Any]:
-        calls, fields = trial["calls"], ("question", "expected", "answer", "outcome", "detail")
+        calls, fields = trial["calls"], ("question", "expected", "answer", "outcome")
+        texts = [*(trial[name] for name in fields), _ADDRESS.sub("", trial["detail"])]
         return [
-            [self._text(trial[name]) for name in fields],
+            [*map(self._text, texts)],
             trial["score"],
             len(calls),
             sum(call["tokens"] for call in calls),

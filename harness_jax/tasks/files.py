@@ -21,6 +21,8 @@ _BYTE_ORDER_MARKS = {  # UTF-32's come first, because one of them starts with UT
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
 }
+_WESTERN = re.compile(r"[\x80-\xff\u2000-\u20ff]")  # Accents, quotation marks and the euro.
+_OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{6}")  # No Western word has so many accents in a row.
 _CODING_LINE = re.compile(r"\A((?:[ \t]*(?:#.*)?\n)??[ \t]*#.*?coding[:=][ \t]*)([-\w.]+)")
 
 
@@ -115,5 +117,15 @@ def _encoding_of(raw: bytes) -> str:
             return encoding
     if b"\0" in raw[:2]:  # Our formats start with an ASCII character.
         return "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    # One well-formed accent makes it UTF-8, perhaps damaged, which Windows-1252 would garble.
-    return "cp1252" if raw.decode("utf-8", "ignore").isascii() else "utf-8"
+    return "cp1252" if _is_windows_1252(raw) else "utf-8"
+
+
+def _is_windows_1252(raw: bytes) -> bool:
+    """One well-formed accent makes it UTF-8, perhaps damaged, which Windows-1252 would garble.
+
+    Other characters arise by chance, as from the last two of „groß“, so they can be outnumbered.
+    """
+    text = raw.decode("utf-8", "ignore")
+    if text.isascii() or _WESTERN.search(text) or _OTHER_SCRIPT.search(raw):
+        return text.isascii()
+    return len(raw) - len(text.encode()) > len(text) - len(text.encode("ascii", "ignore"))

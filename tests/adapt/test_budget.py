@@ -164,3 +164,16 @@ def test_a_torn_account_is_taken_from_the_journal(till, tmp_path):
     RunFolder.open(tmp_path, "adapt", {}).journal.append("round", spent=spent)
     (tmp_path / "spent.json").write_text(json.dumps(spent)[:20])
     assert till().spent.calls == 9
+
+
+def test_a_start_that_indexes_a_tools_result_needs_the_tool_and_puts_the_estimate_in_doubt(
+    command, tmp_path
+):
+    (tmp_path / "tools.py").write_text("def find(q): return {'a': q}\n")
+    (tmp_path / "h.py").write_text("def solve(model, q): return model(model.tools.find(q)['a'])\n")
+    with models(by_seed) as server:
+        arguments = command(server, f"--harness={tmp_path / 'h.py'}")
+        refused = harness_jax(*arguments)
+        assert refused.status == 2 and "--tools=FILE.py" in refused.stderr
+        estimate = harness_jax(*arguments, f"--tools={tmp_path / 'tools.py'}", "--estimate")
+        assert "It may be more" in estimate.stdout and server.requests == []

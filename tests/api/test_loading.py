@@ -173,7 +173,8 @@ def solve(model, question):
     [
         ("def solve(:", {}, "line 1"),
         (f"import no_such_package\n{ASKS}", {}, "no_such_package"),
-        ("def run(model, retrieve, question): ...", {}, "no corpus"),
+        ("def run(model, retrieve, question): ...", {}, "no corpus.*--corpus"),
+        ("def solve(model, question): return model.tools.find(question)", {}, "given no tools"),
         (ASKS, {"solver": lambda prompt, client: ""}, "cannot serve as a model"),
         (ASKS, {"tools": [shout]}, "Give tools as"),
         (ASKS, {"tools": "~nosuchuser/tools.py"}, "no user's home"),

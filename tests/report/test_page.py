@@ -260,3 +260,12 @@ def test_a_live_page_takes_a_hundredth_of_the_time(monkeypatch):
         live.refresh()
         clock[0] += 1
     assert written == [0, 200, 400]
+
+
+def test_an_outage_shows_no_address_and_lowers_no_cost(tmp_path):
+    lost = {"score": None, "outcome": "unavailable", "calls": []}
+    lost["detail"] = "small@https://inner.example/v1 is unavailable."
+    rewrite(folder := made_up.adapt_run(tmp_path), "heldout", lambda r: r["final"][0].update(lost))
+    shown = Parsed(folder)
+    assert "small is unavailable." in shown.data["texts"] and "inner.example" not in shown.html
+    assert "Calls for each question 1 → 2 100 → 200 tokens" in shown.text

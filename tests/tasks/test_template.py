@@ -74,3 +74,15 @@ def test_the_seed_for_several_answer_columns_asks_for_their_object():
     harness = start(ROWS, question_columns="subject", answer_columns="team,class").harness
     request = 'Q\nReply with only a JSON object with the keys ["team", "class"].'
     assert prompt_of(harness, "Q") == request
+
+
+def test_a_field_may_be_a_header_with_signs_in_it(tmp_path):
+    (tmp_path / "prompt.txt").write_text("{Order No.} {order no_} { 2024 total ($) } {3} {...}")
+    rows = [{"Order No.": "7", "order no_": "8", "2024 Total ($)": "9", "answer": "x"}]
+    begun = start(rows, template=tmp_path / "prompt.txt")
+    assert prompt_of(begun.harness, begun.task.questions(1, 0)[0].text) == "7 8 9 {3} {...}"
+
+
+def test_a_key_that_one_answer_has_reaches_neither_the_seed_nor_the_proposer():
+    begun = start([{"question": f"q{n}", "answer": {"team": "a", f"p{n}": "b"}} for n in range(5)])
+    assert 'keys ["team"].' in begun.harness and 'keys are ["team"].' in begun.task.description

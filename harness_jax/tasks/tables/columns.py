@@ -26,14 +26,15 @@ def column_key(name: str) -> str:
 def find_header(head: Sequence[Sequence[Any]], wanted: Collection[str]) -> tuple[int, int]:
     """Which of the first rows is the header, and how many of the `wanted` columns it has.
 
-    Titles are narrower than the table. Below the first of the widest rows, one name proves
-    nothing: it may be a value, such as the label "question".
+    Titles are narrower than a table of several columns. Below the first of its widest rows, one
+    name proves nothing: it may be a value, such as the label "question".
     """
     keys = set(map(column_key, wanted))
     names = [[column_key(str(cell)) for cell in row if cell not in (None, "")] for row in head]
     found = [len(keys.intersection(row)) for row in names]
     widest = max(range(len(head)), key=lambda n: len(names[n]))
-    likely = (n for n in range(len(head)) if n <= widest or found[n] > 1)
+    proof = min(2, len(names[widest]))
+    likely = (n for n in range(len(head)) if n <= widest or found[n] >= proof)
     header = max(likely, key=lambda n: (found[n], len(names[n])))
     return header, found[header]
 

@@ -57,6 +57,11 @@ class Layout:
                 f"The column `{twice[0]}` is named twice among the question, the answer and the "
                 "split. Give each its own columns, or the harness would be shown the answer."
             )
+        if separator and len(names["answer_columns"]) > 1:
+            raise InputError(
+                "--answer_separator parts the accepted answers in one column, and several "
+                "--answer_columns are one JSON object. Remove it, or name one column."
+            )
         found = {flag: {n: table.column(n) or "" for n in some} for flag, some in names.items()}
         if need != "every row" and not any(found["answer_columns"].values()):
             found["answer_columns"] = {}

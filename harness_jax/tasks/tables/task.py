@@ -129,10 +129,13 @@ class RowsTask:
                 raise InputError(f"{where}: the answer {error}") from None
 
     def _answer_fields(self) -> Sequence[str]:
+        """The proposer reads them, and a rare key may be part of a held-out answer."""
         if len(self.layout.answer_names) > 1:
             return self.layout.answer_names
-        golds = (json.loads(q.expected, strict=False) for q in self._questions if q.expected)
-        return list(dict.fromkeys(name for gold in golds for name in gold))[:50]
+        golds = [json.loads(q.expected, strict=False) for q in self._questions if q.expected]
+        least = max(min(2, len(golds)), len(golds) / 10)
+        holders = Counter(name for gold in golds for name in gold)
+        return [name for name, count in holders.items() if count >= least][:50]
 
     def _describe(self, description: str | None) -> Iterator[str]:
         yield description or "Answer each question."
@@ -156,6 +159,8 @@ class RowsTask:
                 "rows without an answer, which are not scored: {}": sum(
                     not self.grades(question) for question in self._questions
                 ),
+                "rows graded without a gold answer: {}. If a column holds it, add "
+                "--answer_columns=NAME": self._grades_all * len(self._questions),
                 "answers that look like lists: {}. If each lists the accepted answers, add "
                 "--answer_separator=list": literal
                 and sum(bool(as_list(q.expected or "")) for q in self._questions),

@@ -136,3 +136,30 @@ def test_given_splits_take_their_usual_names():
 def test_wrong_given_splits_are_refused(splits, questions, message):
     with pytest.raises(InputError, match=message):
         given(*splits, questions=questions)
+
+
+@pytest.mark.parametrize("text", ["Größe „groß“", "« été\xa0» à côté", "CAFÉ\u2019s menú olé"])
+def test_windows_1252_is_read_though_some_of_its_bytes_pass_for_utf_8(tmp_path, text):
+    (path := tmp_path / "rows.csv").write_text(f"question,answer\n{text},é\n", encoding="cp1252")
+    assert pairs(path) == [(text, "é")]
+
+
+def test_another_script_with_bytes_that_pass_for_utf_8_is_refused(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("question,answer\nЖДЁШ посылку,1\n", "cp1251")
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        pairs(path)
+
+
+def test_a_title_above_a_single_column_is_skipped(tmp_path):
+    path = write(tmp_path / "new.csv", ["New tickets"], ["Question"], ["a"], ["b"])
+    assert pairs(path, unanswered=True) == [("a", None), ("b", None)]
+
+
+def test_a_flag_or_a_column_that_would_go_unused_is_named(capsys):
+    rows = [{"question": "q", "a": "x|y", "b": "z"}]
+    with pytest.raises(InputError, match="--answer_separator"):
+        load(rows, answer_columns="a,b", answer_separator="|")
+    load(rows, answer_columns="a", judge="large")
+    assert "add --grader=judge" in capsys.readouterr().err
+    load(rows, function=lambda answer, item: 1)
+    assert "graded without a gold answer: 1" in capsys.readouterr().err
