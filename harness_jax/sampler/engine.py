@@ -65,8 +65,9 @@ class Engine:
 
     def step(self) -> list[Sequence]:
         """Prefills whatever has arrived, decodes one token, and returns what has ended."""
-        unfilled = self._scheduler.schedule()
+        unfilled, copies = self._scheduler.schedule()
         self._runner.prefill(unfilled)
+        self._runner.copy(copies)
         self.prefilled_pages += len(unfilled)
         running = list(self._scheduler.running)
         for sequence, (token, logprob) in zip(running, self._runner.decode(running), strict=True):

@@ -1,4 +1,4 @@
-"""The device's side of the sampler: two jitted steps, and the rows that they are given."""
+"""The device's side of the sampler: its jitted steps, and the rows that they are given."""
 
 import functools
 from collections.abc import Mapping
@@ -14,6 +14,7 @@ from harness_jax.models.paged_attention import list_reads
 from harness_jax.models.paged_past import PagedPast, Pool, pool_indices
 from harness_jax.models.views import make_views
 from harness_jax.sampler.draw import Draws, draw
+from harness_jax.sampler.pages import SCRATCH
 from harness_jax.sampler.sequence import Piece, Sequence
 from harness_jax.sampler.sizes import Rows, Sizes, greedy_draws
 from harness_jax.settings import SamplerSettings
@@ -44,6 +45,14 @@ def decode_step(
     logprobs = log_probabilities(params, hidden[:, 0], draws.temperature[:, None])
     tokens = draw(logprobs, draws, rows.start)
     return tokens, jnp.take_along_axis(logprobs, tokens[:, None], axis=1)[:, 0], pool
+
+
+@functools.partial(jax.jit, donate_argnames="pool", static_argnames="where")
+def _copy_page(pool: Pool, source: int, target: int, where: Pool) -> Pool:
+    keys, values = (
+        jax.lax.dynamic_update_index_in_dim(x, x[:, source], target, axis=1) for x in pool[:2]
+    )
+    return jax.lax.with_sharding_constraint(pool._replace(keys=keys, values=values), where)
 
 
 class Runner:
@@ -77,6 +86,10 @@ class Runner:
             self._prefill(pages[:size], size)
             pages = pages[size:]
 
+    def copy(self, pages: list[tuple[int, int]]) -> None:
+        for source, target in pages:
+            self._pool = _copy_page(self._pool, source, target, self._where)
+
     def decode(self, sequences: list[Sequence]) -> list[tuple[int, float]]:
         """The next token of each sequence, and its log-probability."""
         return self._decode(sequences, next(n for n in self._sizes.decode if n >= len(sequences)))
@@ -84,6 +97,7 @@ class Runner:
     def _warm_up(self) -> None:
         for size in self._sizes.prefill:
             self._prefill([], size)
+        self.copy([(SCRATCH, SCRATCH)])
         for size in self._sizes.decode:
             self._decode([], size)
 

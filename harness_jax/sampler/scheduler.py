@@ -18,19 +18,23 @@ class Scheduler:
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []
 
-    def schedule(self) -> list[Piece]:
-        """Updates `running`, and returns the pages to prefill, in order."""
+    def schedule(self) -> tuple[list[Piece], list[tuple[int, int]]]:
+        """Updates `running`. Returns the pages to prefill, in order, and then those to copy."""
         while not all(self._pages.extend(sequence) for sequence in self.running):
             newest = self.running[-1]
             self.remove(newest)
             self.waiting.appendleft(newest)
-        unfilled = []
+        unfilled, copies = [], []
         while self.waiting and len(self.running) < self._max_batch:
             if (filled := self._pages.admit(self.waiting[0])) is None:
                 break
-            self.running.append(self.waiting.popleft())
-            unfilled += self._pieces(self.running[-1], filled)
-        return unfilled
+            sequence = self.waiting.popleft()
+            if twin := self._twin(sequence, filled):
+                copies.append((twin.pages[filled], sequence.pages[filled]))
+            else:
+                unfilled += self._pieces(sequence, filled)
+            self.running.append(sequence)
+        return unfilled, copies
 
     def remove(self, sequence: Sequence) -> None:
         if sequence in self.running:
@@ -40,6 +44,19 @@ class Scheduler:
                 self._slots.release(sequence)
         else:
             self.waiting.remove(sequence)
+
+    def _twin(self, sequence: Sequence, filled: int) -> Sequence | None:
+        """One that has read the same tokens, if only part of a page is left to fill.
+
+        That page cannot be shared, since each goes on writing to it. A recurrent state would
+        still have to pass over it.
+        """
+        cached = len(sequence.tokens) - 1
+        if self._slots or not 0 < cached - filled * self._pages.size < self._pages.size:
+            return None
+        alike = (each for each in self.running if each.namespace == sequence.namespace)
+        longer = (each for each in alike if len(each.tokens) > cached)
+        return next((x for x in longer if x.tokens[:cached] == sequence.tokens[:cached]), None)
 
     def _pieces(self, sequence: Sequence, filled: int) -> list[Piece]:
         """The last token is left to the decode step, so prefill never needs logits."""

@@ -81,11 +81,12 @@ def test_requests_join_and_leave_between_steps():
     assert_naive(sequences)
 
 
-def test_a_group_prefills_its_prompt_once():
-    engine = llama().engine()
-    group = engine.generate(Request(PROMPT, Sampling(max_tokens=7, key=key)) for key in range(8))
+@pytest.mark.parametrize(("length", "size"), [(21, 8), (20, 4)])  # The second ends within a page.
+def test_a_group_prefills_its_prompt_once(length, size):
+    engine, samplings = llama().engine(), [Sampling(max_tokens=7, key=key) for key in range(size)]
+    group = engine.generate(Request(PROMPT[:length], sampling) for sampling in samplings)
     assert engine.prefilled_pages == 5
-    assert len({tuple(sequence.drawn) for sequence in group}) == 8
+    assert len({tuple(sequence.drawn) for sequence in group}) == size
     assert_naive(group)
 
 

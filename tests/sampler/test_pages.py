@@ -36,13 +36,16 @@ class Simulation:
             self._end(list(self.replies)[index % len(self.replies)])
 
     def step(self):
-        for sequence, start, source, target in self.scheduler.schedule():
+        unfilled, copies = self.scheduler.schedule()
+        for sequence, start, source, target in unfilled:
             self._recur(
                 sequence, start, min(start + SIZE, len(sequence.tokens) - 1), source, target
             )
             for position in range(start, start + SIZE):
                 self._write(sequence, position)
             self._read(sequence, start)
+        for source, target in copies:
+            self.cache |= {(target, at): self.cache.get((source, at)) for at in range(SIZE)}
         running = list(self.scheduler.running)
         assert bool(self.replies) <= len(running) <= MAX_BATCH
         for sequence in running:
