@@ -152,7 +152,7 @@ async def run_gepa(solver: Counted, proposer: Counted, settings: Settings) -> Re
 
     async with make_sandbox(settings) as sandbox:
         adapter: Any = PromptAdapter(make_runner(sandbox, solver, settings), start.task, loop)
-        result = await asyncio.to_thread(
+        result: Any = await asyncio.to_thread(
             gepa.optimize,
             seed_candidate={"instruction": INSTRUCTION},
             trainset=draw("feedback", len(start.task.questions(None, settings.seed))),
