@@ -8,7 +8,7 @@ from harness_jax.runs.journal import Record
 from harness_jax.settings import Settings
 from harness_jax.tasks.task import Question, Start
 
-_FEWEST = 6  # Five questions that all improve would still do so by chance once in 16 runs.
+FEWEST = 6  # Five questions that all improve would still do so by chance once in 16 runs.
 _FEW = 30  # With fewer, a gain of 0.15 is missed more often than found.
 
 
@@ -17,7 +17,7 @@ def findings(
 ) -> Record:
     count, (low, high) = result["heldout_questions"], result["gain_interval"]
     verdict = "better" if low > 0 else "worse" if high < 0 else "noise"
-    verdict = "unchanged" if final == start.harness else "noise" if count < _FEWEST else verdict
+    verdict = "unchanged" if final == start.harness else "noise" if count < FEWEST else verdict
     shown = {
         trial["question"]: Question(trial["question"], trial["expected"])
         for record in played

@@ -20,6 +20,7 @@ from harness_jax.cli.runners import check_loads, check_tools, make_runner, make_
 from harness_jax.errors import HarnessError, InputError
 from harness_jax.harness.source import read_harness
 from harness_jax.harness.tools import Tools
+from harness_jax.runs.folder import RunFolder, is_run_folder
 from harness_jax.settings import Settings
 from harness_jax.tasks.tables.cells import question_text
 from harness_jax.tasks.task import Start, Task
@@ -89,7 +90,8 @@ def load_harness(
     Each call runs it in a fresh confined process, within the limits of a trial.
     """
     if os.path.isdir(os.path.expanduser(path)):  # noqa: PTH111, PTH112 (These never raise.)
-        path = Path(path, "harness.py")
+        stored = {} if config else _scored_with(Path(path).expanduser())
+        path, overrides = Path(path, "harness.py"), {**stored, **(overrides or {})}
     given = {
         "harness": path,
         "solver": solver,
@@ -112,6 +114,16 @@ def load_harness(
             service.close()
             raise
     return Harness(service)
+
+
+def _scored_with(workdir: Path) -> dict[str, Any]:
+    """A run's sampling and limits, without which its held-out score would not carry over."""
+    config = RunFolder.read(workdir).config if is_run_folder(workdir) else {}
+    return {
+        f"{section}.{name}": value
+        for section in ("solver_sampling", "trial")
+        for name, value in config.get(section, {}).items()
+    }
 
 
 def _read(settings: Settings) -> Start:

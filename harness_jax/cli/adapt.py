@@ -6,9 +6,7 @@ import signal
 import threading
 from collections.abc import Iterator
 
-from harness_jax.cli.adaptation import adapt_task, estimate_task
 from harness_jax.cli.options import TASK_FLAGS, Options, Output
-from harness_jax.endpoint import is_endpoint
 
 FLAGS = (
     *(*TASK_FLAGS, "description", "solver", "proposer", "judge", "rounds", "candidates", "workdir"),
@@ -19,6 +17,10 @@ FLAGS = (
 
 
 async def execute(options: Options) -> Output:
+    # Imported here, so that --help answers at once.
+    from harness_jax.cli.adaptation import adapt_task, estimate_task
+    from harness_jax.endpoint import is_endpoint
+
     settings = options.settings
     options.require("task", "solver", "proposer")
     if options["estimate"]:

@@ -13,7 +13,6 @@ from harness_jax.cli.models import Found, find_models, is_local
 from harness_jax.cli.options import Output
 from harness_jax.cli.runners import check_starts, check_tools, make_runner, make_sandbox
 from harness_jax.cli.trials import load_start, open_run, with_judge
-from harness_jax.endpoint import Endpoint
 from harness_jax.harness.rehearsal import rehearse
 from harness_jax.harness.source import diff
 from harness_jax.harness.tools import Tools
@@ -89,7 +88,8 @@ async def _estimate(start: Start, found: Found, sandbox: Sandbox, settings: Sett
 
 
 def _endpoints(found: Found) -> dict[str, str]:
-    return {role: model.name for role, model in found.items() if isinstance(model, Endpoint)}
+    """A user's function counts as one, since it may well call one."""
+    return {role: model.name for role, model in found.items() if not is_local(model)}
 
 
 def _adapters(found: Found) -> dict[str, str]:

@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from harness_jax.adapt.findings import FEWEST
 from harness_jax.report.batches import Batch, Comparison
 from harness_jax.report.charts import Chart
 from harness_jax.report.revisions import Lineage
 
 Tone = Literal["good", "bad", "plain"]
-
-_FEWEST = 6  # Questions for a verdict, as in adapt/findings.py.
 
 
 @dataclass(frozen=True)
@@ -33,13 +32,13 @@ class Gain:
 
     @property
     def tone(self) -> Tone:
-        if self.questions < _FEWEST or self.low <= 0 <= self.high:
+        if self.questions < FEWEST or self.low <= 0 <= self.high:
             return "plain"
         return "good" if self.low > 0 else "bad"
 
     @property
     def verdict(self) -> str:
-        if self.questions < _FEWEST:
+        if self.questions < FEWEST:
             return f"With {count(self.questions, 'question')}, no gain can be told from noise."
         return {
             "good": "The gain is more than noise: its 95% interval is above zero.",

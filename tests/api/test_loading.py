@@ -7,11 +7,14 @@ import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 
 from harness_jax import HarnessError, InputError, UnavailableError, load_harness
+from harness_jax.runs.folder import RunFolder
+from harness_jax.settings import SamplingSettings, Settings
 from tests.commands import write_jsonl
 from tests.mock_endpoint import Response, no_back_off, serve
 
@@ -51,6 +54,17 @@ def test_threads_are_served_at_once_and_each_gets_its_own_answer(saved):
 
     with load_harness(saved().parent, solver) as harness, ThreadPoolExecutor(24) as pool:
         assert list(pool.map(harness, [f"q{n}" for n in range(24)])) == [f"Q{n}" for n in range(24)]
+
+
+def test_a_workdirs_harness_samples_as_it_did_when_it_was_scored(saved, tmp_path):
+    def settings(messages, temperature, max_tokens):
+        return f"{temperature} {max_tokens}"
+
+    stored = asdict(Settings(solver_sampling=SamplingSettings(temperature=0.25, max_tokens=9)))
+    RunFolder.open(tmp_path, "adapt", stored)
+    saved("def solve(model, question):\n    return model(question)\n")
+    with load_harness(tmp_path, settings, overrides={"solver_sampling.max_tokens": 5}) as harness:
+        assert harness("q") == "0.25 5"
 
 
 def test_a_repeated_question_is_asked_again_and_nothing_is_kept(saved):
