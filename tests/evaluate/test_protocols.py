@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from harness_jax.tasks.load import load_task
 from tests import qa_data
 from tests.commands import harness_jax, journal, result_of, write_jsonl
 from tests.evaluate.scripted import (
@@ -162,14 +163,17 @@ def test_held_out_questions_reach_no_prompt_and_no_selection(tmp_path, sums, rul
             *(sums.program(heldout=4), sums.program(heldout=1, scoring=1)),
             *(sums.program(heldout=4, scoring=1), sums.program(heldout=2, scoring=2)),
         )
-        flags = "--rounds=2", "--candidates=2", "--config.at_once=1"
+        flags = "--rounds=2", "--candidates=2", "--config.at_once=1", "--split_column=split"
         with models(a=proposer) as server:
             run = command(server, tmp_path / name, [sums.path], "a", *flags, proposals=2)
             final = measures(result_of(*run, f"--config.evaluate.rules={rules}"), "a")["final"]
         return final, asked(server, "a"), [r["kept"] for r in journal(tmp_path / name, "round")]
 
+    # The splits are given, since stratified ones would move with the answers.
+    saved = load_task(str(sums.path)).saved_splits(seed=0)
+    rows = [json.loads(line) for line in saved.splitlines()]
+    write_jsonl(sums.path, rows)
     before, *choices = evaluate("first")
-    rows = [json.loads(line) for line in sums.path.read_text().splitlines()]
     write_jsonl(
         sums.path, [r | {"answer": -1} if r["question"] in sums.heldout else r for r in rows]
     )

@@ -101,7 +101,8 @@ def test_the_prompt_is_held_while_its_responses_run():
     inputs = c.num_layers * 128 * c.hidden_size * 4  # The prompt's bucket is 128 tokens.
     prefix = c.num_layers * 128 * 2 * c.num_kv_heads * c.head_dim * 4
     assert responses.held - forwards.held == pytest.approx(inputs + 2 * prefix, abs=64)
-    assert (prefill.held, decode.held, backwards.held) == (0, 0, responses.held)
+    assert prefill.held == decode.held == forwards.held / 3  # One gradient, of the learner's three.
+    assert backwards.held == responses.held
     assert budget.peak > sum(memory.resident(work).values()) + responses.held + prefix
     assert sum(fit.least_bytes(work).values()) < budget.peak
 

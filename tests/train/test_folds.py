@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -27,13 +28,14 @@ def test_the_epoch_count_is_the_median_best_of_family_disjoint_folds(
     command, tmp_path, monkeypatch
 ):
     losses = iter([3, 2, 1, 2, *[2, 1, 2, 3], *[3, 3, 2, 1]])  # Best at 1.5, 1 and 2 epochs.
-    trained, folds, tally = set(), [], Learner.tally
+    trained, batches, folds, tally = set(), [], [], Learner.tally
 
     def letters(groups):
         return {chr(target.turn.token_ids[0]) for group in groups for target in group}
 
     def watch(self, adapter, groups, before):
         trained.update(letters(groups))
+        batches.append(groups)
         return tally(self, adapter, groups, before)
 
     def validate(self, adapter, groups):
@@ -50,14 +52,15 @@ def test_the_epoch_count_is_the_median_best_of_family_disjoint_folds(
     assert sorted(letter for _, unseen in folds[3::4] for letter in unseen) == ["a", "b", "c"]
     assert trained == set("abc")
 
-    # Cut off after the last fold's last check, it repeats no update and no check.
+    # Cut off after the last fold's last check, it repeats no fold's update and no check.
     for segment in sorted((tmp_path / "run" / "journal" / "host0").iterdir())[1:]:
         segment.unlink()
-    trained.clear()
+    shutil.rmtree(tmp_path / "run" / "checkpoints")
+    batches.clear()
     refused = harness_jax(*command, "--config.sft.folds=3", "--config.learner.learning_rate=1")
     assert refused.status == 2 and "learning_rate was 0.01" in refused.stderr
     result_of(*command, "--config.sft.folds=3")
-    assert not trained and journal(tmp_path / "run", "epochs")[0]["chosen"] == 1.5
+    assert len(batches) == 4 and journal(tmp_path / "run", "epochs")[0]["chosen"] == 1.5
 
 
 def test_without_folds_it_trains_for_the_epochs_and_keeps_the_chosen_steps(command, tmp_path):
