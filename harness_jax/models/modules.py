@@ -26,7 +26,7 @@ class Projection(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, gate: jax.Array | None) -> jax.Array:
-        if self.has_variable("views", "weight"):
+        if self.has_variable("views", "weight"):  # The same product, as views.py takes it.
             y = self.variables["views"]["weight"](x)
         else:
             y = jnp.inner(x, weight(self, "weight", (self.features, x.shape[-1]), self.axes))
