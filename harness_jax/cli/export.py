@@ -56,7 +56,7 @@ def _write(folder: Path, options: Options) -> "Checkpoint":
         dtype = "bfloat16" if options.settings.devices.dtype == "bfloat16" else "float32"
         merging.write_merged(folder, base, adapter, dtype)
     else:
-        adapter = peft_folder.under_prefix(adapter, base.config.prefix)
+        adapter = lora.in_layout(adapter, base.config)  # PEFT skips the other layout's tensors.
         peft_folder.write_peft(epath.Path(folder), base.name, adapter)
     return base
 

@@ -1,11 +1,13 @@
 """Finds a transformers checkpoint and checks it, without reading its weights."""
 
+import contextlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+import safetensors
 from huggingface_hub.errors import HFValidationError
 
 from harness_jax.errors import InputError
@@ -43,6 +45,17 @@ class Checkpoint:
             if not file.exists():
                 raise InputError(f"{self.name} lacks {file.name}. Weights must be safetensors.")
         return files
+
+    def open_tensors(self, stack: contextlib.ExitStack) -> dict[str, Any]:
+        """The open file that holds each tensor."""
+        stored: dict[str, Any] = {}
+        for path in self.weight_files():
+            try:
+                file = stack.enter_context(safetensors.safe_open(path, framework="numpy"))
+            except (OSError, safetensors.SafetensorError) as error:
+                raise InputError(f"{path} is damaged ({error}). Download it again.") from None
+            stored |= dict.fromkeys(file.keys(), file)
+        return stored
 
 
 def find_checkpoint(name: str) -> Checkpoint:

@@ -52,7 +52,7 @@ def check_fits(tensors: Tensors, config: ModelConfig) -> None:
         for path, slot in lora_slots(config, stored_rank(tensors)).items()
         for name in _peft_names(path, config)
     }
-    tensors = _in_layout(tensors, config)
+    tensors = in_layout(tensors, config)
     for name, value in tensors.items():
         if value.ndim != 2 or shapes.get(name) != _turned(name, value).shape:
             raise InputError(
@@ -67,7 +67,7 @@ def check_fits(tensors: Tensors, config: ModelConfig) -> None:
 def to_mesh(tensors: Tensors, config: ModelConfig, mesh: Mesh) -> Adapter:
     """Stacks the layers. Projections that `tensors` leaves out get a fresh pair of factors."""
     check_fits(tensors, config)
-    tensors, rank = _in_layout(tensors, config), stored_rank(tensors)
+    tensors, rank = in_layout(tensors, config), stored_rank(tensors)
     slots, stacked = lora_slots(config, rank), {}
     if len(tensors) < len(slots) * config.periods:
         tensors = {**fresh_tensors(config, rank, seed=0), **tensors}
@@ -111,7 +111,7 @@ def _peft_names(path: str, config: ModelConfig) -> list[str]:
     return [_PEFT_NAME.format(config.prefix, name) for name in names]
 
 
-def _in_layout(tensors: Tensors, config: ModelConfig) -> Tensors:
+def in_layout(tensors: Tensors, config: ModelConfig) -> Tensors:
     """Gives an adapter that was saved on a checkpoint's other layout the names of this one."""
     other = FLAT if config.prefix == NESTED else NESTED
     theirs, ours = (f"base_model.model.{prefix}.layers." for prefix in (other, config.prefix))

@@ -28,7 +28,7 @@ def write_merged(folder: Path, base: Checkpoint, adapter: Tensors, dtype: str) -
     """The base's checkpoint with W + BA for each adapted W, and every other tensor as it was."""
     factors = {short_name(name): value for name, value in adapter.items()}
     with contextlib.ExitStack() as stack:
-        stored = _open_tensors(base, stack)
+        stored = base.open_tensors(stack)
         shapes = {name: tuple(file.get_slice(name).get_shape()) for name, file in stored.items()}
         _check_places(base, factors, {short_name(n): shape for n, shape in shapes.items()})
         shards, size = _plan_shards(shapes, np.dtype(dtype).itemsize), 0
@@ -56,18 +56,6 @@ def _merge(name: str, weight: np.ndarray, factors: Tensors, dtype: str) -> np.nd
     if weight.dtype.kind in "biu" or (weight.ndim < 2 and weight.dtype == np.float32):
         return weight  # A vector that was kept in float32 needs it, as Qwen3.5's decay does.
     return weight.astype(dtype, copy=False)
-
-
-def _open_tensors(base: Checkpoint, stack: contextlib.ExitStack) -> dict[str, Any]:
-    """The open file that holds each tensor."""
-    stored: dict[str, Any] = {}
-    for path in base.weight_files():
-        try:
-            file = stack.enter_context(safetensors.safe_open(path, framework="numpy"))
-        except (OSError, safetensors.SafetensorError) as error:
-            raise InputError(f"{path} is damaged ({error}). Download it again.") from None
-        stored |= dict.fromkeys(file.keys(), file)
-    return stored
 
 
 def _check_places(

@@ -64,11 +64,6 @@ def short_name(name: str) -> str:
     return name.removeprefix(f"{FLAT}.")
 
 
-def under_prefix(tensors: Tensors, prefix: str) -> Tensors:
-    """PEFT skips the tensors of another layout, and the adapter then does nothing."""
-    return {f"{_PEFT}{prefix}.{short_name(name)}": value for name, value in tensors.items()}
-
-
 def _unimplemented_variant(config: dict[str, Any]) -> str | None:
     if (kind := config.get("peft_type", "LORA")) != "LORA":
         return str(kind)

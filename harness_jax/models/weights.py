@@ -5,22 +5,22 @@ from typing import Any
 
 import jax
 import numpy as np
-import safetensors
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
 from harness_jax.errors import InputError
 from harness_jax.models.checkpoint import Checkpoint
-from harness_jax.models.config import FLAT, NESTED
 from harness_jax.models.decoder import Params
 from harness_jax.models.layout import Slot, nest, sharding, unstacked, weight_slots, weight_type
+from harness_jax.models.peft_folder import short_name
 
 
 def load_params(checkpoint: Checkpoint, mesh: Mesh, dtype: DTypeLike) -> Params:
     """Each device reads only its own slices, and the host holds one stacked weight at a time."""
     config, slots = checkpoint.config, weight_slots(checkpoint.config)
     with contextlib.ExitStack() as stack:
-        stored = _open_tensors(checkpoint, stack)
+        files = checkpoint.open_tensors(stack)
+        stored = {short_name(name): file.get_slice(name) for name, file in files.items()}
         sources = {path: _sources(checkpoint, stored, path, slot) for path, slot in slots.items()}
 
         def load(path: str, slot: Slot) -> jax.Array:
@@ -34,19 +34,6 @@ def load_params(checkpoint: Checkpoint, mesh: Mesh, dtype: DTypeLike) -> Params:
             return jax.make_array_from_callback(slot.shape, sharding(mesh, config, slot.axes), read)
 
         return Params(config, nest({path: load(path, slot) for path, slot in slots.items()}))
-
-
-def _open_tensors(checkpoint: Checkpoint, stack: contextlib.ExitStack) -> dict[str, Any]:
-    stored = {}
-    for path in checkpoint.weight_files():
-        try:
-            file = stack.enter_context(safetensors.safe_open(path, framework="numpy"))
-        except (OSError, safetensors.SafetensorError) as error:
-            raise InputError(f"{path} is damaged ({error}). Download it again.") from None
-        for name in file.keys():  # noqa: SIM118  It is no dict.
-            short = name.removeprefix(f"{NESTED}.").removeprefix(f"{FLAT}.")
-            stored[short] = file.get_slice(name)
-    return stored
 
 
 def _sources(checkpoint: Checkpoint, stored: dict[str, Any], path: str, slot: Slot) -> list[Any]:
