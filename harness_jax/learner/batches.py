@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import jax
@@ -33,7 +33,7 @@ class Prompt(struct.PyTreeNode):
 
 
 class Responses(struct.PyTreeNode):
-    """A micro-batch: continuations of one prompt, each field [rows, T] but `share`."""
+    """A micro-batch: continuations of one prompt, with fields of [rows, T]."""
 
     inputs: jax.Array
     targets: jax.Array
@@ -41,9 +41,14 @@ class Responses(struct.PyTreeNode):
     advantages: jax.Array
     likelihood: jax.Array
     sampler_logprobs: jax.Array  # NaN for text that was not sampled.
-    share: jax.Array  # Its weight in the update's loss.
+    share: jax.Array  # A scalar: its weight in the update's loss.
+    copies: jax.Array | float = 1.0  # [rows, 1]: how many equal responses each row stands for.
     old_logprobs: jax.Array | None = None  # None while the adapter is still the one that sampled.
     reference_logprobs: jax.Array | None = None
+
+    def total(self, values: jax.Array) -> jax.Array:
+        """The sum over every response's tokens."""
+        return (self.copies * values).sum(where=self.mask)
 
 
 @dataclass(frozen=True)
@@ -108,10 +113,10 @@ def _micro_batches(
     targets: list[Target], denominator: int, mesh: Mesh, budget: int
 ) -> Iterator[Responses]:
     """Longest first, so that each is padded to its own bucket. One response always fits."""
-    left = sorted(targets, key=lambda target: -len(target.turn.token_ids))
+    left = sorted(_twins(targets), key=lambda twins: -len(twins[0].turn.token_ids))
     shards = mesh.shape["data"]
     while left:
-        width = bucket(len(left[0].turn.token_ids))
+        width = bucket(len(left[0][0].turn.token_ids))
         rows_per_shard = 2 ** (max(budget // width, 1).bit_length() - 1)
         while rows_per_shard > 1 and rows_per_shard * shards >= 2 * len(left):
             rows_per_shard //= 2
@@ -120,12 +125,27 @@ def _micro_batches(
         left = left[rows:]
 
 
-def _pad(targets: list[Target], shape: tuple[int, int], denominator: int, mesh: Mesh) -> Responses:
+def _twins(targets: list[Target]) -> Iterable[list[Target]]:
+    """A policy that has settled often repeats itself. Equal targets are computed once."""
+    alike = defaultdict(list)
+    for target in targets:
+        weights = (np.asarray(each).tobytes() for each in (target.advantage, target.likelihood))
+        alike[target.turn.token_ids, *weights].append(target)
+    return alike.values()
+
+
+def _pad(
+    twins: list[list[Target]], shape: tuple[int, int], denominator: int, mesh: Mesh
+) -> Responses:
+    targets, by_row = [each[0] for each in twins], NamedSharding(mesh, PartitionSpec("data"))
+    copies = np.zeros((shape[0], 1), np.float32)
+    copies[: len(twins), 0] = [*map(len, twins)]
+
     def fill(rows: Sequence[ArrayLike], dtype: type) -> jax.Array:
         padded: np.ndarray = np.zeros(shape, dtype)
         for index, (target, row) in enumerate(zip(targets, rows, strict=True)):
             padded[index, : len(target.turn.token_ids)] = row
-        return jax.device_put(padded, NamedSharding(mesh, PartitionSpec("data")))
+        return jax.device_put(padded, by_row)
 
     turns = [target.turn for target in targets]
     return Responses(
@@ -136,6 +156,7 @@ def _pad(targets: list[Target], shape: tuple[int, int], denominator: int, mesh: 
         likelihood=fill([target.likelihood for target in targets], np.float32),
         sampler_logprobs=fill([turn.logprobs or np.nan for turn in turns], np.float32),
         share=jax.device_put(np.float32(_tokens(targets) / denominator)),
+        copies=jax.device_put(copies, by_row),
     )
 
 

@@ -57,17 +57,19 @@ def micro_batch_loss(
     """This micro-batch's part of -Eq. 2 + kl_weight * KL + the SFT loss, and its metrics."""
     old = jax.lax.stop_gradient(logprobs) if batch.old_logprobs is None else batch.old_logprobs
     gap = jnp.nan_to_num(old - batch.sampler_logprobs)
-    advantages, mask = batch.advantages, batch.mask
+    # Every term is linear in its weight, so a row may stand for its copies.
+    advantages, likelihood = batch.copies * batch.advantages, batch.copies * batch.likelihood
+    mask = batch.mask
     if settings.importance_cap:
         advantages *= jnp.minimum(jnp.exp(gap), settings.importance_cap)
 
     # To the kernels, a micro-batch is a batch of one group.
     gain = clipped_objective(logprobs[None], old[None], advantages[None], mask[None], settings.clip)
-    loss = sft_loss(logprobs[None], batch.likelihood[None], mask[None]) - gain
+    loss = sft_loss(logprobs[None], likelihood[None], mask[None]) - gain
     clipped = jnp.sign(advantages) * jnp.expm1(logprobs - old) > settings.clip
-    sums = {"clip_share": clipped.sum(where=mask), "logprob_gap": jnp.abs(gap).sum(where=mask)}
+    sums = {"clip_share": batch.total(clipped), "logprob_gap": batch.total(jnp.abs(gap))}
     if batch.reference_logprobs is not None:
-        kl = kl_penalty(logprobs[None], batch.reference_logprobs[None], mask[None])
+        kl = kl_penalty(logprobs[None], batch.reference_logprobs[None], mask[None], batch.copies)
         loss += settings.kl_weight * kl
         sums["kl"] = kl * mask.sum()
     return loss * batch.share, sums
@@ -88,7 +90,7 @@ def micro_batch_gradient(
         past, chunk = DensePast(prefix, length), settings.logit_chunk
         logprobs, entropy = score_responses(params, adapter, past, batch, temperature, chunk, remat)
         loss, sums = micro_batch_loss(logprobs, batch, settings)
-        sums |= {"loss": loss, "entropy": entropy.sum(where=batch.mask), "tokens": batch.mask.sum()}
+        sums |= {"loss": loss, "entropy": batch.total(entropy), "tokens": batch.total(batch.mask)}
         return loss, (sums, logprobs)
 
     gradients, (sums, logprobs) = jax.grad(loss_of, (0, 1), has_aux=True)(adapter, prefix)

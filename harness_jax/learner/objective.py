@@ -60,11 +60,16 @@ def clipped_objective(
     return group_mean(surrogate, mask)
 
 
-def kl_penalty(logprobs: jax.Array, reference_logprobs: jax.Array, mask: jax.Array) -> jax.Array:
+def kl_penalty(
+    logprobs: jax.Array,
+    reference_logprobs: jax.Array,
+    mask: jax.Array,
+    weights: jax.Array | float = 1.0,
+) -> jax.Array:
     """KL(policy || reference), estimated at each token by e^d - d - 1, with d = log(ref / pi)."""
     chex.assert_equal_shape([logprobs, reference_logprobs, mask])
     d = _masked_difference(jax.lax.stop_gradient(reference_logprobs), logprobs, mask)
-    return group_mean(jnp.expm1(d) - d, mask)
+    return group_mean(weights * (jnp.expm1(d) - d), mask)
 
 
 def sft_loss(logprobs: jax.Array, weights: jax.Array, mask: jax.Array) -> jax.Array:

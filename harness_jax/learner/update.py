@@ -112,11 +112,11 @@ class Learner:
 
     def loss(self, adapter: Adapter, groups: Sequence[Sequence[Target]]) -> float:
         """The mean negative log-likelihood of a token of SFT targets. NaN if there is none."""
-        total, tokens = 0.0, 0
+        total, tokens = 0.0, 0.0
         for unit in make_units(groups, self.mesh, self.settings, self.hosts):
             for batch, logprobs in self._score(adapter, unit):
-                mask = np.asarray(batch.mask)
-                total, tokens = total - float(np.asarray(logprobs)[mask].sum()), tokens + mask.sum()
+                total -= float(batch.total(logprobs))
+                tokens += float(batch.total(batch.mask))
         sums = self._over_hosts({"total": total, "tokens": tokens})
         return sums["total"] / sums["tokens"] if sums["tokens"] else math.nan
 

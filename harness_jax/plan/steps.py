@@ -79,7 +79,8 @@ def _largest(work: Workload) -> tuple[Prompt, Responses]:
     needed = 2 ** math.ceil(math.log2(math.ceil(work.group_size / shards)))
     shape = shards * min(2 ** (budget.bit_length() - 1), needed), bucket(response)
     ids, mask, numbers = (_array(work.mesh, shape, kind, "data") for kind in ("i4", "?", "f4"))
-    batch = Responses(ids, ids, mask, numbers, numbers, numbers, _array(work.mesh, (), "f4"))
+    share, copies = _array(work.mesh, (), "f4"), _array(work.mesh, (shape[0], 1), "f4", "data")
+    batch = Responses(ids, ids, mask, numbers, numbers, numbers, share, copies)
     if work.settings.learner.kl_weight:
         batch = batch.replace(reference_logprobs=numbers)
     tokens = _array(work.mesh, (1, prompt_width(prompt, work.mesh)), "i4", None, "data")

@@ -146,6 +146,18 @@ def test_the_kl_term_pulls_even_on_equal_rewards():
     assert found[1]["kl"] == pytest.approx(np.mean(np.exp(d) - d - 1), rel=1e-3)
 
 
+def test_equal_responses_are_computed_once_and_all_count():
+    targets = group(PROMPT, [9, 9, 9, 2, 2, 9], [1.0, 1.0, 1.0, -1.0, -1.0, 0.5])
+    groups, settings = (
+        [[replace(x, likelihood=0.3) for x in targets]],
+        replace(DEFAULT, kl_weight=3.0),
+    )
+    found = gradient_of(groups, settings)
+    assert_same(found, naive_gradient(groups, settings))
+    (batch,) = found[2][0].micro_batches
+    assert batch.mask.sum() == 9 + 9 + 2 and found[1]["tokens"] == 4 * 9 + 2 * 2
+
+
 def test_sft_is_the_negative_log_likelihood():
     groups = [[Target(target.turn, likelihood=1.0) for target in each] for each in SHORT]
     assert_same(gradient_of(groups), naive_gradient(groups, DEFAULT))
