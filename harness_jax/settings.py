@@ -180,6 +180,7 @@ class CollectSettings:
     keep: Count = 6  # The most of those.
     min_gain: NonNegative = 0.08
     min_score: Share = 0.40
+    parents: str = ""  # A .jsonl of further harnesses to revise, each in one context.
     hint: str = ""  # For the teacher alone. The stored prompt lacks it.
 
 
@@ -210,6 +211,8 @@ class Settings:
     table: TableSettings = TableSettings()
     at_once: Count = 8  # Contexts in hand, in `collect`, `evaluate` and the making of a pool.
     share_replies: bool = True  # Sibling trials that ask the same thing get one reply.
+    reply_cache: str = ""  # A folder, which runs may share. Without it, only `adapt` keeps replies.
+    proposer_seed: CountOrZero = 0  # Added to `seed` for the proposer's draws alone.
 
     # `run`, `adapt` and `evaluate`
     task: str = ""
@@ -222,7 +225,6 @@ class Settings:
     budget: BudgetSettings = BudgetSettings()
     cost: CostSettings = CostSettings()
     drop_early: bool = True  # A candidate's trials end once it cannot win.
-    reply_cache: str = ""  # A folder, which runs may share. Empty is one in the workdir.
 
     # `collect`
     teacher: str = ""
@@ -242,6 +244,8 @@ class Settings:
     tasks: tuple[str, ...] = ()  # Taken in turn. `collect` and `evaluate` read them too.
     group_size: Annotated[int, Range(2, 2**31 - 1)] = 8
     reward: str = "gym"  # One of the paper's, or FILE.py:NAME.
+    fixed_scoring: bool = False  # A task's groups share their scoring questions, and their draw.
+    shuffle_rewards: bool = False  # A control: the learner gets each group's in a random order.
     pool: PoolSettings = PoolSettings()
     examples: str = ""  # SFT's .jsonl of conversations.
     sft: SftSettings = SftSettings()

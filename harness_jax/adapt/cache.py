@@ -13,7 +13,8 @@ from typing import Any
 from etils import epath
 
 from harness_jax.chat import Completion, Feature, LanguageModel, Message, Sampling, address
-from harness_jax.runs.storage import write_whole
+from harness_jax.errors import InputError
+from harness_jax.runs import storage
 
 
 class ReplyCache:
@@ -29,7 +30,7 @@ class ReplyCache:
             return None
 
     async def write(self, key: int, value: object) -> None:
-        await asyncio.to_thread(write_whole, self._path(key), json.dumps(value).encode())
+        await asyncio.to_thread(storage.write_whole, self._path(key), json.dumps(value).encode())
 
     async def fetch(self, key: int, ask: Callable[[], Awaitable[Completion]]) -> Completion:
         """Asks once for all who wait, and stores the reply even if they have all left."""
@@ -60,6 +61,20 @@ class ReplyCache:
     def _path(self, key: int) -> epath.Path:
         name = f"{key:016x}"
         return self._folder / name[:2] / f"{name[2:]}.json"
+
+
+def open_cache(path: str) -> ReplyCache:
+    """The user's own folder is tried now, so that no reply is paid for and then lost."""
+    folder = storage.locate(path)
+    try:
+        storage.write_whole(folder / "README", b"Replies that harness-jax has paid for.\n")
+    except storage.DiskFullError:
+        raise
+    except OSError as error:
+        raise InputError(
+            f"Cannot keep replies in {path}: {error.strerror}. Name another folder as reply_cache."
+        ) from None
+    return ReplyCache(folder)
 
 
 @dataclass(frozen=True)

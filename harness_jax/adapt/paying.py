@@ -9,14 +9,10 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
 
-from etils import epath
-
-from harness_jax.adapt.cache import Cached, ReplyCache
+from harness_jax.adapt.cache import Cached, ReplyCache, open_cache
 from harness_jax.adapt.till import Account, Till
 from harness_jax.chat import Completion, Feature, LanguageModel, Message, Sampling, Toll
 from harness_jax.endpoint import Endpoint, is_endpoint, split_spec
-from harness_jax.errors import InputError
-from harness_jax.runs import storage
 from harness_jax.runs.folder import RunFolder
 from harness_jax.settings import Settings
 
@@ -36,11 +32,12 @@ class Payer:
         self,
         folder: RunFolder,
         models: Mapping[str, LanguageModel],
-        weights: Mapping[str, str],
+        weights: Mapping[str, str | None],
     ) -> dict[str, LanguageModel]:
         """`weights` tell a role's model from another of the same name."""
         self.till = Till(self._settings.budget, folder, self._started)
-        self._cache = ReplyCache(_cache_folder(self._settings.reply_cache, folder))
+        named = self._settings.reply_cache
+        self._cache = open_cache(named) if named else ReplyCache(folder.path / "replies")
         return {role: self._wrap(role, model, weights.get(role)) for role, model in models.items()}
 
     @contextlib.asynccontextmanager
@@ -106,19 +103,3 @@ class _Charged:
 def _same_model(first: str, second: str) -> bool:
     names = {split_spec(name)[0] if is_endpoint(name) else name for name in (first, second)}
     return len(names) == 1
-
-
-def _cache_folder(path: str, folder: RunFolder) -> epath.Path:
-    """The user's own is tried now, so that no reply is paid for and then lost."""
-    if not path:
-        return folder.path / "replies"
-    located = storage.locate(path)
-    try:
-        storage.write_whole(located / "README", b"Replies that harness-jax has paid for.\n")
-    except storage.DiskFullError:
-        raise
-    except OSError as error:
-        raise InputError(
-            f"Cannot keep replies in {path}: {error.strerror}. Name another folder as reply_cache."
-        ) from None
-    return located

@@ -72,7 +72,7 @@ class Reviser:
 
         async def ask(member: int) -> Proposal:
             aside = f"{hint} {context.branch(member, settings) if branches else ''}".strip()
-            key = address(settings.seed, "proposer", index, member)
+            key = address(settings.seed + settings.proposer_seed, "proposer", index, member)
             return await self._ask(context, settings, aside, key)
 
         while True:

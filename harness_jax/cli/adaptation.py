@@ -1,7 +1,6 @@
 """The whole of `adapt`, from settings to its result, for the command and for Python."""
 
 import functools
-import hashlib
 import sys
 from dataclasses import asdict, replace
 
@@ -9,7 +8,7 @@ from harness_jax.adapt.adaptation import Adaptation
 from harness_jax.adapt.estimate import Estimate, estimate
 from harness_jax.adapt.paying import Payer
 from harness_jax.cli import adapt_text
-from harness_jax.cli.models import Found, find_models, is_local
+from harness_jax.cli.models import Found, adapter_digests, find_models, is_local
 from harness_jax.cli.options import Output
 from harness_jax.cli.runners import check_starts, check_tools, make_runner, make_sandbox
 from harness_jax.cli.trials import load_start, open_run, with_judge
@@ -42,7 +41,7 @@ async def adapt_task(
         print(adapt_text.expected(expected), file=sys.stderr)
         expected.check(settings)
         starts = {settings.task: start}
-        wrap = functools.partial(payer.wrap, weights=_adapters(found))
+        wrap = functools.partial(payer.wrap, weights=adapter_digests(found))
         async with open_run(
             "adapt", workdir, starts, found, settings, sandbox=sandbox, wrap=wrap
         ) as run:
@@ -90,13 +89,3 @@ async def _estimate(start: Start, found: Found, sandbox: Sandbox, settings: Sett
 def _endpoints(found: Found) -> dict[str, str]:
     """A user's function counts as one, since it may well call one."""
     return {role: model.name for role, model in found.items() if not is_local(model)}
-
-
-def _adapters(found: Found) -> dict[str, str]:
-    """A run that has trained on keeps its name, and must not get its former self's replies."""
-    adapters = {role: model.adapter for role, model in found.items() if is_local(model)}
-    return {
-        role: hashlib.sha256(b"".join(tensors[n].tobytes() for n in sorted(tensors))).hexdigest()
-        for role, tensors in adapters.items()
-        if tensors
-    }

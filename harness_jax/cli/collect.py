@@ -10,9 +10,9 @@ from harness_jax.cli.joining import HOST_FLAGS, joined
 from harness_jax.cli.models import find_models
 from harness_jax.cli.options import TASK_FLAGS, Options, Output
 from harness_jax.cli.trials import load_starts, open_run
-from harness_jax.errors import InputError
 from harness_jax.hosts import Hosts
 from harness_jax.train.collect import Collector, collect
+from harness_jax.train.corpus import check_parents, read_parents
 
 FLAGS = (
     *TASK_FLAGS,
@@ -31,12 +31,12 @@ async def _collect(options: Options, hosts: Hosts) -> Output:
     settings = options.with_tasks()
     options.require("teacher", "solver", "workdir")
     starts = load_starts(settings.tasks, settings)
+    parents = read_parents(settings.collect.parents, settings.tasks, "collect.parents")
     scripted = settings.teacher == "scripted"
-    if scripted and any(start.task.corpus is not None for start in starts.values()):
-        raise InputError("The scripted teacher cannot use a corpus. Name a model as --teacher.")
     found = find_models(settings, "solver", "judge", *([] if scripted else ["teacher"]))
 
     async with open_run("collect", options["workdir"], starts, found, settings, hosts) as run:
+        await check_parents(parents, starts, run.runner, "collect.parents")
         solver = run.models["solver"]
         as_teacher = replace(settings, proposer_sampling=settings.teacher_sampling)
         reviser = Reviser(run.runner, solver, run.models.get("teacher", solver), as_teacher)
@@ -47,9 +47,8 @@ async def _collect(options: Options, hosts: Hosts) -> Output:
             count, hint = settings.collect.revisions, settings.collect.hint
             return await reviser.propose(context, count, index, hint)
 
-        result = await collect(
-            Collector(reviser, teacher, run.models.get("judge"), run.folder), starts
-        )
+        collector = Collector(reviser, teacher, run.models.get("judge"), run.folder)
+        result = await collect(collector, starts, parents)
 
     lines = [
         f"Accepted  {result['accepted']}{_listed(result['kinds'])}",

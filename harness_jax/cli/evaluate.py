@@ -1,6 +1,5 @@
 """`harness-jax evaluate`: compare proposers under the paper's protocols."""
 
-import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -114,12 +113,9 @@ def _identity(name: str, model: "Endpoint | Source") -> str:
     """An endpoint may move, and so may an adapter. A run that has trained on is another model."""
     if isinstance(model, Endpoint):
         return split_spec(name)[0]
-    if not model.adapter:
+    if not (digest := model.adapter_digest()):
         return model.checkpoint.name
-    digest = hashlib.sha256()
-    for key in sorted(model.adapter):
-        digest.update(model.adapter[key].tobytes())
-    return f"{model.checkpoint.name} with the adapter {digest.hexdigest()[:12]}"
+    return f"{model.checkpoint.name} with the adapter {digest[:12]}"
 
 
 def _check_labels(workdir: str, identities: Mapping[str, str]) -> None:

@@ -1,5 +1,6 @@
 """Finds and loads the models that run on our own devices."""
 
+import hashlib
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -31,6 +32,12 @@ class Source:
     checkpoint: Checkpoint
     tokenizer: Tokenizer | None
     adapter: lora.Tensors | None
+
+    def adapter_digest(self) -> str | None:
+        """A run that has trained on keeps its name, and is another model all the same."""
+        if not (tensors := self.adapter):
+            return None
+        return hashlib.sha256(b"".join(tensors[n].tobytes() for n in sorted(tensors))).hexdigest()
 
 
 def find_source(name: str, settings: Settings, *, chat: bool = True) -> Source:

@@ -35,6 +35,10 @@ def is_local(model: "LanguageModel | Source") -> TypeGuard["Source"]:
     return not hasattr(model, "complete")  # To name `Source` would import JAX.
 
 
+def adapter_digests(found: Found) -> dict[str, str | None]:
+    return {role: model.adapter_digest() for role, model in found.items() if is_local(model)}
+
+
 @contextlib.asynccontextmanager
 async def open_models(found: Found, settings: Settings) -> AsyncIterator[dict[str, LanguageModel]]:
     async with contextlib.AsyncExitStack() as stack:

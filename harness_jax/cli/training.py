@@ -18,7 +18,8 @@ from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.progress import printable
 from harness_jax.sampler.local import LocalModel
 from harness_jax.settings import Settings
-from harness_jax.train.examples import read_examples, read_parents
+from harness_jax.train.corpus import Parents, check_parents, read_parents
+from harness_jax.train.examples import read_examples
 from harness_jax.train.folds import choose_epochs, deal_families
 from harness_jax.train.grpo import train_grpo
 from harness_jax.train.job import Job
@@ -62,10 +63,7 @@ async def grpo(settings: Settings, workdir: str, hosts: Hosts) -> Trainer:
     check_fits(found, settings)
 
     async with open_run("train", workdir, starts, found, settings, hosts) as run:
-        for task, sources in parents.items():
-            for source in sources:
-                if error := await run.runner.load_error(source, starts[task].task):
-                    raise InputError(f"A harness for {task} in pool.parents fails to load: {error}")
+        await check_parents(parents, starts, run.runner, "pool.parents")
         proposer = run.models["proposer"]
         assert isinstance(proposer, LocalModel)
         engine = proposer.sampler.engine  # The learner reads the sampler's own weights.
@@ -78,7 +76,7 @@ async def grpo(settings: Settings, workdir: str, hosts: Hosts) -> Trainer:
     return trainer
 
 
-def _stored_parents(settings: Settings) -> dict[str, list[str]]:
+def _stored_parents(settings: Settings) -> Parents:
     """Those of `tasks`. It also says where the pool's settings would have no effect."""
     pool = settings.pool
     if pool.revised_share and (
@@ -86,15 +84,8 @@ def _stored_parents(settings: Settings) -> dict[str, list[str]]:
     ):
         warning = f"Not among `tasks`, and so without revised parents: {', '.join(absent)}."
         print(printable(warning), file=sys.stderr)
-    if not pool.parents:
-        return {}
-    stored = read_parents(pool.parents)
-    if not (parents := {task: stored[task] for task in settings.tasks if task in stored}):
-        raise InputError(
-            f"{pool.parents} has no harness for any of `tasks`. It has: "
-            f"{', '.join(stored) or 'none'}. Collect on these tasks, or leave pool.parents empty."
-        )
-    if not pool.revised_share:
+    parents = read_parents(pool.parents, settings.tasks, "pool.parents")
+    if parents and not pool.revised_share:
         raise InputError("No state would use pool.parents. Set pool.revised_share above 0.")
     return parents
 

@@ -4,10 +4,11 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
+from harness_jax.adapt.cache import Cached, open_cache
 from harness_jax.adapt.reviser import Reviser
 from harness_jax.chat import LanguageModel
 from harness_jax.cli.fingerprints import contents, rows_tasks, save_splits
-from harness_jax.cli.models import Found, find_models, open_models
+from harness_jax.cli.models import Found, adapter_digests, find_models, open_models
 from harness_jax.cli.runners import check_loads, check_starts, make_runner, make_sandbox
 from harness_jax.cli.starts import load_start, load_starts
 from harness_jax.cli.workdir import open_workdir
@@ -59,7 +60,9 @@ async def open_bench(
     async with make_sandbox(settings) as sandbox:
         await check_loads(starts, sandbox, settings)
         await _try_graders(starts, sandbox)
-        async with open_models(found, settings) as models:
+        remember = _remembering(found, settings)
+        async with open_models(found, settings) as opened:
+            models = remember(opened)
             yield Bench(sandbox, _runner(starts, sandbox, models, settings), models)
 
 
@@ -78,6 +81,7 @@ async def open_run(
     """A `sandbox` is one in which the starts were checked. `wrap` stands between us and models."""
     found = with_judge(found, starts.values(), settings)
     inputs = await contents(command, workdir, starts, settings)
+    remember = _remembering(found, settings)
     async with contextlib.AsyncExitStack() as stack:
         if sandbox is None:
             sandbox = await stack.enter_async_context(make_sandbox(settings))
@@ -88,9 +92,23 @@ async def open_run(
             stack.enter_context(folder.in_use())
         save_splits(starts.values(), folder, settings.seed)
         models: Models = await stack.enter_async_context(open_models(found, settings))
-        models = wrap(folder, models) if wrap else models
+        models = wrap(folder, models) if wrap else remember(models)
         runner = _runner(starts.values(), sandbox, models, settings)
         yield Run(sandbox, runner, models, folder, settings)
+
+
+def _remembering(found: Found, settings: Settings) -> Callable[[Models], Models]:
+    """Puts the solver behind `reply_cache`. No other role repeats a request."""
+    if not (settings.reply_cache and "solver" in found):
+        return lambda models: models
+    cache = open_cache(settings.reply_cache)
+    identity = adapter_digests(found).get("solver"), settings.solver_endpoint.body
+
+    def remember(models: Models) -> Models:
+        solver = models["solver"]
+        return {**models, "solver": Cached(solver, cache, solver.name, identity)}
+
+    return remember
 
 
 def _runner(

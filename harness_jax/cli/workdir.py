@@ -29,7 +29,7 @@ _OF_ONE_HOST = ("urls", "places", "index_folder", "sandbox", "at_once")
 _READ_ONLY_BY = {  # One config, or one set of flags, may serve several commands.
     "train": (
         *("method", "contexts", "group_size", "lora_rank", "reward", "pool", "examples", "sft"),
-        "learner",
+        *("learner", "fixed_scoring", "shuffle_rewards"),
     ),
     "adapt": ("cost",),
     "collect": ("collect", "teacher", "teacher_sampling", "teacher_endpoint", *_JUDGE),

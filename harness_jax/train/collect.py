@@ -1,4 +1,4 @@
-"""The teacher corpus: revisions of the starting harness that were run, and passed every rule."""
+"""The teacher corpus: revisions that were run, and passed every rule."""
 
 import asyncio
 import json
@@ -18,8 +18,7 @@ from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import progress
 from harness_jax.tasks.task import Start
-
-EXAMPLES = "examples.jsonl"
+from harness_jax.train.corpus import EXAMPLES, Parents
 
 Teacher = Callable[[Context, int], Awaitable[Sequence[Proposal]]]
 """From a context and its index to responses."""
@@ -33,18 +32,23 @@ class Collector:
     folder: RunFolder
 
 
-async def collect(collector: Collector, starts: Mapping[str, Start]) -> Record:
+async def collect(collector: Collector, starts: Mapping[str, Start], parents: Parents) -> Record:
     """Works through the contexts that the journal lacks, and writes the corpus."""
     settings, journal = collector.reviser.settings, collector.folder.journal
     hosts = collector.folder.hosts
-    wanted = [(task, number) for number in range(settings.collect.contexts) for task in starts]
+    wanted = {(task, n): starts[task] for n in range(settings.collect.contexts) for task in starts}
+    wanted |= {  # A further parent's number is its source's, so an edited file reruns no other.
+        (task, ~(address(source) % 2**31)): Start(starts[task].task, source)
+        for task in parents
+        for source in parents[task]
+    }
     done = {(record["task"], record["number"]) for record in journal.read("context")}
     left = hosts.deal([key for key in wanted if key not in done])
     completed = len(done.intersection(wanted))
 
     async def work(key: tuple[str, int]) -> None:
         task, number = key
-        record = await _context(collector, starts[task], address("collect", task, number))
+        record = await _context(collector, wanted[key], address("collect", task, number))
         journal.append("context", task=task, number=number, **record)
         bar.advance()
 

@@ -1,24 +1,16 @@
 """SFT's examples: a .jsonl of conversations, each of which ends in the reply to learn."""
 
-import json
 import sys
-from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
-
-from etils import epath
 
 from harness_jax.chat import Message
 from harness_jax.episode import Turn
 from harness_jax.errors import BadRequestError, InputError
 from harness_jax.models.tokenizer import Tokenizer
 from harness_jax.settings import Settings
-from harness_jax.tasks.files import read_text
-from harness_jax.train.collect import EXAMPLES
+from harness_jax.train.corpus import read_rows
 
-_MAX_BYTES = 1_000_000_000
 _FORM = '{"messages": [{"role": "user", "content": ...}, {"role": "assistant", "content": ...}]}'
 
 
@@ -31,7 +23,7 @@ class Example:
 def read_examples(name: str, tokenizer: Tokenizer, limit: int, settings: Settings) -> list[Example]:
     """`name` is the file, or the workdir of `collect`. `limit` is the model's, in tokens."""
     examples, skipped = [], 0
-    for where, row in _rows(name):
+    for where, row in read_rows(name, _FORM):
         try:
             messages, thinking = _messages(row), settings.proposer_sampling.thinking
             turn = teacher_turn(messages, tokenizer, thinking, str(row.get("reasoning") or ""))
@@ -55,18 +47,6 @@ def read_examples(name: str, tokenizer: Tokenizer, limit: int, settings: Setting
     return examples
 
 
-def read_parents(name: str) -> dict[str, list[str]]:
-    """The harnesses of a teacher corpus, by task."""
-    parents = defaultdict(list)
-    for where, row in _rows(name):
-        match row:
-            case {"task": str(task), "harness": str(source)}:
-                parents[task].append(source)
-            case _:
-                raise InputError(f"{where}: no `task` and `harness`. Name what `collect` wrote.")
-    return dict(parents)
-
-
 def teacher_turn(
     messages: list[Message], tokenizer: Tokenizer, thinking: bool, reasoning: str = ""
 ) -> Turn:
@@ -83,22 +63,6 @@ def teacher_turn(
     if opened:
         reply = reply.removeprefix("<think>").removeprefix("\n")
     return Turn(tokenizer.encode(prompt), (*tokenizer.encode(reply), tokenizer.end_of_turn))
-
-
-def _rows(name: str) -> Iterator[tuple[str, Any]]:
-    path = epath.Path(name).expanduser()
-    path = path / EXAMPLES if path.is_dir() else path
-    if not path.exists():
-        raise InputError(f"There is no {path}. Check the path, or make it with `collect`.")
-    text = path.read_text() if "://" in name else read_text(Path(path), _MAX_BYTES)
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
-            where = f"{path}, line {number}"
-            try:
-                yield where, json.loads(line)
-            except (ValueError, RecursionError) as error:
-                cause = getattr(error, "msg", error)
-                raise InputError(f"{where}: not JSON ({cause}).\nEach line is {_FORM}.") from None
 
 
 def _messages(row: Any) -> list[Message]:

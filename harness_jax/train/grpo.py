@@ -6,12 +6,14 @@ context -> prompt -> G responses -> Apply -> trials -> rewards -> advantages -> 
 import asyncio
 import itertools
 import math
+import random
 import time
 from collections.abc import Callable
 from dataclasses import asdict
 
 from harness_jax.adapt.candidate import Candidate
 from harness_jax.adapt.prompt import Context
+from harness_jax.chat import address
 from harness_jax.episode import Episode, Group, Turn
 from harness_jax.errors import UnavailableError
 from harness_jax.learner import group_advantages
@@ -20,6 +22,7 @@ from harness_jax.models.decoder import Adapter
 from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import progress
 from harness_jax.sampler.local import on_devices
+from harness_jax.settings import Settings
 from harness_jax.train import multistep
 from harness_jax.train.job import Job
 from harness_jax.train.metrics import group_metrics, summary
@@ -52,6 +55,8 @@ async def train_grpo(job: Job, trainer: Trainer, publish: Callable[[Adapter], No
         """Early groups are learnt from during later ones' trials. A fixed order fixes rounding."""
         for start in range(0, len(groups), at_once := job.folder.hosts.count):
             records = [await group for group in groups[start : start + at_once]]
+            if settings.shuffle_rewards:
+                records = [shuffled(record, settings) for record in records]
             await on_devices(trainer.learn, [targets(episodes(record)) for record in records])
 
     with progress("GRPO", total=settings.steps, completed=trainer.step) as bar:
@@ -121,6 +126,14 @@ def finished_groups(job: Job, step: int) -> dict[int, Record]:
     job.folder.hosts.meet()  # Before any host adds to the journal.
     gap = next(index for index in itertools.count(step * contexts) if index not in found)
     return {index: found[index] for index in found if index // contexts <= gap // contexts}
+
+
+def shuffled(record: Record, settings: Settings) -> Record:
+    """The same rewards, which now say nothing of their responses. The journal has the true ones."""
+    rewards = [*record["rewards"]]
+    key = address(settings.seed + settings.proposer_seed, "shuffle", record["index"])
+    random.Random(key).shuffle(rewards)
+    return record | {"rewards": rewards}
 
 
 def episodes(record: Record) -> Group:

@@ -17,6 +17,7 @@ from harness_jax.settings import Settings
 from harness_jax.train.job import Job
 from harness_jax.train.origins import make_states
 from harness_jax.train.pool import Heir, Pool, State, with_headroom
+from harness_jax.train.responses import scoring_index_of
 
 
 def is_due(pool: Pool, step: int, settings: Settings) -> bool:
@@ -54,7 +55,7 @@ async def find_heir(
         return None
     state, gain = State(pool.states[position].task, child.source, context.history), None
     if settings.pool.advance == "offline" or settings.revision.history:
-        (parent,) = await reviser.score(context, ["NO CHANGE"], index)
+        (parent,) = await reviser.score(context, ["NO CHANGE"], scoring_index_of(index, settings))
         if parent.loads and not parent.unavailable:
             history = Round(context, parent, candidates, always_move=True).history
             state, gain = replace(state, history=history), child.score - parent.score

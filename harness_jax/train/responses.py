@@ -10,6 +10,7 @@ from dataclasses import asdict
 from harness_jax.adapt.prompt import Context
 from harness_jax.harness.trial import read_trial
 from harness_jax.runs.journal import Record
+from harness_jax.settings import Settings
 from harness_jax.train.job import Job
 from harness_jax.train.pool import Pool
 
@@ -18,6 +19,11 @@ def host_of(job: Job, index: int, member: int = 0) -> int:
     """That of a group's first response also makes its report, and journals it."""
     contexts, size = job.reviser.settings.contexts, job.reviser.settings.group_size
     return job.folder.hosts.owner(index % contexts * size + member, contexts * size)
+
+
+def scoring_index_of(index: int, settings: Settings) -> int:
+    """Sample 0 is also that of `collect`, `adapt` and `evaluate`, whose replies may be cached."""
+    return 0 if settings.fixed_scoring else index
 
 
 async def report(job: Job, pool: Pool, index: int) -> Context:
@@ -37,12 +43,13 @@ async def report(job: Job, pool: Pool, index: int) -> Context:
 
 async def respond(job: Job, context: Context, index: int, member: int) -> Record:
     """One revision: sampled, applied, run and rewarded."""
+    scoring_index = scoring_index_of(index, job.reviser.settings)
 
     async def work() -> Record:
         started = time.perf_counter()
         (proposal,) = await job.reviser.propose(context, 1, index, first=member)
         completion, seconds = proposal.completion, time.perf_counter() - started
-        (candidate,) = await job.reviser.score(context, [completion.text], index)
+        (candidate,) = await job.reviser.score(context, [completion.text], scoring_index)
         assert completion.turn
         return {
             **vars(completion.turn),

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from harness_jax.tasks.load import load_task
-from tests.commands import harness_jax, journal, result_of, write_sums
+from tests.commands import harness_jax, journal, result_of, write_jsonl, write_sums
 from tests.mock_endpoint import Response, completion, no_back_off, serve
 
 
@@ -148,3 +148,33 @@ def test_an_outage_rejects_nothing_and_a_resume_repeats_nothing(command, tmp_pat
     assert (result["accepted"], result["rejected"]) == (3, 0)
     assert sum(request["model"] == "teacher" for request in server.requests) == 1
     assert len({json.dumps(example["messages"]) for example in examples(tmp_path)}) == 3
+
+
+def test_further_parents_are_revised_once_and_must_beat_their_own_score(command, tmp_path):
+    half = "def solve(model, question):\n    return str(eval(question) | 1)\n"
+    whole = "def solve(model, question):\n    return f'{eval(question)}'\n"
+
+    def collect(server, *sources):
+        rows = [{"task": str(tmp_path / "sums.jsonl"), "harness": source} for source in sources]
+        parents = write_jsonl(tmp_path / "parents.jsonl", rows)
+        return harness_jax(*command(server, "collect.revisions=1", f"collect.parents={parents}"))
+
+    asked = []
+    with models(lambda request: asked.append(request["messages"][-1]["content"]) or GOOD) as server:
+        assert collect(server, half).status == 0
+        assert collect(server, whole, half).status == 0
+        assert "collect.parents fails to load" in collect(server, "def solve(:").stderr
+    assert [sum(source in prompt for prompt in asked) for source in (half, whole)] == [1, 1]
+    prompts = [row["messages"][1]["content"] for row in examples(tmp_path)]
+    assert sorted(half in prompt for prompt in prompts) == [False, True]
+
+
+def test_runs_that_share_a_reply_cache_ask_the_solver_once(command, tmp_path):
+    asked = []
+    with models(in_turn(GOOD), solve=lambda request: asked.append(request) or "no idea") as server:
+        cached = command(server, f"reply_cache={tmp_path / 'replies'}")
+        first, paid = result_of(*cached), len(asked)
+        second = result_of(*cached, f"--workdir={tmp_path / 'second'}")
+        assert len(asked) == paid > 0 and second["accepted"] == first["accepted"] == 1
+        result_of(*cached, f"--workdir={tmp_path / 'third'}", "--config.solver_sampling.top_p=0.5")
+        assert len(asked) > paid

@@ -127,6 +127,40 @@ def test_a_missing_reward_is_left_out_of_its_group():
     assert [t.advantage for t in kept] == pytest.approx([1.4142, -0.7071, -0.7071], abs=1e-4)
 
 
+def scoring_questions(run):
+    candidates = (each for group in journal(run, "group") for each in group["candidates"])
+    return {tuple(t["question"] for t in each["trials"]) for each in candidates if each["trials"]}
+
+
+def test_another_proposer_seed_draws_anew_on_the_same_questions(grpo_command, grpo_run, tmp_path):
+    fields = ("--config.proposer_seed=1", "--config.fixed_scoring=true", "--config.steps=2")
+    result_of(*grpo_command, f"--workdir={tmp_path}", *fields)
+    ours, theirs = (
+        sorted(journal(run, "group"), key=lambda group: group["index"])[:4]
+        for run in (tmp_path, grpo_run)
+    )
+    assert [group["feedback"] for group in ours] == [group["feedback"] for group in theirs]
+    assert [g["token_ids"] for g in ours[:2]] != [g["token_ids"] for g in theirs[:2]]
+    assert len(scoring_questions(tmp_path)) == 1 < len(scoring_questions(grpo_run))
+
+
+def test_shuffled_rewards_reach_the_learner_and_not_the_journal(
+    grpo_command, grpo_run, tmp_path, monkeypatch
+):
+    learnt = []
+
+    def watched(group):
+        learnt.append([episode.reward for episode in group])
+        return targets(group)
+
+    monkeypatch.setattr("harness_jax.train.grpo.targets", watched)
+    fields = ("--config.shuffle_rewards=true", "--config.steps=1")
+    result_of(*grpo_command, f"--workdir={tmp_path}", *fields)
+    true = [samples(grpo_run)[index][2] for index in (0, 1)]
+    assert [samples(tmp_path)[index][2] for index in (0, 1)] == true
+    assert learnt != true and [*map(sorted, learnt)] == [*map(sorted, true)]
+
+
 def test_an_outage_in_scoring_is_masked_and_counted(grpo_command, grpo_run, tmp_path, monkeypatch):
     no_back_off(monkeypatch)
     feedback = {t["question"] for group in journal(grpo_run, "group") for t in group["feedback"]}

@@ -1,0 +1,44 @@
+"""The scripted teacher: fixed revision recipes, and no model.
+
+A recipe sees only what the proposer's prompt shows, so that a proposer can learn to write it.
+"""
+
+import json
+
+from harness_jax.adapt.prompt import Context
+from harness_jax.adapt.recipes import mends, texts
+from harness_jax.adapt.reviser import Proposal
+from harness_jax.chat import Completion
+from harness_jax.harness.report import shown_failures
+from harness_jax.harness.seeds import SEED
+from harness_jax.settings import ReportSettings, Settings
+
+
+def proposals(context: Context, settings: Settings) -> list[Proposal]:
+    """The recipes, as if a model had written them."""
+    prompt, written = context.messages(settings), responses(context, settings.report).values()
+    return [Proposal(prompt, Completion(text, "stop", 0, 0)) for text in written]
+
+
+def responses(context: Context, report: ReportSettings) -> dict[str, str]:
+    """The response of each recipe that can be written for this context, useful or not.
+
+    Mends come first, so that a whole program which is the same counts as their duplicate.
+    """
+    failures = shown_failures(context.feedback, report)
+    recipes = mends.responses(context.parent, failures)
+    if context.task.corpus is not None:
+        return recipes | texts.WITH_CORPUS
+    recipes |= texts.PROGRAMS | (texts.EDITS_OF_THE_SEED if context.parent == SEED else {})
+    examples = [
+        f"    ({_literal(trial.question.strip())}, {_literal(trial.expected)}),\n"
+        for trial in failures
+        if trial.expected and len(trial.question.strip()) <= report.question_chars
+    ]
+    if examples:
+        recipes["worked examples"] = texts.WORKED_EXAMPLES.format(examples="".join(examples))
+    return recipes
+
+
+def _literal(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
