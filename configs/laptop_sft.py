@@ -4,14 +4,14 @@ from ml_collections import ConfigDict
 
 from harness_jax.cli.configs import extend
 
-_FAMILIES = (
-    "products",
+_FAMILIES = (  # experiments/laptop adds generated ones to these.
     "basic_arithmetic",
+    "simple_equations",
     "gcd",
-    "lcm",
-    "count_bits",
-    "letter_counting",
+    "products",
+    "spell_backward",
     "syllogism",
+    "number_sequence",
 )
 
 
@@ -22,14 +22,19 @@ def get_config() -> ConfigDict:
             "proposer": "HuggingFaceTB/SmolLM2-135M-Instruct",
             "teacher": "scripted",
             "tasks": tuple(f"gym:{family}" for family in _FAMILIES),
-            "questions": {"scoring": 12},
             "collect": {
-                "contexts": 4,
+                "contexts": 3,
                 "min_score": 0.0,  # So small a solver seldom reaches the paper's 0.40.
             },
             "method": "sft",
             "examples": "runs/laptop_corpus",
-            "steps": 96,
-            "learner": {"learning_rate": 4e-3, "schedule": "cosine", "warmup": 0.05},
+            "steps": 120,
+            "contexts": 2,
+            "learner": {
+                "learning_rate": 4e-3,
+                "schedule": "cosine",
+                "warmup": 0.05,
+                "micro_batch_tokens": 128,  # One response at a time, so little is padding.
+            },
         },
     )

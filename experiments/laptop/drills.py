@@ -1,0 +1,185 @@
+"""Small generated families, so that each kind of task is met in more than one wording.
+
+`write` saves them as ordinary task files. Everything in them is invented.
+"""
+
+import json
+import random
+from collections.abc import Callable
+from fractions import Fraction
+from pathlib import Path
+
+Item = tuple[str, object]  # A question and its answer.
+Luck = random.Random
+
+_ROWS = 240
+# fmt: off
+_WORDS = (
+    "anchor", "basket", "candle", "dragon", "engine", "forest", "garden", "hammer", "island",
+    "jacket", "kitten", "ladder", "magnet", "needle", "orange", "pencil", "rabbit", "saddle",
+    "tunnel", "violin", "window", "yellow", "bridge", "castle", "meadow", "pepper",
+)
+_NAMES = (
+    "Alice", "Bruno", "Carla", "David", "Elena", "Felix", "Greta", "Hugo", "Irene", "Jonas",
+    "Karen", "Leon", "Maria", "Nina", "Oscar", "Paula", "Rosa", "Simon", "Tina", "Victor",
+)
+_SURNAMES = (
+    "Adler", "Baker", "Costa", "Dunn", "Ellis", "Frost", "Grant", "Hayes", "Irwin", "Keller",
+    "Lopez", "Mason",
+)
+_CITIES = (
+    "Paris", "Rome", "Berlin", "Madrid", "Vienna", "Oslo", "Lisbon", "Dublin", "Prague", "Athens",
+    "Cairo", "Tokyo",
+)
+_JOBS = (
+    "baker", "nurse", "pilot", "farmer", "lawyer", "painter", "teacher", "sailor", "dentist",
+    "plumber",
+)
+_SPORTS = (
+    "tennis", "golf", "rugby", "chess", "hockey", "cricket", "soccer", "baseball",
+)
+# fmt: on
+
+
+def fraction_sums(luck: Luck) -> Item:
+    a, b = (f"{luck.randint(1, 9)}/{luck.randint(10, 30)}" for _ in range(2))
+    return f"What is {a} + {b}? Give one fraction.", Fraction(a) + Fraction(b)
+
+
+def like_terms(luck: Luck) -> Item:
+    a, b, c, d = (luck.randint(2, 40) for _ in range(4))
+    return f"Collect like terms in {a}*x + {b} + {c}*x + {d}", f"{a + c}*x + {b + d}"
+
+
+def remainders(luck: Luck) -> Item:
+    a, b = luck.randint(100, 9999), luck.randint(7, 60)
+    return f"Find the remainder of {a} divided by {b}.", a % b
+
+
+def missing_numbers(luck: Luck) -> Item:
+    n, a, b = luck.randint(2, 60), luck.randint(2, 9), luck.randint(1, 30)
+    return f"Which number n makes this true: {a}*(n + {b}) = {a * (n + b)}", n
+
+
+def way_back(luck: Luck) -> Item:
+    stops = luck.sample(_CITIES, luck.randint(3, 5))
+    ask = luck.choice(["Name the stops in the opposite order", "Give the route in reverse"])
+    return f"{ask}: {', '.join(stops)}", ", ".join(reversed(stops))
+
+
+def mirrored_codes(luck: Luck) -> Item:
+    code = "".join(luck.choices("ABCDEFGHJK23456789", k=luck.randint(4, 7)))
+    ask = luck.choice(["Write this code from right to left", "Read this code backward"])
+    return f"{ask}: {code}", code[::-1]
+
+
+def roll_call(luck: Luck) -> Item:
+    names = luck.sample(_NAMES, luck.randint(4, 6))
+    return f"Put the guests in alphabetical order: {', '.join(names)}", ", ".join(sorted(names))
+
+
+def shelf_labels(luck: Luck) -> Item:
+    labels = [f"{word[0].upper()}{luck.randint(1, 9)}" for word in luck.sample(_WORDS, 5)]
+    order = luck.choice(["ascending", "descending"])
+    answer = sorted(labels, reverse=order == "descending")
+    return f"Sort the shelf labels, {order}: {', '.join(labels)}", ", ".join(answer)
+
+
+def parcels(luck: Luck) -> Item:
+    name, thing, (start, end) = luck.choice(_NAMES), luck.choice(_WORDS), luck.sample(_CITIES, 2)
+    return f"Destination? {name} sends one {thing} from {start} to {end}.", end
+
+
+def initials(luck: Luck) -> Item:
+    name, surname = luck.choice(_NAMES), luck.choice(_SURNAMES)
+    return f"Badge for {name} {surname}", f"{name[0]}. {surname}"
+
+
+def home_towns(luck: Luck) -> Item:
+    people = dict(zip(luck.sample(_NAMES, 7), luck.sample(_CITIES, 7), strict=True))
+    facts = " ".join(f"{name} lives in {city}." for name, city in people.items())
+    name = luck.choice(list(people))
+    return f"{facts} Who lives in {people[name]}?", name
+
+
+def trades(luck: Luck) -> Item:
+    people = dict(zip(luck.sample(_NAMES, 7), luck.sample(_JOBS, 7), strict=True))
+    facts = " ".join(f"{name} works as a {job}." for name, job in people.items())
+    name = luck.choice(list(people))
+    return f"{facts} Who works as a {people[name]}?", name
+
+
+def balances(luck: Luck) -> Item:
+    w, a, b = luck.randint(2, 60), luck.randint(5, 9), luck.randint(2, 4)
+    opening = "Both pans of a scale hold the same weight. Give the weight w of one box, in kilos."
+    return f"{opening}\nThe pans: {a}*w - {b}*w + 7 = {(a - b) * w + 7}", w
+
+
+def timetables(luck: Luck) -> Item:
+    times = [f"{hour}.{luck.randint(10, 59)}" for hour in luck.sample(range(10, 24), 4)]
+    opening = "A station lists its trains by time, from the first to the last of the day."
+    return f"{opening}\nOrder these departures: {', '.join(times)}", ", ".join(sorted(times))
+
+
+def lost_property(luck: Luck) -> Item:
+    owners = dict(zip(luck.sample(_NAMES, 8), luck.sample(_WORDS, 8), strict=True))
+    facts = " ".join(f"{name} has lost one {thing}." for name, thing in owners.items())
+    name = luck.choice(list(owners))
+    return f"{facts}\nWho has lost one {owners[name]}? Give the name alone.", name
+
+
+DRILLS: tuple[Callable[[Luck], Item], ...] = (
+    *(fraction_sums, like_terms, remainders, missing_numbers, way_back, mirrored_codes),
+    *(roll_call, shelf_labels, parcels, initials, home_towns, trades),
+    *(balances, timetables, lost_property),
+)
+QA = {  # A question, the passages that answer it, and the answers to choose from.
+    "births": ("In which city was {name} born?", ["{name} was born in {answer}."], _CITIES),
+    "hobbies": ("Which sport does {name} play?", ["On Sundays {name} plays {answer}."], _SPORTS),
+    "offices": (
+        "In which city is the employer of {name} based?",
+        ["{name} has a job at {link}.", "{link} has its office in {answer}."],
+        _CITIES,
+    ),
+    "mascots": (
+        "What is the mascot of the club that {name} joined?",
+        ["{name} joined {link}.", "{link} chose the {answer} as its mascot."],
+        _WORDS,
+    ),
+}
+
+
+def write(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for drill in DRILLS:
+        luck = Luck(drill.__name__)
+        items = dict(drill(luck) for _ in range(_ROWS))
+        rows = [{"question": question, "answer": str(answer)} for question, answer in items.items()]
+        _save(folder / f"{drill.__name__}.jsonl", rows)
+    for name in QA:
+        _save(folder / f"{name}.jsonl", _qa_rows(name))
+
+
+def _qa_rows(family: str) -> list[dict[str, object]]:
+    """In HotpotQA's format. The corpus is every row's passages, and a second hop needs the link."""
+    luck, (question, passages, answers) = Luck(family), QA[family]
+    names = [f"{name} {surname}" for name in _NAMES for surname in _SURNAMES]
+    links = [f"{a.title()}{b}" for a in _WORDS for b in ("ware", "line", "works", "field", "star")]
+    rows: list[dict[str, object]] = []
+    for name, link in zip(luck.sample(names, len(links)), links, strict=True):
+        words = {"name": name, "link": link, "answer": luck.choice(answers)}
+        titled = list(zip((name, link), passages, strict=False))
+        rows.append(
+            {
+                "_id": name,
+                "question": question.format(**words),
+                "answer": words["answer"],
+                "context": [[title, [text.format(**words)]] for title, text in titled],
+                "supporting_facts": [[title, 0] for title, _ in titled],
+            }
+        )
+    return rows
+
+
+def _save(path: Path, rows: list[dict[str, object]] | list[dict[str, str]]) -> None:
+    path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))

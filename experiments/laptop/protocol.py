@@ -1,0 +1,46 @@
+"""What was fixed before any training: the families of each set, the questions and the measures.
+
+Settings may be tuned on VALIDATION alone. UNSEEN is evaluated once, when all training is over.
+
+The measure is the held-out score, as the mean over all proposals of a family and then over
+families. A failed edit scores as its parent. RL is the mean over its seeds of the last checkpoint,
+and a difference has a 95% Student's t interval, paired by family.
+"""
+
+from collections.abc import Iterable
+
+from experiments.laptop.families import FAMILIES
+
+# fmt: off
+TRAINING = (  # In the order of their visits, which mixes the kinds.
+    "basic_arithmetic", "way_back", "home_towns", "simple_equations", "gcd", "roll_call", "births",
+    "like_terms", "parcels", "products", "spell_backward", "missing_numbers", "trades",
+    "remainders", "shelf_labels", "offices", "fraction_sums", "initials", "syllogism",
+    "number_sequence",
+)
+VALIDATION = (
+    "decimal_arithmetic", "lcm", "prime_factorization", "balances", "mirrored_codes", "timetables",
+    "lost_property",
+)
+# fmt: on
+UNSEEN = {  # Each with its near twin: a training family that asks for the same operation.
+    "power_function": None,
+    "fraction_simplification": None,
+    "polynomial_multiplication": None,
+    "polynomial_equations": "simple_equations",
+    "word_sequence_reversal": "way_back",
+    "word_sorting": "roll_call",
+    "needle_haystack": "home_towns",
+    "hobbies": "births",
+}
+
+SEED = 0  # Of every command. It decides the questions, and the solver's luck.
+RL_SEEDS = (1, 2)  # Each is a `proposer_seed`.
+HELDOUT = 32  # Questions of each family.
+REPORTS, PROPOSALS = 2, 8  # On the seed harness, and for each report.
+RUNS, ROUNDS = 2, 5  # Revision runs, with one candidate in each round.
+MENDS = 4  # Proposals for each faulty parent.
+
+
+def tasks(names: Iterable[str]) -> list[str]:
+    return [FAMILIES[name].task for name in names]
