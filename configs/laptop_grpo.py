@@ -11,9 +11,11 @@ def get_config() -> ConfigDict:
         {
             "method": "grpo",
             "proposer": "starter",
-            "steps": 16,
+            "steps": 50,
             "contexts": 2,
             "group_size": 8,
-            "learner": {"learning_rate": 1e-4, "schedule": "constant", "warmup": 0.0},
+            "fixed_scoring": True,  # So a program that is written again is not run again.
+            "sampler": {"cache_tokens": 16_384},
+            "learner": {"learning_rate": 4e-4, "schedule": "constant", "warmup": 0.0},
         },
     )

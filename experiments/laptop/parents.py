@@ -2,48 +2,45 @@
 
 import asyncio
 import json
-from pathlib import Path
 
 from experiments.laptop import faults, protocol
-from experiments.laptop.bench import open_reviser
-from experiments.laptop.room import try_recipes
+from experiments.laptop.bench import FOLDER, Bench, open_laptop
 from harness_jax.adapt.candidate import Candidate
-from harness_jax.adapt.reviser import Reviser
 from harness_jax.cli.starts import load_starts
+from harness_jax.harness.trial import mean_score
 from harness_jax.tasks.task import Start
 
-FILE = Path("runs/laptop/parents.jsonl")
+FILE = FOLDER / "parents.jsonl"
 _WORKS = 0.5  # Only a recipe that scores this is worth breaking, and a fault must cost this share.
 
 
-async def faulty_parents(reviser: Reviser, start: Start) -> dict[str, str]:
-    """A family's best recipe with each fault that does it harm, on the scoring questions."""
-    best = max(await _gaining(reviser, start), key=lambda each: each.score, default=None)
+async def faulty_parents(bench: Bench, start: Start, number: int) -> dict[str, str]:
+    """A family's best recipe with each fault that harms it. Faults of extraction take turns."""
+    best = max(await _gaining(bench, start), key=lambda each: each.score, default=None)
     if not (best and best.source and best.score >= _WORKS):
         return {}
-    harmful = {}
-    for fault, source in faults.broken(best.source).items():
-        trials = await reviser.trials(start.task, source, "scoring")
-        if sum(trial.score or 0 for trial in trials) / len(trials) <= _WORKS * best.score:
+    harmful, broken = {}, faults.broken(best.source)
+    del broken[("wrapped", "truncated")[number % 2]]
+    for fault, source in broken.items():
+        trials = await bench.reviser.trials(start.task, source, "scoring")
+        if (mean_score(trials) or 0) <= _WORKS * best.score:
             harmful[fault] = source
     return harmful
 
 
-async def _gaining(reviser: Reviser, start: Start) -> list[Candidate]:
-    seed, *tried = (await try_recipes(reviser, start.task, start.harness)).values()
-    return [candidate for candidate in tried if candidate.score >= seed.score + 0.08]
+async def _gaining(bench: Bench, start: Start) -> list[Candidate]:
+    seed, *tried = (await bench.try_recipes(start.task, start.harness)).values()
+    gain = bench.reviser.settings.collect.min_gain
+    return [candidate for candidate in tried if candidate.score >= seed.score + gain]
 
 
 async def main() -> None:
-    """Each family gives a fault of its calls or imports, one of extraction, and a weak recipe."""
     rows = []
-    async with open_reviser() as (reviser, _):
-        starts = load_starts(protocol.tasks(protocol.TRAINING), reviser.settings)
+    async with open_laptop() as bench:
+        starts = load_starts(protocol.tasks(protocol.TRAINING), bench.reviser.settings)
         for number, (task, start) in enumerate(starts.items()):
-            faulty = await faulty_parents(reviser, start)
-            chosen = ("crash", "cut off", ("truncated", "wrapped")[number % 2])
-            sources = [faulty[fault] for fault in chosen if fault in faulty]
-            weak = [each for each in await _gaining(reviser, start) if each.score < _WORKS]
+            sources = [*(await faulty_parents(bench, start, number)).values()]
+            weak = [each for each in await _gaining(bench, start) if each.score < _WORKS]
             sources += [each.source for each in weak[:1] if each.source]
             rows += [{"task": task, "harness": source} for source in sources]
     FILE.write_text("".join(f"{json.dumps(row)}\n" for row in rows))

@@ -33,13 +33,23 @@ UNSEEN = {  # Each with its near twin: a training family that asks for the same 
     "needle_haystack": "home_towns",
     "hobbies": "births",
 }
+MISLED_BY = {  # The family whose description and report a control is given instead.
+    "power_function": "word_sequence_reversal",
+    "fraction_simplification": "word_sorting",
+    "polynomial_multiplication": "needle_haystack",
+    "polynomial_equations": "power_function",
+    "word_sequence_reversal": "fraction_simplification",
+    "word_sorting": "polynomial_multiplication",
+    "needle_haystack": "polynomial_equations",
+    "hobbies": "offices",  # It has to have a corpus too.
+}
 
 SEED = 0  # Of every command. It decides the questions, and the solver's luck.
 RL_SEEDS = (1, 2)  # Each is a `proposer_seed`.
 HELDOUT = 32  # Questions of each family.
-REPORTS, PROPOSALS = 2, 8  # On the seed harness, and for each report.
+PROPOSALS = 16  # For each family, from one report on the seed harness.
 RUNS, ROUNDS = 2, 5  # Revision runs, with one candidate in each round.
-MENDS = 4  # Proposals for each faulty parent.
+MISLED, MENDS = 8, 4  # Proposals in that control, and for each faulty parent.
 
 
 def tasks(names: Iterable[str]) -> list[str]:

@@ -5,66 +5,57 @@ python -m experiments.laptop.room [--also=hotpotqa:FILE]
 
 import asyncio
 import csv
-from collections.abc import Iterator
 from pathlib import Path
 
 from absl import app, flags
 
 from experiments.laptop import drills, faults
-from experiments.laptop.bench import open_reviser
+from experiments.laptop.bench import Bench, open_laptop
 from experiments.laptop.families import DRILLS, FAMILIES
-from harness_jax.adapt import recipes
-from harness_jax.adapt.candidate import Candidate
-from harness_jax.adapt.reviser import Reviser
+from experiments.laptop.measures import ROOM
 from harness_jax.at_once import at_once
 from harness_jax.cli.starts import load_starts
 from harness_jax.runs.progress import progress
 from harness_jax.tasks.constant import best_constant
-from harness_jax.tasks.task import Task
+from harness_jax.tasks.task import Start
 
-TABLE = Path(__file__).with_name("room.csv")
-
-
-async def try_recipes(reviser: Reviser, task: Task, parent: str) -> dict[str, Candidate]:
-    """The parent itself, and then each recipe."""
-    context = await reviser.context(task, parent, 0)
-    responses = {"parent": "NO CHANGE", **recipes.responses(context, reviser.settings.report)}
-    return dict(zip(responses, await reviser.score(context, [*responses.values()], 0), strict=True))
+_WIDE = 0.5  # A best recipe this far above the constant is also broken, and mended.
 
 
-def read_table() -> Iterator[dict[str, str]]:
-    with TABLE.open() as file:
-        yield from csv.DictReader(file)
+async def search(bench: Bench, start: Start) -> list[tuple[str, str, float]]:
+    """Rows of a parent, a recipe and its score."""
+    task = start.task
+    tried = await bench.try_recipes(task, start.harness)
+    constant = await best_constant(task, bench.sandbox, bench.reviser.sample(task, "scoring")[0])
+    rows = [("seed", "constant", constant.score)]
+    rows += [("seed", recipe, each.score) for recipe, each in tried.items()]
+    best = max(tried.values(), key=lambda each: each.score)
+    if best.source and best.score - constant.score >= _WIDE:
+        for fault, parent in faults.broken(best.source).items():
+            tried = await bench.try_recipes(task, parent)
+            mends = [recipe for recipe in tried if recipe.startswith(("parent", "mend"))]
+            rows += [(fault, recipe, tried[recipe].score) for recipe in mends]
+    return rows
 
 
 async def main(also: list[str]) -> None:
     drills.write(Path(DRILLS))
     names = {family.task: name for name, family in FAMILIES.items()}
     names |= {task: task.partition(":")[0] for task in also}
-    async with open_reviser() as (reviser, sandbox):
-        starts = load_starts(names, reviser.settings)
+    async with open_laptop() as bench:
+        starts = load_starts(names, bench.reviser.settings)
 
-        async def search(spec: str) -> list[tuple[str, str, str, float]]:
-            task, name = starts[spec].task, names[spec]
-            tried = await try_recipes(reviser, task, starts[spec].harness)
-            constant = await best_constant(task, sandbox, reviser.sample(task, "scoring")[0])
-            rows = [(name, "seed", "constant", constant.score)]
-            rows += [(name, "seed", recipe, each.score) for recipe, each in tried.items()]
-            best = max(tried.values(), key=lambda each: each.score)
-            if best.source and best.score - constant.score >= 0.5:
-                for fault, parent in faults.broken(best.source).items():
-                    tried = await try_recipes(reviser, task, parent)
-                    mends = [each for each in tried if each.startswith(("parent", "mend"))]
-                    rows += [(name, fault, recipe, tried[recipe].score) for recipe in mends]
+        async def rows_of(spec: str) -> list[tuple[str, ...]]:
+            rows = await search(bench, starts[spec])
             bar.advance()
-            return rows
+            return [(names[spec], parent, recipe, f"{score:.2f}") for parent, recipe, score in rows]
 
         with progress("Families", total=len(names)) as bar:
-            found = await at_once(4, search, list(names))
-    with TABLE.open("w") as file:
+            found = await at_once(4, rows_of, list(names))
+    with ROOM.open("w") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["family", "parent", "recipe", "score"])
-        writer.writerows((*row[:3], f"{row[3]:.2f}") for rows in found for row in rows)
+        writer.writerows(row for rows in found for row in rows)
 
 
 if __name__ == "__main__":

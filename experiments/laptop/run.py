@@ -1,6 +1,6 @@
 """The whole experiment: `make laptop`, or `python -m experiments.laptop.run [STAGE ...]`.
 
-Every stage resumes, and one that has finished is skipped. `cost.jsonl` keeps what each took.
+Every stage resumes, and one that has finished is skipped unless it is named.
 """
 
 import json
@@ -10,46 +10,67 @@ import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from experiments.laptop import drills, parents, protocol
-from experiments.laptop.bench import REPLIES
+from experiments.laptop.bench import FOLDER, REPLIES
 from experiments.laptop.families import DRILLS
 
-FOLDER = Path("runs/laptop")
-COST = FOLDER / "cost.jsonl"
 RL = {f"RL {seed}": f"rl{seed}" for seed in protocol.RL_SEEDS}
-PROPOSERS = {
-    "Base": "HuggingFaceTB/SmolLM2-135M-Instruct",
-    **{
-        label: str(FOLDER / stage)
-        for label, stage in ({"SFT": "sft"} | RL | {"Multistep": "multistep"}).items()
-    },
-    "Shuffled": str(FOLDER / "shuffled"),
-}
+TRAINED = {"SFT": "sft", **RL, "Multistep": "multistep", "Shuffled": "shuffled"}
+"""The stage that makes each proposer."""
+
+_BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_COST = FOLDER / "cost.jsonl"
+_MULTISTEP = (  # Each family's seed and two stored parents are visited once, and then advance.
+    *("pool.size=60", "pool.revised_share=0.67", f"pool.parents={parents.FILE}"),
+    *("pool.advance=offline", "pool.refresh_step=30", "steps=36"),
+)
 
 
 def stages() -> dict[str, list[str]]:
     """The arguments of `python -m` for each, in their order."""
-
-    def train(stage: str, proposer: str, seed: int, *fields: str) -> list[str]:
-        fields = (f"proposer={FOLDER / proposer}", f"proposer_seed={seed}", *fields)
-        return _command("train", "laptop_grpo", stage, protocol.TRAINING, *fields)
-
-    first = protocol.RL_SEEDS[0]
-    multistep = (
-        *("steps=16", "pool.size=24", "pool.advance=online"),
-        *("pool.revised_share=0.99", f"pool.parents={parents.FILE}"),
-    )
+    first, training = protocol.RL_SEEDS[0], protocol.TRAINING
     return {
         "parents": ["experiments.laptop.parents"],
         "corpus": _command(
-            "collect", "laptop_sft", "corpus", protocol.TRAINING, f"collect.parents={parents.FILE}"
+            "collect", "laptop_sft", "corpus", training, f"collect.parents={parents.FILE}"
         ),
         "sft": _command("train", "laptop_sft", "sft", (), f"examples={FOLDER / 'corpus'}"),
-        **{f"rl{seed}": train(f"rl{seed}", "sft", seed) for seed in protocol.RL_SEEDS},
-        "shuffled": train("shuffled", "sft", first, "shuffle_rewards=true"),
-        "multistep": train("multistep", f"rl{first}", first, *multistep),
+        **{f"rl{seed}": _grpo(f"rl{seed}", "sft", seed) for seed in protocol.RL_SEEDS},
+        "shuffled": _grpo("shuffled", "sft", first, "shuffle_rewards=true"),
+        "multistep": _grpo("multistep", f"rl{first}", first, *_MULTISTEP),
+        "proposals": _evaluate(
+            "proposals",
+            TRAINED,
+            *("evaluate.protocol=independent", f"evaluate.proposals={protocol.PROPOSALS}"),
+            "evaluate.tool_loop=true",
+        ),
+        "rounds": _evaluate(
+            "rounds",
+            ("SFT", *RL, "Multistep"),
+            *("evaluate.protocol=sequential", f"evaluate.runs={protocol.RUNS}"),
+            *(f"rounds={protocol.ROUNDS}", "candidates=1"),
+        ),
+        "compare": ["experiments.laptop.compare"],
+        "figures": ["experiments.laptop.figures"],
     }
+
+
+def costs() -> list[dict[str, Any]]:
+    """What each start of a stage took, and the commit that it ran from."""
+    return [*map(json.loads, _COST.read_text().splitlines())] if _COST.exists() else []
+
+
+def _grpo(stage: str, proposer: str, seed: int, *fields: str) -> list[str]:
+    fields = (f"proposer={FOLDER / proposer}", f"proposer_seed={seed}", *fields)
+    return _command("train", "laptop_grpo", stage, protocol.TRAINING, *fields)
+
+
+def _evaluate(stage: str, labels: Iterable[str], *fields: str) -> list[str]:
+    proposers = [f"Base={_BASE}", *(f"{label}={FOLDER / TRAINED[label]}" for label in labels)]
+    fields = (f"proposers={','.join(proposers)}", f"questions.heldout={protocol.HELDOUT}", *fields)
+    return _command("evaluate", "laptop_grpo", stage, protocol.UNSEEN, *fields)
 
 
 def _command(
@@ -62,10 +83,6 @@ def _command(
     return ["harness_jax", name, *flags, *(f"--config.{field}" for field in fields)]
 
 
-def costs() -> list[dict[str, str | float]]:
-    return [*map(json.loads, COST.read_text().splitlines())] if COST.exists() else []
-
-
 def _run(stage: str, arguments: list[str]) -> int:
     def cpu_seconds() -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -75,7 +92,7 @@ def _run(stage: str, arguments: list[str]) -> int:
     started, used = time.monotonic(), cpu_seconds()
     status = subprocess.call([sys.executable, "-m", *arguments])
     took = {"seconds": round(time.monotonic() - started), "cpu": round(cpu_seconds() - used)}
-    with COST.open("a") as file:
+    with _COST.open("a") as file:
         print(json.dumps({"stage": stage, "commit": commit, "status": status} | took), file=file)
     return status
 

@@ -1,0 +1,142 @@
+"""The tables of docs/laptop.md, in Markdown."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+from experiments.laptop import protocol
+from experiments.laptop.families import FAMILIES
+from experiments.laptop.measures import Results, gain, pooled
+
+_PROPOSERS = ("Base", "SFT", "RL", "Multistep")
+_DIFFERENCES = (
+    ("SFT", "Seed"),
+    ("RL", "SFT"),
+    ("RL", "Random recipe"),
+    ("RL", "Best recipe in training"),
+    ("Shuffled rewards", "SFT"),
+    ("RL", "RL, misled"),
+    ("Multistep", "RL 1"),
+)
+
+
+def tables(results: Results) -> dict[str, str]:
+    makers = (arms, differences, families, writing, mends, room, cost)
+    return {make.__name__: make(results) for make in makers}
+
+
+def arms(results: Results) -> str:
+    scores, strict = results.scores(), results.scores(strict=True)
+    return _table(
+        ["Arm", "Score", "Strict", "Without near twins", "Less the seed (95%)"],
+        [
+            [
+                arm,
+                fmean(each),
+                fmean(strict[arm]),
+                fmean(_without_twins(each)),
+                "" if arm == "Seed" else _interval(*gain(each, scores["Seed"])),
+            ]
+            for arm, each in scores.items()
+        ],
+    )
+
+
+def differences(results: Results) -> str:
+    scores = results.scores()
+    rows = []
+    for after, before in _DIFFERENCES:
+        ahead = sum(a > b + 1e-9 for a, b in zip(scores[after], scores[before], strict=True))
+        rows.append([after, before, _interval(*gain(scores[after], scores[before])), str(ahead)])
+    return _table(["Arm", "Less", "Difference (95%)", "Families ahead"], rows)
+
+
+def families(results: Results) -> str:
+    scores = results.scores()
+    shown = {"Seed": "Seed", "Constant": "Best constant answer", "SFT": "SFT", "RL": "RL"}
+    shown |= {"Oracle": "Best recipe (oracle)"}
+    return _table(
+        ["Family", "Kind", "Near twin of", *shown],
+        [
+            [f"`{name}`", FAMILIES[name].kind, f"`{twin}`" if twin else ""]
+            + [scores[arm][number] for arm in shown.values()]
+            for number, (name, twin) in enumerate(protocol.UNSEEN.items())
+        ],
+    )
+
+
+def writing(results: Results) -> str:
+    rows = []
+    for label in (*_PROPOSERS, "Shuffled"):
+        counts = Counter[str]()
+        for family in results.families.values():
+            record = family.record
+            for program in pooled(record["proposals"], label):
+                novel = program in record["novel"]
+                gains = family.score([program]) > family.score([record["seed"]]) + 0.08
+                counts.update(all=1, failed=not program, novel=novel, good=novel and gains)
+        recipes = counts["all"] - counts["failed"] - counts["novel"]
+        numbers = counts["all"], counts["failed"], recipes, counts["novel"], counts["good"]
+        rows.append([label, *map(str, numbers)])
+    return _table(
+        ["Proposer", "Proposals", "Failed edits", "A recipe", "Another", "Another that gains"], rows
+    )
+
+
+def mends(results: Results) -> str:
+    scores = defaultdict(list)
+    for family in results.families.values():
+        for fault, mend in family.record["mends"].items():
+            tries = [[None], *(pooled(mend["proposals"], label) for label in _PROPOSERS[1:])]
+            scores[fault].append([family.score(each, mend["parent"]) for each in tries])
+    return _table(
+        ["Fault", "Families", "Faulty parent", *_PROPOSERS[1:]],
+        [
+            [fault.capitalize(), str(len(rows)), *map(fmean, zip(*rows, strict=True))]
+            for fault, rows in scores.items()
+        ],
+    )
+
+
+def room(results: Results) -> str:
+    """Families with one best recipe share a row, if it is well above their best constant."""
+    by_recipe = defaultdict(list)
+    for name, scores in results.room.items():
+        best = max((recipe for recipe in scores if recipe != "constant"), key=scores.__getitem__)
+        margin = round(scores[best] - scores["constant"], 2)
+        by_recipe[best.capitalize() if margin >= 0.4 else ""].append(f"`{name}` {margin:+.2f}")
+    rows = [[recipe or "None gains 0.4", ", ".join(names)] for recipe, names in by_recipe.items()]
+    rows.sort(key=lambda row: row[0].startswith("None"))
+    return _table(["Best recipe", "Families, with its score less the best constant's"], rows)
+
+
+def cost(results: Results) -> str:
+    seconds, cpu = Counter[str](), Counter[str]()
+    for start in results.stored["cost"]:
+        for stage in (f"`{start['stage']}`", "All"):
+            seconds[stage] += start["seconds"]
+            cpu[stage] += start["cpu"]
+    stages = sorted(seconds, key=lambda stage: stage == "All")
+    return _table(
+        ["Stage", *stages],
+        [
+            [name, *(f"{totals[stage] / 60:.0f}" for stage in stages)]
+            for name, totals in (("Minutes", seconds), ("CPU minutes", cpu))
+        ],
+    )
+
+
+def _without_twins(scores: Sequence[float]) -> list[float]:
+    return [x for x, twin in zip(scores, protocol.UNSEEN.values(), strict=True) if not twin]
+
+
+def _interval(mean: float, low: float, high: float) -> str:
+    return f"{mean:+.2f} ({low:+.2f} to {high:+.2f})"
+
+
+def _table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    def line(cells: Sequence[object]) -> str:
+        texts = (f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells)
+        return f"| {' | '.join(texts)} |\n"
+
+    return line(heads) + "|---" * len(heads) + "|\n" + "".join(map(line, rows))
