@@ -11,11 +11,12 @@ def get_config() -> ConfigDict:
         {
             "method": "grpo",
             "proposer": "starter",
-            "steps": 50,
-            "contexts": 2,
+            "steps": 40,
+            "contexts": 4,
             "group_size": 8,
             "fixed_scoring": True,  # So a program that is written again is not run again.
             "sampler": {"cache_tokens": 16_384},
-            "learner": {"learning_rate": 4e-4, "schedule": "constant", "warmup": 0.0},
+            # At a constant 4e-4 with two contexts, one recipe soon took over most families.
+            "learner": {"learning_rate": 2e-4, "schedule": "cosine", "warmup": 0.15},
         },
     )

@@ -26,7 +26,7 @@ _COLOURS = {  # Okabe and Ito's.
     "Multistep": "#009E73",
     **dict.fromkeys(("Shuffled", "Shuffled rewards", "RL, misled"), "#CC79A7"),
 }
-_LAP = 10  # Updates that visit every training family once.
+_LAP = 5  # Updates that visit every training family once.
 
 
 def with_tables(page: str, results: Results) -> str:

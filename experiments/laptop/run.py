@@ -17,28 +17,35 @@ from experiments.laptop.bench import FOLDER, REPLIES
 from experiments.laptop.families import DRILLS
 
 RL = {f"RL {seed}": f"rl{seed}" for seed in protocol.RL_SEEDS}
-TRAINED = {"SFT": "sft", **RL, "Multistep": "multistep", "Shuffled": "shuffled"}
+TRAINED = {"SFT": "sft2", **RL, "Multistep": "multistep", "Shuffled": "shuffled"}
 """The stage that makes each proposer."""
 
 _BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _COST = FOLDER / "cost.jsonl"
 _MULTISTEP = (  # Each family's seed and two stored parents are visited once, and then advance.
     *("pool.size=60", "pool.revised_share=0.67", f"pool.parents={parents.FILE}"),
-    *("pool.advance=offline", "pool.refresh_step=30", "steps=36"),
+    *("pool.advance=offline", "pool.refresh_step=15", "steps=20"),
 )
 
 
 def stages() -> dict[str, list[str]]:
     """The arguments of `python -m` for each, in their order."""
-    first, training = protocol.RL_SEEDS[0], protocol.TRAINING
+    first = protocol.RL_SEEDS[0]
     return {
         "parents": ["experiments.laptop.parents"],
-        "corpus": _command(
-            "collect", "laptop_sft", "corpus", training, f"collect.parents={parents.FILE}"
+        "corpus": _collect("corpus"),
+        "sft": _sft("sft", "corpus"),
+        # The first SFT learns the recipes' texts, but hardly which one to choose.
+        "corpus2": _collect("corpus2", "collect.contexts=6"),
+        "sft2": _sft(
+            "sft2",
+            "corpus2",
+            f"proposer={FOLDER / 'sft'}",
+            "steps=100",
+            "learner.learning_rate=2e-3",
         ),
-        "sft": _command("train", "laptop_sft", "sft", (), f"examples={FOLDER / 'corpus'}"),
-        **{f"rl{seed}": _grpo(f"rl{seed}", "sft", seed) for seed in protocol.RL_SEEDS},
-        "shuffled": _grpo("shuffled", "sft", first, "shuffle_rewards=true"),
+        **{f"rl{seed}": _grpo(f"rl{seed}", "sft2", seed) for seed in protocol.RL_SEEDS},
+        "shuffled": _grpo("shuffled", "sft2", first, "shuffle_rewards=true"),
         "multistep": _grpo("multistep", f"rl{first}", first, *_MULTISTEP),
         "proposals": _evaluate(
             "proposals",
@@ -60,6 +67,15 @@ def stages() -> dict[str, list[str]]:
 def costs() -> list[dict[str, Any]]:
     """What each start of a stage took, and the commit that it ran from."""
     return [*map(json.loads, _COST.read_text().splitlines())] if _COST.exists() else []
+
+
+def _collect(stage: str, *fields: str) -> list[str]:
+    fields = (f"collect.parents={parents.FILE}", *fields)
+    return _command("collect", "laptop_sft", stage, protocol.TRAINING, *fields)
+
+
+def _sft(stage: str, corpus: str, *fields: str) -> list[str]:
+    return _command("train", "laptop_sft", stage, (), f"examples={FOLDER / corpus}", *fields)
 
 
 def _grpo(stage: str, proposer: str, seed: int, *fields: str) -> list[str]:
