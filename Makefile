@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: install demo test lint format starter
+.PHONY: install demo test lint format laptop starter
 
 install: $(VENV)/.installed
 
@@ -31,5 +31,9 @@ format: install
 	$(BIN)/ruff check --fix
 	$(BIN)/ruff format
 
+laptop: install
+	$(BIN)/python -m experiments.laptop.run
+
 starter: install
-	$(BIN)/python -m experiments.starter.build
+	$(BIN)/python -m experiments.laptop.run parents corpus sft corpus2 sft2 rl1
+	$(BIN)/python -m experiments.laptop.ship

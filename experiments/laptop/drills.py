@@ -14,28 +14,28 @@ Luck = random.Random
 
 _ROWS = 240
 # fmt: off
-_WORDS = (
+WORDS = (
     "anchor", "basket", "candle", "dragon", "engine", "forest", "garden", "hammer", "island",
     "jacket", "kitten", "ladder", "magnet", "needle", "orange", "pencil", "rabbit", "saddle",
     "tunnel", "violin", "window", "yellow", "bridge", "castle", "meadow", "pepper",
 )
-_NAMES = (
+NAMES = (
     "Alice", "Bruno", "Carla", "David", "Elena", "Felix", "Greta", "Hugo", "Irene", "Jonas",
     "Karen", "Leon", "Maria", "Nina", "Oscar", "Paula", "Rosa", "Simon", "Tina", "Victor",
 )
-_SURNAMES = (
+SURNAMES = (
     "Adler", "Baker", "Costa", "Dunn", "Ellis", "Frost", "Grant", "Hayes", "Irwin", "Keller",
     "Lopez", "Mason",
 )
-_CITIES = (
+CITIES = (
     "Paris", "Rome", "Berlin", "Madrid", "Vienna", "Oslo", "Lisbon", "Dublin", "Prague", "Athens",
     "Cairo", "Tokyo",
 )
-_JOBS = (
+JOBS = (
     "baker", "nurse", "pilot", "farmer", "lawyer", "painter", "teacher", "sailor", "dentist",
     "plumber",
 )
-_SPORTS = (
+SPORTS = (
     "tennis", "golf", "rugby", "chess", "hockey", "cricket", "soccer", "baseball",
 )
 # fmt: on
@@ -62,7 +62,7 @@ def missing_numbers(luck: Luck) -> Item:
 
 
 def way_back(luck: Luck) -> Item:
-    stops = luck.sample(_CITIES, luck.randint(3, 5))
+    stops = luck.sample(CITIES, luck.randint(3, 5))
     ask = luck.choice(["Name the stops in the opposite order", "Give the route in reverse"])
     return f"{ask}: {', '.join(stops)}", ", ".join(reversed(stops))
 
@@ -74,36 +74,36 @@ def mirrored_codes(luck: Luck) -> Item:
 
 
 def roll_call(luck: Luck) -> Item:
-    names = luck.sample(_NAMES, luck.randint(4, 6))
+    names = luck.sample(NAMES, luck.randint(4, 6))
     return f"Put the guests in alphabetical order: {', '.join(names)}", ", ".join(sorted(names))
 
 
 def shelf_labels(luck: Luck) -> Item:
-    labels = [f"{word[0].upper()}{luck.randint(1, 9)}" for word in luck.sample(_WORDS, 5)]
+    labels = [f"{word[0].upper()}{luck.randint(1, 9)}" for word in luck.sample(WORDS, 5)]
     order = luck.choice(["ascending", "descending"])
     answer = sorted(labels, reverse=order == "descending")
     return f"Sort the shelf labels, {order}: {', '.join(labels)}", ", ".join(answer)
 
 
 def parcels(luck: Luck) -> Item:
-    name, thing, (start, end) = luck.choice(_NAMES), luck.choice(_WORDS), luck.sample(_CITIES, 2)
+    name, thing, (start, end) = luck.choice(NAMES), luck.choice(WORDS), luck.sample(CITIES, 2)
     return f"Destination? {name} sends one {thing} from {start} to {end}.", end
 
 
 def initials(luck: Luck) -> Item:
-    name, surname = luck.choice(_NAMES), luck.choice(_SURNAMES)
+    name, surname = luck.choice(NAMES), luck.choice(SURNAMES)
     return f"Badge for {name} {surname}", f"{name[0]}. {surname}"
 
 
 def home_towns(luck: Luck) -> Item:
-    people = dict(zip(luck.sample(_NAMES, 7), luck.sample(_CITIES, 7), strict=True))
+    people = dict(zip(luck.sample(NAMES, 7), luck.sample(CITIES, 7), strict=True))
     facts = " ".join(f"{name} lives in {city}." for name, city in people.items())
     name = luck.choice(list(people))
     return f"{facts} Who lives in {people[name]}?", name
 
 
 def trades(luck: Luck) -> Item:
-    people = dict(zip(luck.sample(_NAMES, 7), luck.sample(_JOBS, 7), strict=True))
+    people = dict(zip(luck.sample(NAMES, 7), luck.sample(JOBS, 7), strict=True))
     facts = " ".join(f"{name} works as a {job}." for name, job in people.items())
     name = luck.choice(list(people))
     return f"{facts} Who works as a {people[name]}?", name
@@ -122,7 +122,7 @@ def timetables(luck: Luck) -> Item:
 
 
 def lost_property(luck: Luck) -> Item:
-    owners = dict(zip(luck.sample(_NAMES, 8), luck.sample(_WORDS, 8), strict=True))
+    owners = dict(zip(luck.sample(NAMES, 8), luck.sample(WORDS, 8), strict=True))
     facts = " ".join(f"{name} has lost one {thing}." for name, thing in owners.items())
     name = luck.choice(list(owners))
     return f"{facts}\nWho has lost one {owners[name]}? Give the name alone.", name
@@ -134,17 +134,17 @@ DRILLS: tuple[Callable[[Luck], Item], ...] = (
     *(balances, timetables, lost_property),
 )
 QA = {  # A question, the passages that answer it, and the answers to choose from.
-    "births": ("In which city was {name} born?", ["{name} was born in {answer}."], _CITIES),
-    "hobbies": ("Which sport does {name} play?", ["On Sundays {name} plays {answer}."], _SPORTS),
+    "births": ("In which city was {name} born?", ["{name} was born in {answer}."], CITIES),
+    "hobbies": ("Which sport does {name} play?", ["On Sundays {name} plays {answer}."], SPORTS),
     "offices": (
         "In which city is the employer of {name} based?",
         ["{name} has a job at {link}.", "{link} has its office in {answer}."],
-        _CITIES,
+        CITIES,
     ),
     "mascots": (
         "What is the mascot of the club that {name} joined?",
         ["{name} joined {link}.", "{link} chose the {answer} as its mascot."],
-        _WORDS,
+        WORDS,
     ),
 }
 
@@ -163,8 +163,8 @@ def write(folder: Path) -> None:
 def _qa_rows(family: str) -> list[dict[str, object]]:
     """In HotpotQA's format. The corpus is every row's passages, and a second hop needs the link."""
     luck, (question, passages, answers) = Luck(family), QA[family]
-    names = [f"{name} {surname}" for name in _NAMES for surname in _SURNAMES]
-    links = [f"{a.title()}{b}" for a in _WORDS for b in ("ware", "line", "works", "field", "star")]
+    names = [f"{name} {surname}" for name in NAMES for surname in SURNAMES]
+    links = [f"{a.title()}{b}" for a in WORDS for b in ("ware", "line", "works", "field", "star")]
     rows: list[dict[str, object]] = []
     for name, link in zip(luck.sample(names, len(links)), links, strict=True):
         words = {"name": name, "link": link, "answer": luck.choice(answers)}

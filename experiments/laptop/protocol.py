@@ -1,4 +1,4 @@
-"""What was fixed before any training: the families of each set, the questions and the measures.
+"""The families of each set, the questions and the measures.
 
 Settings may be tuned on VALIDATION alone. UNSEEN is evaluated once, when all training is over.
 
@@ -9,7 +9,8 @@ and a difference has a 95% Student's t interval, paired by family.
 
 from collections.abc import Iterable
 
-from experiments.laptop.families import FAMILIES
+from experiments.laptop import framings
+from experiments.laptop.families import DRILLS, FAMILIES
 
 # fmt: off
 TRAINING = (  # In the order of their visits, which mixes the kinds.
@@ -54,3 +55,13 @@ MISLED, MENDS = 8, 4  # Proposals in that control, and for each faulty parent.
 
 def tasks(names: Iterable[str]) -> list[str]:
     return [FAMILIES[name].task for name in names]
+
+
+def rl_tasks() -> list[str]:
+    """Single-step RL visits three framings after each training family."""
+    framed = [f"{DRILLS}/{file}" for file in framings.FILES]
+    return [
+        each
+        for n, task in enumerate(tasks(TRAINING))
+        for each in (task, *framed[3 * n : 3 * n + 3])
+    ]

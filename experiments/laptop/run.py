@@ -8,11 +8,11 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from experiments.laptop import drills, parents, protocol
+from experiments.laptop import drills, framings, parents, protocol
 from experiments.laptop.bench import FOLDER, REPLIES
 from experiments.laptop.families import DRILLS
 
@@ -30,7 +30,11 @@ _MULTISTEP = (  # Each family's seed and two stored parents are visited once, an
 
 def stages() -> dict[str, list[str]]:
     """The arguments of `python -m` for each, in their order."""
-    first = protocol.RL_SEEDS[0]
+    first, wide, training = (
+        protocol.RL_SEEDS[0],
+        protocol.rl_tasks(),
+        protocol.tasks(protocol.TRAINING),
+    )
     return {
         "parents": ["experiments.laptop.parents"],
         "corpus": _collect("corpus"),
@@ -44,9 +48,9 @@ def stages() -> dict[str, list[str]]:
             "steps=100",
             "learner.learning_rate=2e-3",
         ),
-        **{f"rl{seed}": _grpo(f"rl{seed}", "sft2", seed) for seed in protocol.RL_SEEDS},
-        "shuffled": _grpo("shuffled", "sft2", first, "shuffle_rewards=true"),
-        "multistep": _grpo("multistep", f"rl{first}", first, *_MULTISTEP),
+        **{f"rl{seed}": _grpo(f"rl{seed}", "sft2", seed, wide) for seed in protocol.RL_SEEDS},
+        "shuffled": _grpo("shuffled", "sft2", first, wide, "shuffle_rewards=true"),
+        "multistep": _grpo("multistep", f"rl{first}", first, training, *_MULTISTEP),
         "proposals": _evaluate(
             "proposals",
             TRAINED,
@@ -71,29 +75,27 @@ def costs() -> list[dict[str, Any]]:
 
 def _collect(stage: str, *fields: str) -> list[str]:
     fields = (f"collect.parents={parents.FILE}", *fields)
-    return _command("collect", "laptop_sft", stage, protocol.TRAINING, *fields)
+    return _command("collect", "laptop_sft", stage, protocol.tasks(protocol.TRAINING), *fields)
 
 
 def _sft(stage: str, corpus: str, *fields: str) -> list[str]:
     return _command("train", "laptop_sft", stage, (), f"examples={FOLDER / corpus}", *fields)
 
 
-def _grpo(stage: str, proposer: str, seed: int, *fields: str) -> list[str]:
+def _grpo(stage: str, proposer: str, seed: int, tasks: Sequence[str], *fields: str) -> list[str]:
     fields = (f"proposer={FOLDER / proposer}", f"proposer_seed={seed}", *fields)
-    return _command("train", "laptop_grpo", stage, protocol.TRAINING, *fields)
+    return _command("train", "laptop_grpo", stage, tasks, *fields)
 
 
 def _evaluate(stage: str, labels: Iterable[str], *fields: str) -> list[str]:
     proposers = [f"Base={_BASE}", *(f"{label}={FOLDER / TRAINED[label]}" for label in labels)]
     fields = (f"proposers={','.join(proposers)}", f"questions.heldout={protocol.HELDOUT}", *fields)
-    return _command("evaluate", "laptop_grpo", stage, protocol.UNSEEN, *fields)
+    return _command("evaluate", "laptop_grpo", stage, protocol.tasks(protocol.UNSEEN), *fields)
 
 
-def _command(
-    name: str, config: str, stage: str, families: Iterable[str], *fields: str
-) -> list[str]:
+def _command(name: str, config: str, stage: str, tasks: Sequence[str], *fields: str) -> list[str]:
     fields = (f"seed={protocol.SEED}", f"reply_cache={REPLIES}", *fields)
-    if tasks := protocol.tasks(families):
+    if tasks:
         fields = (f"tasks={','.join(tasks)}", *fields)
     flags = [f"--config={config}", f"--workdir={FOLDER / stage}"]
     return ["harness_jax", name, *flags, *(f"--config.{field}" for field in fields)]
@@ -118,6 +120,7 @@ def main(asked: list[str]) -> int | str:
     if unknown := [stage for stage in asked if stage not in known]:
         return f"There is no stage {unknown[0]}. Choose among: {', '.join(known)}."
     drills.write(Path(DRILLS))
+    framings.write(Path(DRILLS))
     finished = {cost["stage"] for cost in costs() if cost["status"] == 0}
     for stage in asked or [stage for stage in known if stage not in finished]:
         print(f"== {stage}", file=sys.stderr)
