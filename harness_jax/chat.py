@@ -60,6 +60,16 @@ class LanguageModel(Protocol):
         ...
 
 
+class Scorer(Protocol):
+    """A local model, asked how likely it finds a reply."""
+
+    async def score(
+        self, messages: Sequence[Message], continuation: str | Sequence[int], prefill: str = ""
+    ) -> list[float]:
+        """The log-probability of each token of `continuation`, which may be given as ids."""
+        ...
+
+
 def address(*parts: object) -> int:
     """A 63-bit random key that depends on its JSON-like parts alone.
 

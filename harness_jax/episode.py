@@ -1,6 +1,11 @@
-"""What a policy did, in token ids: everything trainable is an `Episode`."""
+"""What a policy did, in token ids and in words: everything trainable is an `Episode`."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+Ending = Literal["done", "turns", "context"]
+"""The environment ended it, or it ran out of turns, or of room in the model's context."""
 
 
 @dataclass(frozen=True)
@@ -13,11 +18,58 @@ class Turn:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    """What a verifier says of a state. The policy does not see it while it acts."""
+
+    score: float  # In [0, 1], where 1 is a pass.
+    checks: Mapping[str, bool] = field(default_factory=dict)  # Its separate tests, by name.
+    output: str = ""  # What it printed.
+    artefact: str = ""  # What it judged: an answer, a patch or a program.
+    reward: float | None = None  # A shaped reward to train on, in place of the score.
+
+
+@dataclass(frozen=True)
+class Step:
+    """A turn in words, and what came of it."""
+
+    reply: str
+    action: str  # The part of the reply that was executed. Empty if none was.
+    observation: str
+    thought: str = ""  # Reasoning that the reply does not hold.
+    error: bool = False  # The action was malformed, was refused or failed.
+    state: str = ""  # Names the state that it started from. The first has the empty name.
+    verdict: Verdict | None = None  # Of the state that it reached, if that was asked for.
+
+
+@dataclass(frozen=True)
 class Episode:
     """One attempt. A single revision is an episode of one turn."""
 
-    turns: tuple[Turn, ...]
+    turns: tuple[Turn, ...]  # Empty for an endpoint, or a transcript.
     reward: float | None = None  # None is a missing reward, which is not a zero.
+    steps: tuple[Step, ...] = ()  # One for each turn. The last has the final verdict.
+    ending: Ending = "done"
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.steps[-1].verdict if self.steps else None
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict is not None and self.verdict.score >= 1
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        """Undoes `dataclasses.asdict`."""
+        turns = (
+            Turn(*(each[name] and tuple(each[name]) for name in Turn.__annotations__))
+            for each in fields["turns"]
+        )
+        steps = (
+            Step(**each | {"verdict": each["verdict"] and Verdict(**each["verdict"])})
+            for each in fields["steps"]
+        )
+        return cls(tuple(turns), fields["reward"], tuple(steps), fields["ending"])
 
 
 Group = tuple[Episode, ...]

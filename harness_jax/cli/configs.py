@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from harness_jax.errors import InputError
-from harness_jax.settings import Range, Settings
+from harness_jax.settings import Settings
+from harness_jax.settings.ranges import Range
 from harness_jax.tasks.files import load_function
 
 if TYPE_CHECKING:

@@ -21,6 +21,8 @@ _COMMANDS = {
     "collect": "Build a corpus of a teacher's revisions, for SFT.",
     "train": "Train a proposer with SFT or GRPO. The same command resumes.",
     "evaluate": "Compare proposers under the paper's protocols.",
+    "audit": "Check that a task's verifier can be trusted.",
+    "inspect": "Read agents' logs, and report what each tool call did.",
     "report": "Rebuild a run's report.html, also while it runs.",
     "export": "Write a trained adapter for PEFT, or merge it into its base.",
     "sample": "Draw one completion from a model.",

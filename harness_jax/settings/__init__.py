@@ -1,24 +1,23 @@
 """Every config field, with its default and its range. A config file names only what it changes."""
 
-import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-
-@dataclass(frozen=True)
-class Range:
-    low: float
-    high: float = math.inf
-    above: bool = False  # `low` itself is left out.
-
-
-Count = Annotated[int, Range(1, 2**31 - 1)]
-CountOrZero = Annotated[int, Range(0, 2**31 - 1)]
-Positive = Annotated[float, Range(0, above=True)]
-NonNegative = Annotated[float, Range(0)]
-Seconds = Annotated[float, Range(0, 10**6, above=True)]
-WholeSeconds = Annotated[int, Range(1, 10**6)]
-Share = Annotated[float, Range(0, 1)]
+from harness_jax.settings.agents import AgentSettings, SearchSettings, WorkbenchSettings
+from harness_jax.settings.audit import AuditSettings
+from harness_jax.settings.credit import CreditSettings
+from harness_jax.settings.ranges import (
+    Count,
+    CountOrZero,
+    NonNegative,
+    Positive,
+    Range,
+    Seconds,
+    Share,
+    WholeSeconds,
+)
+from harness_jax.settings.roft import RoftSettings
+from harness_jax.settings.terminal import TerminalSettings
 
 
 @dataclass(frozen=True)
@@ -233,6 +232,20 @@ class Settings:
     judge_key_variable: str = "OPENAI_API_KEY"
     collect: CollectSettings = CollectSettings()
 
+    # `audit`
+    oracle: str = ""  # A strong model, which has to be able to pass a task.
+    oracle_key_variable: str = "OPENAI_API_KEY"
+    audit: AuditSettings = AuditSettings()
+
+    # Episodes of several turns
+    environment: str = ""  # search, terminal, workbench or FILE.py:NAME. Empty is one revision.
+    agent: AgentSettings = AgentSettings()
+    search: SearchSettings = SearchSettings()
+    workbench: WorkbenchSettings = WorkbenchSettings()
+    terminal: TerminalSettings = TerminalSettings()
+    credit: CreditSettings = CreditSettings()
+    roft: RoftSettings = RoftSettings()
+
     # `train`
     method: Literal["grpo", "sft"] = "grpo"
     steps: Count = 16  # Updates.
@@ -254,10 +267,12 @@ class Settings:
     solver_sampling: SamplingSettings = SamplingSettings(temperature=0.7, max_tokens=512)
     teacher_sampling: SamplingSettings = SamplingSettings(temperature=0.6, max_tokens=4096)
     judge_sampling: SamplingSettings = SamplingSettings(temperature=0.0, max_tokens=1024)
+    oracle_sampling: SamplingSettings = SamplingSettings(temperature=0.6, max_tokens=4096)
     proposer_endpoint: EndpointSettings = EndpointSettings()
     solver_endpoint: EndpointSettings = EndpointSettings()
     teacher_endpoint: EndpointSettings = EndpointSettings()
     judge_endpoint: EndpointSettings = EndpointSettings()
+    oracle_endpoint: EndpointSettings = EndpointSettings()
     questions: QuestionSettings = QuestionSettings()
     report: ReportSettings = ReportSettings()
     revision: RevisionSettings = RevisionSettings()

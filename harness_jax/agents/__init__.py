@@ -1,0 +1,1 @@
+"""Environments in which a policy acts for several turns."""

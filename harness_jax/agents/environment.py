@@ -1,0 +1,77 @@
+"""What an environment offers: problems, attempts at them, and signals for assigning credit."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from harness_jax.episode import Step, Verdict
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The policy sees `system` and `instruction` alone."""
+
+    name: str  # The same whenever this problem comes up.
+    instruction: str
+    system: str = ""
+    gold: str = ""  # The right answer.
+    answer_marker: str = ""  # What a reply that gives its answer opens with.
+    skills: str = ""  # Advice for a teacher's eyes.
+    prerequisites: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Among its checks.
+    item: Any = field(default=None, compare=False)  # For the environment. It is never stored.
+
+
+@dataclass(frozen=True)
+class Observation:
+    text: str
+    action: str = ""  # The part of the reply that was executed, word for word.
+    done: bool = False
+    error: bool = False  # The action was malformed, was refused or failed.
+    state: str | None = None  # Names the state reached. By default the text does.
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A yes or no on the last of some steps, from the instruction and those steps alone."""
+
+    name: str
+    category: Literal["evidence", "execution", "invalidity"]
+    fires: Callable[[str, Sequence[Step]], bool]
+
+
+@dataclass(frozen=True)
+class Offers:
+    """What an environment can tell credit methods, beyond the outcome."""
+
+    gold: bool = False  # Its problems have `gold`.
+    skills: bool = False  # Its problems have `skills`.
+    scores: bool = False  # `verify` says something after any turn, and changes nothing.
+    checks: bool = False  # So does each of its `checks`, and a pass is that all of them hold.
+    replay: bool = False  # The same replies lead to the same state again.
+    positive: tuple[str, ...] = ()  # Regular expressions for observations that show progress,
+    negative: tuple[str, ...] = ()  # and for those that show none.
+    rules: tuple[Rule, ...] = ()
+
+
+class Attempt(Protocol):
+    """Both methods raise `UnavailableError` for a fault that is not the policy's."""
+
+    async def act(self, reply: str) -> Observation: ...
+
+    async def verify(self) -> Verdict: ...
+
+
+class Environment(Protocol):
+    @property
+    def offers(self) -> Offers: ...
+
+    async def problem(self, index: int) -> Problem:
+        """The one for a training group. The index alone decides it."""
+        ...
+
+    async def heldout(self, count: int) -> Sequence[Problem]:
+        """Up to `count` that `problem` never gives, and always the same ones."""
+        ...
+
+    def open(self, problem: Problem) -> AbstractAsyncContextManager[Attempt]: ...

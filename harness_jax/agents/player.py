@@ -1,0 +1,70 @@
+"""A policy's episode in an environment: reply, act and observe, until one of them ends it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from harness_jax.agents.environment import Environment, Problem
+from harness_jax.chat import LanguageModel, Message, Sampling, address
+from harness_jax.episode import Ending, Episode, Step, Turn
+from harness_jax.errors import BadRequestError, InputError
+
+
+@dataclass(frozen=True)
+class Player:
+    environment: Environment
+    policy: LanguageModel
+    sampling: Sampling
+    turns: int  # The most that the policy takes.
+    verify_turns: bool = False  # Every step gets a verdict, and not the last alone.
+
+    async def play(self, problem: Problem, key: int, after: Sequence[Step] = ()) -> Episode:
+        """The steps `after` are taken again first, and are no part of the episode."""
+        turns: list[Turn] = []
+        steps: list[Step] = []
+        state = ""
+        ending: Ending = "turns"
+        async with self.environment.open(problem) as attempt:
+            for step in after:
+                seen = await attempt.act(step.reply)
+                state = seen.text if seen.state is None else seen.state
+            while ending == "turns" and len(steps) < self.turns:
+                luck = replace(self.sampling, key=address(key, len(steps)))
+                try:
+                    said = await self.policy.complete(conversation(problem, [*after, *steps]), luck)
+                except BadRequestError as error:
+                    if not steps:
+                        raise InputError(f"The policy refuses {problem.name}. {error}") from None
+                    ending = "context"
+                    break
+                seen = await attempt.act(said.text)
+                verdict = await attempt.verify() if self.verify_turns else None
+                turns += [said.turn] if said.turn else []
+                steps.append(
+                    Step(
+                        said.text,
+                        seen.action,
+                        seen.text,
+                        said.reasoning,
+                        seen.error,
+                        state,
+                        verdict,
+                    )
+                )
+                state = seen.text if seen.state is None else seen.state
+                ending = "done" if seen.done else ending
+            verdict = steps[-1].verdict or await attempt.verify()
+        steps[-1] = replace(steps[-1], verdict=verdict)
+        reward = verdict.score if verdict.reward is None else verdict.reward
+        return Episode(tuple(turns), reward, tuple(steps), ending)
+
+
+def conversation(problem: Problem, steps: Sequence[Step]) -> list[Message]:
+    """What the policy reads after those steps."""
+    messages: list[Message] = []
+    if problem.system:
+        messages.append({"role": "system", "content": problem.system})
+    messages.append({"role": "user", "content": problem.instruction})
+    for step in steps:
+        messages.append({"role": "assistant", "content": step.reply})
+        messages.append({"role": "user", "content": step.observation})
+    return messages

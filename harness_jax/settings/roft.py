@@ -1,0 +1,8 @@
+"""The config fields of retrospection training."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class RoftSettings:
+    pass
