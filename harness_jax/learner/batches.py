@@ -18,11 +18,23 @@ from harness_jax.settings import LearnerSettings
 
 @dataclass(frozen=True)
 class Target:
-    """A turn, and what to learn from it. Either number may instead be one for each token."""
+    """A turn, and what to learn from it. Each value may instead be one for each token."""
 
     turn: Turn
     advantage: ArrayLike = 0.0  # For Eq. 2.
     likelihood: ArrayLike = 0.0  # The weight of the SFT loss.
+    mask: ArrayLike = True  # A token without it is read, but carries no loss and counts nowhere.
+
+    @property
+    def counted(self) -> np.ndarray:
+        """The mask, for each token."""
+        return np.broadcast_to(np.asarray(self.mask, bool), len(self.turn.token_ids))
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Each token's advantage and likelihood weight, which are 0 where it is masked: [2, T]."""
+        given = self.advantage, self.likelihood
+        return np.array([np.where(self.counted, each, 0) for each in given], np.float32)
 
 
 class Prompt(struct.PyTreeNode):
@@ -37,7 +49,7 @@ class Responses(struct.PyTreeNode):
 
     inputs: jax.Array
     targets: jax.Array
-    mask: jax.Array  # From lengths, never from ids: the pad id may be a real token.
+    mask: jax.Array  # From the targets' masks, never from ids: the pad id may be a real token.
     advantages: jax.Array
     likelihood: jax.Array
     sampler_logprobs: jax.Array  # NaN for text that was not sampled.
@@ -86,7 +98,7 @@ def weight(groups: Sequence[Sequence[Target]], settings: LearnerSettings) -> int
 
 def teaches(group: Sequence[Target], settings: LearnerSettings) -> bool:
     """Whether it has a gradient. One with equal rewards has none, but for the KL term's."""
-    signals = (np.any(target.advantage) or np.any(target.likelihood) for target in group)
+    signals = (target.weights.any() for target in group)
     return bool(_tokens(group) and (settings.kl_weight or any(signals)))
 
 
@@ -129,8 +141,8 @@ def _twins(targets: list[Target]) -> Iterable[list[Target]]:
     """A policy that has settled often repeats itself. Equal targets are computed once."""
     alike = defaultdict(list)
     for target in targets:
-        weights = (np.asarray(each).tobytes() for each in (target.advantage, target.likelihood))
-        alike[target.turn.token_ids, *weights].append(target)
+        marks = target.weights.tobytes(), target.counted.tobytes()
+        alike[target.turn.token_ids, *marks].append(target)
     return alike.values()
 
 
@@ -147,13 +159,13 @@ def _pad(
             padded[index, : len(target.turn.token_ids)] = row
         return jax.device_put(padded, by_row)
 
-    turns = [target.turn for target in targets]
+    turns, weights = [target.turn for target in targets], [target.weights for target in targets]
     return Responses(
         inputs=fill([(turn.prompt_ids[-1], *turn.token_ids)[:-1] for turn in turns], np.int32),
         targets=fill([turn.token_ids for turn in turns], np.int32),
-        mask=fill([True] * len(turns), bool),
-        advantages=fill([target.advantage for target in targets], np.float32),
-        likelihood=fill([target.likelihood for target in targets], np.float32),
+        mask=fill([target.counted for target in targets], bool),
+        advantages=fill([advantages for advantages, _ in weights], np.float32),
+        likelihood=fill([likelihood for _, likelihood in weights], np.float32),
         sampler_logprobs=fill([turn.logprobs or np.nan for turn in turns], np.float32),
         share=jax.device_put(np.float32(_tokens(targets) / denominator)),
         copies=jax.device_put(copies, by_row),
@@ -161,7 +173,7 @@ def _pad(
 
 
 def _tokens(targets: Sequence[Target]) -> int:
-    return sum(len(target.turn.token_ids) for target in targets)
+    return sum(int(target.counted.sum()) for target in targets)
 
 
 def _round_up(number: int, step: int) -> int:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import SupportsFloat
 
@@ -14,6 +14,7 @@ import optax
 from flax import struct
 from jax.sharding import Mesh
 
+from harness_jax.episode import Turn
 from harness_jax.hosts import ONE_HOST, Hosts
 from harness_jax.learner.batches import Responses, Target, Unit, make_units, teaches, weight
 from harness_jax.learner.gradient import Sums, add, unit_gradient
@@ -22,6 +23,7 @@ from harness_jax.models.decoder import Adapter, Params
 from harness_jax.models.past import DensePast
 from harness_jax.settings import LearnerSettings
 
+Ids = tuple[int, ...]
 _ABOUT_SAMPLES = ("clip_share", "logprob_gap")  # Metrics that say nothing of a teacher's text.
 
 
@@ -86,7 +88,7 @@ class Learner:
         for again in range(self.settings.passes):
             tally = self.again(state.adapter, tally) if again else tally
             gradient, metrics = self.gradient(state.adapter, tally)
-            state, norm = _adam_step(state, gradient, learning_rate, self.settings.max_grad_norm)
+            state, norm = _adam_step(state, gradient, learning_rate, self.settings)
             if not math.isfinite(norm):
                 raise FloatingPointError("The gradient is not finite, so the update was not made.")
             # Back on the host, as it is in a fresh state, or the second step would compile again.
@@ -119,6 +121,19 @@ class Learner:
                 tokens += float(batch.total(batch.mask))
         sums = self._over_hosts({"total": total, "tokens": tokens})
         return sums["total"] / sums["tokens"] if sums["tokens"] else math.nan
+
+    def logprobs(
+        self, adapter: Adapter | None, prompt_ids: Ids, continuations: Iterable[Ids]
+    ) -> dict[Ids, list[float]]:
+        """Those of each continuation's tokens, computed on this host alone."""
+        targets = [Target(Turn(prompt_ids, ids)) for ids in continuations]
+        found = {}
+        for unit in make_units([targets], self.mesh, self.settings):
+            for batch, logprobs in self._score(adapter, unit):
+                rows = map(np.asarray, (batch.targets, batch.mask, logprobs))
+                for ids, real, values in zip(*rows, strict=True):
+                    found[tuple(ids[real].tolist())] = values[real].tolist()
+        return found
 
     def _units(self, groups: Sequence[Sequence[Target]]) -> list[Unit]:
         units = make_units(groups, self.mesh, self.settings, self.hosts)
@@ -169,12 +184,18 @@ def learning_rate(settings: LearnerSettings, step: int, steps: int) -> float:
 _scaled = jax.jit(optax.tree.scale)
 
 
-@functools.partial(jax.jit, static_argnames="max_norm")
+@functools.partial(jax.jit, static_argnames="settings")
 def _adam_step(
-    state: State, gradient: Adapter, learning_rate: float, max_norm: float
+    state: State, gradient: Adapter, learning_rate: float, settings: LearnerSettings
 ) -> tuple[State, jax.Array]:
-    clipped, _ = optax.clip_by_global_norm(max_norm).update(gradient, optax.EmptyState())
+    """AdamW. Its decay pulls the adapter towards zero, and so the model towards its base."""
+    clip = optax.clip_by_global_norm(settings.max_grad_norm)
+    clipped, _ = clip.update(gradient, optax.EmptyState())
     moments = optax.ScaleByAdamState(state.count, state.mu, state.nu)
-    direction, moments = optax.scale_by_adam().update(clipped, moments)
+    direction, moments = optax.scale_by_adam(settings.beta1, settings.beta2).update(
+        clipped, moments
+    )
+    if settings.weight_decay:
+        direction = optax.tree.add_scale(direction, settings.weight_decay, state.adapter)
     adapter = optax.tree.add_scale(state.adapter, -learning_rate, direction)
     return State(adapter, *moments), optax.tree.norm(gradient)

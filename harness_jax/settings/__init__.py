@@ -139,6 +139,9 @@ class LearnerSettings:
     learning_rate: Positive = 1e-5
     schedule: Literal["constant", "cosine"] = "constant"
     warmup: Share = 0.0  # The share of updates over which the rate rises.
+    beta1: Annotated[float, Range(0, 0.999_999)] = 0.9  # AdamW's. At 1 it would divide by zero.
+    beta2: Annotated[float, Range(0, 0.999_999)] = 0.999
+    weight_decay: NonNegative = 0.0  # Of the adapter.
     max_grad_norm: Positive = 1.0
     passes: Count = 1  # Optimiser steps on each batch. With one, no ratio is ever clipped.
     clip: Positive = 0.2

@@ -168,3 +168,18 @@ def test_the_rate_warms_up_and_then_decays_without_reaching_zero():
 def test_lengths_fall_into_few_buckets():
     assert all(length <= bucket(length) <= max(16, 1.5 * length) for length in range(5000))
     assert sorted(set(map(bucket, range(257)))) == [16, 24, 32, 48, 64, 96, 128, 192, 256]
+
+
+def test_two_steps_are_adamws_by_hand():
+    settings = replace(DEFAULT, beta1=0.8, beta2=0.98, weight_decay=0.1)
+    learner, state = start(llama())
+    weights, mu, nu = flat(state.adapter), 0, 0
+    for count in 1, 2:
+        tally = learner.tally(state.adapter, [PAIR])
+        gradient = flat(learner.gradient(state.adapter, tally)[0])
+        gradient /= max(np.linalg.norm(gradient), 1)
+        mu, nu = 0.8 * mu + 0.2 * gradient, 0.98 * nu + 0.02 * gradient**2
+        direction = mu / (1 - 0.8**count) / (np.sqrt(nu / (1 - 0.98**count)) + 1e-8)
+        weights = weights - 0.01 * (direction + 0.1 * weights)
+        state, _ = replace(learner, settings=settings).step(state, tally, 0.01)
+    np.testing.assert_allclose(flat(state.adapter), weights, atol=1e-6)
