@@ -89,7 +89,7 @@ class LocalModel:
     adapter: str | None = None
 
     async def complete(self, messages: abc.Sequence[Message], sampling: Sampling) -> Completion:
-        prompt, opened = self._prompt(messages, sampling)
+        prompt, opened = self.prompt(messages, sampling)
         prompt_ids = self.tokenizer.encode(prompt)
         if 0 < sampling.max_prompt_tokens < len(prompt_ids):
             raise BadRequestError(
@@ -109,7 +109,7 @@ class LocalModel:
     async def lacks(self) -> frozenset[Feature]:
         return frozenset()
 
-    def _prompt(self, messages: abc.Sequence[Message], sampling: Sampling) -> tuple[str, bool]:
+    def prompt(self, messages: abc.Sequence[Message], sampling: Sampling) -> tuple[str, bool]:
         """The text that the model continues, and whether that ends inside a thought.
 
         A prefill opens the answer and so leaves no room to think, unless it has think tags.
