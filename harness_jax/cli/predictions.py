@@ -1,25 +1,21 @@
 """What `run --out` writes: each input row, with the harness's answer beside it."""
 
-import csv
-import io
 import json
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from etils import epath
 
 from harness_jax.chat import valid_text
 from harness_jax.errors import InputError
 from harness_jax.harness.trial import Trial
+from harness_jax.runs.sheet import sheet
 from harness_jax.runs.storage import locate, write_whole
 from harness_jax.tasks.table import table_of
 from harness_jax.tasks.task import Task
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _ADDED = ("prediction", "score", "outcome", "detail")
-_FORMULA = re.compile(r"(?![-+][\d.,]+\Z)\s*[-+=@]")
 _FIRST_LINE_BYTES = 10**7
 
 
@@ -57,7 +53,7 @@ def write_predictions(out: epath.Path, task: Task, trials: Sequence[Trial]) -> N
         for row, t in zip(inputs, trials, strict=True)
     ]
     if delimiter := _DELIMITERS.get(out.suffix.lower()):
-        text = _sheet(columns + added, rows, delimiter)
+        text = sheet(columns + added, rows, delimiter)
     else:
         text = "".join(json.dumps(row) + "\n" for row in rows)
     write_whole(out, valid_text(text).encode())
@@ -67,19 +63,3 @@ def _unused(name: str, columns: Sequence[str]) -> str:
     taken = {column.strip().casefold() for column in columns}
     numbered = (f"{name}_{number}" for number in range(2, len(taken) + 3))
     return next(each for each in (name, *numbered) if each not in taken)
-
-
-def _sheet(columns: Sequence[str], rows: Sequence[Mapping[str, Any]], delimiter: str) -> str:
-    sheet = io.StringIO()
-    writer = csv.writer(sheet, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(_cell, columns))
-    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
-    text = sheet.getvalue()
-    return text if text.isascii() else f"\ufeff{text}"  # Or Excel reads it as Windows-1252.
-
-
-def _cell(value: object) -> object:
-    """Text that a spreadsheet would run gets an apostrophe. A signed number needs none."""
-    if isinstance(value, bool | list | dict):
-        return json.dumps(value, ensure_ascii=False)
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
