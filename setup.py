@@ -7,8 +7,8 @@ from setuptools import find_packages, setup
 PACKAGE = Path(__file__).with_name("harness_jax")
 DATA = [
     path.relative_to(PACKAGE).as_posix()
-    for path in PACKAGE.rglob("[!.]*.*")
-    if path.suffix not in (".py", ".pyc")
+    for path in PACKAGE.rglob("[!.]*")
+    if path.is_file() and path.suffix not in (".py", ".pyc")
 ]
 
 setup(

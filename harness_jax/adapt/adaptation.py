@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 
 from harness_jax.adapt import heldout
+from harness_jax.adapt.drafts import Drafter
 from harness_jax.adapt.findings import findings
 from harness_jax.adapt.intervals import score_interval
 from harness_jax.adapt.paying import Payer
@@ -26,6 +27,7 @@ from harness_jax.tasks.task import Start
 @dataclass(frozen=True)
 class Adaptation:
     reviser: Reviser
+    draft: Drafter
     start: Start
     sandbox: Sandbox
     folder: RunFolder
@@ -57,7 +59,7 @@ class Adaptation:
         *_, stop = {}, *(each for each in journal.read("stop") if each["rounds"] == len(rounds))
         if len(rounds) < total and stop.get("budget") == budget:
             return stop
-        search = Search(self.reviser, self.start, self.folder, forecast)
+        search = Search(self.reviser, self.draft, self.start, self.folder, forecast)
         with progress("Adapting", total=total, completed=len(rounds)) as bar:
             while len(rounds) < total:
                 self._keep(rounds)

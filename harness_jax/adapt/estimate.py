@@ -46,8 +46,10 @@ def estimate(start: Start, rehearsal: Rehearsal, settings: Settings, judged: boo
     scoring = len(task.draw("scoring", counts.scoring, settings.seed))
     heldout = len(task.draw("heldout", counts.heldout, settings.seed))
     feedback, rounds, candidates = len(shown) * report.passes, settings.rounds, settings.candidates
-    trials = scoring + rounds * (feedback + candidates * scoring) + 2 * heldout
-    least_trials = scoring + feedback + scoring + 2 * heldout
+    replies = settings.workbench.turns if settings.environment else 1  # For each candidate.
+    tests = candidates * (replies - 1) * feedback  # A round's trials at the workbench.
+    trials = scoring + rounds * (feedback + tests + candidates * scoring) + 2 * heldout
+    least_trials = scoring + feedback + tests + scoring + 2 * heldout
 
     # A start that never calls the model is taken to be revised into one that does.
     requests = rehearsal.requests or ({"prompt": shown[0].text},)
@@ -60,10 +62,11 @@ def estimate(start: Start, rehearsal: Rehearsal, settings: Settings, judged: boo
         min(len(question.text), report.question_chars) + report.excerpt_chars
         for question in shown[: report.failures]
     )
-    proposals, reply = rounds * candidates, settings.proposer_sampling.max_tokens
-    bookings = proposal + reply + max(sizes) + max(limits) + 2 * TEMPLATE_TOKENS
+    prompts = candidates * sum(range(replies + 1)) * proposal  # Each test adds about as much again.
+    proposals, reply = rounds * candidates * replies, settings.proposer_sampling.max_tokens
+    bookings = replies * proposal + reply + max(sizes) + max(limits) + 2 * TEMPLATE_TOKENS
     short = sum(sizes) // BYTES_PER_TOKEN + sum(min(limit, _SHORT_REPLY) for limit in limits)
-    first_proposals = (candidates - 1) * proposal // BYTES_PER_TOKEN
+    first_proposals = (prompts - replies * proposal) // BYTES_PER_TOKEN
     probe = 1 if "@http" in settings.solver.lower() else 0
 
     def turns(count: int) -> int:
@@ -73,11 +76,12 @@ def estimate(start: Start, rehearsal: Rehearsal, settings: Settings, judged: boo
     lanes = candidates if settings.budget.calls or settings.budget.tokens else min(candidates, 2)
     steps = _STEPS if settings.drop_early else 1
     each_round = turns(feedback) + 1 + max(turns(candidates * scoring), lanes * steps * turns(1))
+    each_round += (replies - 1) * (turns(candidates * feedback) + 1)
     return Estimate(
         solver_calls=trials * len(requests) + probe,
         proposer_calls=proposals,
         judge_calls=trials * judged,
-        prompt_tokens=(trials * sum(sizes) + proposals * proposal) // BYTES_PER_TOKEN,
+        prompt_tokens=(trials * sum(sizes) + rounds * prompts) // BYTES_PER_TOKEN,
         most_completion_tokens=trials * sum(limits) + proposals * reply,
         replies_in_turn=turns(scoring) + rounds * each_round + turns(2 * heldout),
         least_calls=least_trials * len(requests) + probe,

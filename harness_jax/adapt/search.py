@@ -7,10 +7,11 @@ from time import monotonic
 
 from harness_jax.adapt import history
 from harness_jax.adapt.candidate import Candidate, best
+from harness_jax.adapt.drafts import Draft, Drafter
 from harness_jax.adapt.prompt import Context
 from harness_jax.adapt.race import Race
 from harness_jax.adapt.reserve import Forecast, seconds_left, with_margin
-from harness_jax.adapt.reviser import Proposal, Reviser
+from harness_jax.adapt.reviser import Reviser
 from harness_jax.adapt.round import Round
 from harness_jax.adapt.till import Cost, Till
 from harness_jax.errors import UnavailableError
@@ -28,15 +29,15 @@ class _Progress:
 
     context: Context
     parent: Candidate | None = None
-    proposals: Sequence[Proposal] = ()
+    drafts: Sequence[Draft] = ()
     race: Race | None = None
 
 
 class Search:
     def __init__(
-        self, reviser: Reviser, start: Start, folder: RunFolder, forecast: Forecast
+        self, reviser: Reviser, draft: Drafter, start: Start, folder: RunFolder, forecast: Forecast
     ) -> None:
-        self._reviser, self._start, self._folder = reviser, start, folder
+        self._reviser, self._draft, self._start, self._folder = reviser, draft, start, folder
         self._forecast, self._till = forecast, forecast.till
         self._seed_trials: Sequence[Trial] = ()
         self._held_out = {  # The harnesses whose held-out replies are in the cache.
@@ -74,7 +75,7 @@ class Search:
         if not till.refused:
             played.require_scored()
         played = self._affordable(played)
-        return self._record(played, progress.proposals, len(rounds)), till.refused
+        return self._record(played, progress.drafts, len(rounds)), till.refused
 
     async def _advance(self, progress: _Progress, number: int, clock: asyncio.Timeout) -> None:
         reviser, till, task = self._reviser, self._till, self._start.task
@@ -89,12 +90,9 @@ class Search:
         context = await reviser.context(task, harness, number, earlier)
         if till.refused:  # Its report has gaps, so a larger budget would not ask the same again.
             return
-        proposals = await reviser.propose(context, reviser.settings.candidates, number)
-        applied = await asyncio.gather(
-            *(reviser.apply(context, proposal.completion.text) for proposal in proposals)
-        )
-        progress.context, progress.proposals = context, proposals
-        race = progress.race = Race(reviser, task, parent, applied)
+        drafts = await self._draft(reviser, context, number)
+        progress.context, progress.drafts = context, drafts
+        race = progress.race = Race(reviser, task, parent, [each.candidate for each in drafts])
 
         def protect_leader() -> None:
             """The other candidates must not spend what a dearer leader's comparison needs."""
@@ -129,20 +127,18 @@ class Search:
             )
         return played
 
-    def _record(self, played: Round, proposals: Sequence[Proposal], number: int) -> Record:
+    def _record(self, played: Round, drafts: Sequence[Draft], number: int) -> Record:
         record = {"number": number, **played.record(self._folder), "spent": self._till.record()}
         if number == 0:
             record["parent_trials"] = [asdict(trial) for trial in played.parent.trials]
         parent, entry = played.context.parent, entry_name(self._start.task)
-        for fields, each, proposal in zip(
-            record["candidates"], played.candidates, proposals, strict=True
+        for fields, each, draft in zip(
+            record["candidates"], played.candidates, drafts, strict=True
         ):
-            fields |= {
+            fields |= draft.record() | {
                 "ended_early": each.ended_early,
                 "diagnosis": edits.apply(parent, each.response, entry).diagnosis,
                 "objective": each.objective(played.cost) if each.comparable else None,
-                "prompt_tokens": proposal.completion.prompt_tokens,
-                "completion_tokens": proposal.completion.completion_tokens,
             }
         return record
 

@@ -28,7 +28,7 @@ class Observation:
     action: str = ""  # The part of the reply that was executed, word for word.
     done: bool = False
     error: bool = False  # The action was malformed, was refused or failed.
-    state: str | None = None  # Names the state reached. By default the text does.
+    state: str | None = None  # Names the state reached; "" is the start. By default the text does.
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from harness_jax.agents.environment import Environment, Problem
-from harness_jax.chat import LanguageModel, Message, Sampling, address
+from harness_jax.agents.environment import Environment, Observation, Problem
+from harness_jax.chat import Completion, LanguageModel, Message, Sampling, address
 from harness_jax.episode import Ending, Episode, Step, Turn
 from harness_jax.errors import BadRequestError, InputError
 
@@ -18,44 +18,41 @@ class Player:
     verify_turns: bool = False  # Every step gets a verdict, and not the last alone.
 
     async def play(self, problem: Problem, key: int, after: Sequence[Step] = ()) -> Episode:
-        """The steps `after` are taken again first, and are no part of the episode."""
+        """The steps `after` are taken again first, and are no part of the episode or its turns.
+
+        If they leave the policy no room for a reply, this raises `BadRequestError`.
+        """
         turns: list[Turn] = []
         steps: list[Step] = []
         state = ""
         ending: Ending = "turns"
         async with self.environment.open(problem) as attempt:
             for step in after:
-                seen = await attempt.act(step.reply)
-                state = seen.text if seen.state is None else seen.state
+                state = _reached(await attempt.act(step.reply))
             while ending == "turns" and len(steps) < self.turns:
                 luck = replace(self.sampling, key=address(key, len(steps)))
                 try:
                     said = await self.policy.complete(conversation(problem, [*after, *steps]), luck)
                 except BadRequestError as error:
-                    if not steps:
-                        raise InputError(f"The policy refuses {problem.name}. {error}") from None
-                    ending = "context"
-                    break
+                    if steps:
+                        ending = "context"
+                        break
+                    if after:
+                        raise
+                    raise InputError(f"The policy refuses {problem.name}. {error}") from None
                 seen = await attempt.act(said.text)
                 verdict = await attempt.verify() if self.verify_turns else None
                 turns += [said.turn] if said.turn else []
-                steps.append(
-                    Step(
-                        said.text,
-                        seen.action,
-                        seen.text,
-                        said.reasoning,
-                        seen.error,
-                        state,
-                        verdict,
-                    )
-                )
-                state = seen.text if seen.state is None else seen.state
-                ending = "done" if seen.done else ending
+                steps.append(replace(step_of(said, seen), state=state, verdict=verdict))
+                state, ending = _reached(seen), "done" if seen.done else ending
             verdict = steps[-1].verdict or await attempt.verify()
         steps[-1] = replace(steps[-1], verdict=verdict)
         reward = verdict.score if verdict.reward is None else verdict.reward
         return Episode(tuple(turns), reward, tuple(steps), ending)
+
+
+def step_of(said: Completion, seen: Observation) -> Step:
+    return Step(said.text, seen.action, seen.text, said.reasoning, seen.error)
 
 
 def conversation(problem: Problem, steps: Sequence[Step]) -> list[Message]:
@@ -68,3 +65,8 @@ def conversation(problem: Problem, steps: Sequence[Step]) -> list[Message]:
         messages.append({"role": "assistant", "content": step.reply})
         messages.append({"role": "user", "content": step.observation})
     return messages
+
+
+def _reached(seen: Observation) -> str:
+    """The empty name is the start's, to which an action that prints nothing does not lead back."""
+    return (seen.text or "(nothing)") if seen.state is None else seen.state

@@ -1,7 +1,7 @@
 """`run` and `adapt` as functions. They block, and so work with or without a running event loop."""
 
 from dataclasses import dataclass, field
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 from harness_jax.api.background import Background
 from harness_jax.api.keywords import Flags, Keywords, Model, PathLike, Rows
@@ -17,6 +17,7 @@ class AdaptFlags(Flags, total=False):
     description: str
     rounds: int
     candidates: int
+    environment: Literal["", "workbench"]
     budget_calls: int
     budget_tokens: int
     budget_seconds: float

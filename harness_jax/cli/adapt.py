@@ -10,7 +10,7 @@ from harness_jax.cli.options import TASK_FLAGS, Options, Output
 
 FLAGS = (
     *(*TASK_FLAGS, "description", "solver", "proposer", "judge", "rounds", "candidates", "workdir"),
-    *("budget_calls", "budget_tokens", "budget_seconds", "estimate"),
+    *("budget_calls", "budget_tokens", "budget_seconds", "estimate", "environment"),
     *("solver_key_variable", "proposer_key_variable", "judge_key_variable"),
     *("trial_timeout", "unconfined"),
 )

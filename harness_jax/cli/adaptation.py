@@ -5,13 +5,16 @@ import sys
 from dataclasses import asdict, replace
 
 from harness_jax.adapt.adaptation import Adaptation
+from harness_jax.adapt.drafts import Drafter, single_revisions
 from harness_jax.adapt.estimate import Estimate, estimate
 from harness_jax.adapt.paying import Payer
+from harness_jax.agents.workbench.drafts import tested_revisions
 from harness_jax.cli import adapt_text
 from harness_jax.cli.models import Found, adapter_digests, find_models, is_local
 from harness_jax.cli.options import Output
 from harness_jax.cli.runners import check_starts, check_tools, make_runner, make_sandbox
 from harness_jax.cli.trials import load_start, open_run, with_judge
+from harness_jax.errors import InputError
 from harness_jax.harness.rehearsal import rehearse
 from harness_jax.harness.source import diff
 from harness_jax.harness.tools import Tools
@@ -20,6 +23,8 @@ from harness_jax.runs.progress import printable
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import Settings
 from harness_jax.tasks.task import Start
+
+_DRAFTERS: dict[str, Drafter] = {"": single_revisions, "workbench": tested_revisions}
 
 
 async def adapt_task(
@@ -48,10 +53,11 @@ async def adapt_task(
             runner = make_runner(sandbox, run.models["solver"], settings, tools)
             reviser = replace(run.reviser(), runner=runner)
             report = functools.partial(write_report, run.folder)
+            draft = _DRAFTERS[settings.environment]
             try:
                 async with payer.paying():
                     result = await Adaptation(
-                        reviser, start, sandbox, run.folder, payer, report
+                        reviser, draft, start, sandbox, run.folder, payer, report
                     ).run()
             finally:
                 report()
@@ -76,6 +82,11 @@ async def estimate_task(
 
 
 def _inputs(settings: Settings, start: Start | None, found: Found | None) -> tuple[Start, Found]:
+    if settings.environment not in _DRAFTERS:
+        raise InputError(
+            f"`adapt` cannot revise a harness in the environment {settings.environment!r}. "
+            "Give --environment=workbench, or --environment= for single revisions."
+        )
     start = start or load_start(settings)
     found = found or find_models(settings, "solver", "proposer")
     return start, with_judge(found, [start], settings)

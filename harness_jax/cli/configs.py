@@ -37,8 +37,11 @@ def extend(config: str, changes: Mapping[str, Any]) -> "ConfigDict":
 
     merged: dict[str, Any] = {}
     for name, value in (dict(_flatten(_read_config(config))) | dict(_flatten(changes))).items():
-        section, _, field = name.rpartition(".")
-        (merged.setdefault(section, {}) if section else merged)[field] = value
+        *sections, field = name.split(".")
+        place = merged
+        for section in sections:
+            place = place.setdefault(section, {})
+        place[field] = value
     return ConfigDict(merged)
 
 

@@ -1,19 +1,24 @@
-"""`harness-jax train`: SFT or GRPO, as the config says."""
+"""`harness-jax train`: SFT, GRPO with any credit method, or ROFT, as the config says."""
 
-from etils import epath
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from harness_jax.cli.joining import HOST_FLAGS, joined
 from harness_jax.cli.options import TASK_FLAGS, Options, Output
-from harness_jax.endpoint import is_endpoint
+from harness_jax.cli.train_checks import check
 from harness_jax.errors import InputError
-from harness_jax.settings import Settings
+from harness_jax.report import costs
+from harness_jax.report.heldout import listed, progress_of
+from harness_jax.runs.journal import Record
+
+if TYPE_CHECKING:
+    from harness_jax.cli.training import Trained
 
 FLAGS = (
     *TASK_FLAGS,
     *("description", "workdir", "proposer", "solver", "solver_key_variable", "judge"),
     *("judge_key_variable", "unconfined", "profile", *HOST_FLAGS),
 )
-_NEEDS = {"grpo": ("proposer", "solver", "tasks"), "sft": ("proposer", "examples")}
 
 
 async def execute(options: Options) -> Output:
@@ -24,13 +29,13 @@ async def execute(options: Options) -> Output:
     elif options["task"]:  # A config's own `task` is for `adapt`.
         settings = options.with_tasks()
     with joined(settings.hosts) as hosts:
-        _check(settings, workdir)
+        check(settings, workdir)
         from harness_jax.cli import training  # JAX, which a wrong config need not wait for.
 
-        start = training.grpo if settings.method == "grpo" else training.sft
-        trainer = await start(settings, workdir, hosts)
-        result = {"steps": trainer.step, "metrics": trainer.finish()}
-    return Output(result, f"Trained up to update {trainer.step}. Use it as --proposer={workdir}")
+        start = training.sft if settings.method == "sft" else training.reinforce
+        trained = await start(settings, workdir, hosts)
+        result = _finish(trained)
+    return Output(result, "\n".join(_lines(result, workdir)), trained.objection)
 
 
 def _refuse_tasks(options: Options) -> None:
@@ -41,26 +46,26 @@ def _refuse_tasks(options: Options) -> None:
         )
 
 
-def _check(settings: Settings, workdir: str) -> None:
-    for name in _NEEDS[settings.method]:
-        if not getattr(settings, name):
-            raise InputError(
-                f"{settings.method.upper()} needs `{name}`. Give a --config that has it, such as "
-                f"quickstart, or add --config.{name}=..." + " or --task=TASK." * (name == "tasks")
-            )
-    if is_endpoint(settings.proposer):
-        raise InputError("An endpoint cannot be trained. Give a hub id or a folder as `proposer`.")
-    sampling = settings.proposer_sampling
-    truncates = sampling.top_p < 1 or sampling.top_k or sampling.temperature == 0
-    if settings.method == "grpo" and truncates:
-        raise InputError(
-            "GRPO must sample from the distribution that it trains. In proposer_sampling, set "
-            "top_p=1, top_k=0 and a temperature above 0."
+def _finish(trained: "Trained") -> Record:
+    trainer, solver = trained.trainer, trained.solver
+    result: Record = {"steps": trainer.step, "metrics": trainer.finish()}
+    if trainer.settings.method != "sft":
+        result["ledger"] = costs.totals(trainer.history, trained.evaluations)
+    if trained.evaluations:
+        result["heldout"] = progress_of(trained.evaluations)
+    if solver:
+        ledger, path = costs.totals(solver.history), str(solver.folder.path)
+        result["solver"] = {"path": path, "metrics": solver.finish(), "ledger": ledger}
+    return result
+
+
+def _lines(result: Record, workdir: str) -> Iterator[str]:
+    solver = f" --solver={result['solver']['path']}" if "solver" in result else ""
+    yield f"Trained up to update {result['steps']}. Use it as --proposer={workdir}{solver}"
+    if heldout := result.get("heldout"):
+        yield (
+            f"Held-out score {heldout['before']:.2f} -> {heldout['after']:.2f}, solved "
+            f"{heldout['solved_before']:.0%} -> {heldout['solved_after']:.0%}"
         )
-    if settings.method == "grpo" and (settings.revision.branches or settings.revision.attempts > 1):
-        raise InputError(
-            "A GRPO group answers one prompt once. Set revision.branches=false and "
-            "revision.attempts=1."
-        )
-    if "[" in str(epath.Path(workdir).resolve()):  # Orbax reads it as a pattern.
-        raise InputError("Checkpoints are lost under a path with `[`. Choose another --workdir.")
+        yield f"Newly solved: {listed(heldout['newly_solved'])}"
+        yield f"Newly lost: {listed(heldout['newly_lost'])}"

@@ -1,34 +1,42 @@
 """Sets up each training method: every input is checked first, and only then do weights load."""
 
-import functools
-import sys
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from harness_jax.adapt.rewards import load_reward
+from harness_jax.cli.courses import proposer_method, proposer_policy, solver_course
 from harness_jax.cli.fitting import check_fits
 from harness_jax.cli.local_models import Source, find_source, load_base
 from harness_jax.cli.models import find_models
-from harness_jax.cli.trials import load_starts, open_run, with_judge
-from harness_jax.cli.workdir import open_workdir
+from harness_jax.cli.sources import check_source
+from harness_jax.cli.trials import open_run, with_judge
+from harness_jax.cli.workdir import needs_judge, open_workdir
 from harness_jax.errors import InputError
 from harness_jax.hosts import Hosts
 from harness_jax.learner.update import Learner
 from harness_jax.models import lora
 from harness_jax.runs.folder import RunFolder
-from harness_jax.runs.progress import printable
-from harness_jax.sampler.local import LocalModel
+from harness_jax.runs.journal import Record
 from harness_jax.settings import Settings
-from harness_jax.train.corpus import Parents, check_parents, read_parents
+from harness_jax.signals.methods import check_signals
 from harness_jax.train.examples import read_examples
 from harness_jax.train.folds import choose_epochs, deal_families
-from harness_jax.train.grpo import train_grpo
-from harness_jax.train.job import Job
+from harness_jax.train.heldout import Exam
+from harness_jax.train.loop import Course, train
+from harness_jax.train.revisions import Revisions
 from harness_jax.train.sft import make_groups, most_epochs, steps_for, train_sft
 from harness_jax.train.trainer import Trainer
 
 
-async def sft(settings: Settings, workdir: str, hosts: Hosts) -> Trainer:
-    policy = _policy(settings)
+@dataclass(frozen=True)
+class Trained:
+    trainer: Trainer  # The proposer's.
+    solver: Trainer | None = None
+    evaluations: Sequence[Record] = ()
+    objection: str = ""  # Why training ended before `steps`.
+
+
+async def sft(settings: Settings, workdir: str, hosts: Hosts) -> Trained:
+    policy = _trainable("proposer", settings, settings.seed)
     assert policy.tokenizer and policy.adapter
     config = policy.checkpoint.config
     examples = read_examples(settings.examples, policy.tokenizer, config.max_positions, settings)
@@ -51,49 +59,50 @@ async def sft(settings: Settings, workdir: str, hosts: Hosts) -> Trainer:
     settings = replace(settings, steps=steps_for(epochs, groups, settings))
     trainer = make_trainer(folder, settings)
     await train_sft(trainer, groups, settings, until=settings.steps)
-    return trainer
+    return Trained(trainer)
 
 
-async def grpo(settings: Settings, workdir: str, hosts: Hosts) -> Trainer:
-    starts, reward = load_starts(settings.tasks, settings), load_reward(settings.reward)
-    parents = _stored_parents(settings)
-    policy = _policy(settings)
-    found = {"proposer": policy, **find_models(settings, "solver")}
-    found = dict(with_judge(found, starts.values(), settings))
+async def reinforce(settings: Settings, workdir: str, hosts: Hosts) -> Trained:
+    """GRPO, the credit methods and ROFT, on single revisions or in an environment."""
+    plan = await check_source(settings)
+    check_signals(settings, plan.offers)
+    proposer = _trainable("proposer", settings, settings.seed)
+    judged = ("judge",) if needs_judge(settings) else ()
+    found = {"proposer": proposer, **find_models(settings, *plan.roles, *judged)}
+    if settings.joint:
+        found["solver"] = _joint_solver(proposer, settings)
+    found = dict(with_judge(found, plan.starts.values(), settings))
     check_fits(found, settings)
 
-    async with open_run("train", workdir, starts, found, settings, hosts) as run:
-        await check_parents(parents, starts, run.runner, "pool.parents")
-        proposer = run.models["proposer"]
-        assert isinstance(proposer, LocalModel)
-        engine = proposer.sampler.engine  # The learner reads the sampler's own weights.
-        temperature = settings.proposer_sampling.temperature
-        learner = Learner(engine.params, engine.mesh, settings.learner, temperature)
-        start = engine.adapters["proposer"]
-        trainer = Trainer(learner, start, policy.checkpoint.name, run.folder, settings)
-        job = Job(run.reviser(), starts, parents, reward, run.folder)
-        await train_grpo(job, trainer, functools.partial(engine.set_adapter, "proposer"))
-    return trainer
+    opening = open_run("train", workdir, plan.starts, found, settings, hosts, files=plan.contents)
+    async with opening as run:
+        policy = proposer_policy(run, proposer.checkpoint.name)
+        async with plan.open(run, policy) as opened:
+            trainer, solver = policy.trainer, None
+            courses = [Course(policy, opened.source, proposer_method(run, trainer, opened.player))]
+            if settings.joint:
+                assert isinstance(opened.source, Revisions)
+                courses.append(solver_course(run, proposer.checkpoint.name, opened.source))
+                solver = courses[-1].trainer
+            exam = Exam(opened.heldout, trainer)
+            objection = await train(courses, exam)
+    return Trained(trainer, solver, exam.evaluations, objection)
 
 
-def _stored_parents(settings: Settings) -> Parents:
-    """Those of `tasks`. It also says where the pool's settings would have no effect."""
-    pool = settings.pool
-    if pool.revised_share and (
-        absent := [t for t in pool.revised_tasks if t not in settings.tasks]
-    ):
-        warning = f"Not among `tasks`, and so without revised parents: {', '.join(absent)}."
-        print(printable(warning), file=sys.stderr)
-    parents = read_parents(pool.parents, settings.tasks, "pool.parents")
-    if parents and not pool.revised_share:
-        raise InputError("No state would use pool.parents. Set pool.revised_share above 0.")
-    return parents
+def _joint_solver(proposer: Source, settings: Settings) -> Source:
+    solver = _trainable("solver", settings, settings.seed + 1)
+    if solver.checkpoint.folder != proposer.checkpoint.folder:
+        raise InputError(
+            f"`joint` trains two adapters on one base, and the solver's is {solver.checkpoint.name}."
+            f" Give the proposer's, {proposer.checkpoint.name}, as `solver`."
+        )
+    return solver
 
 
-def _policy(settings: Settings) -> Source:
-    """The proposer with the adapter that training starts from: its own, or else a fresh one."""
-    source = find_source(settings.proposer, settings)
+def _trainable(role: str, settings: Settings, seed: int) -> Source:
+    """A model with the adapter that training starts from: its own, or else a fresh one."""
+    source = find_source(getattr(settings, role), settings)
     if source.adapter:
         return source
-    fresh = lora.fresh_tensors(source.checkpoint.config, settings.lora_rank, settings.seed)
+    fresh = lora.fresh_tensors(source.checkpoint.config, settings.lora_rank, seed)
     return replace(source, adapter=fresh)

@@ -77,10 +77,15 @@ async def open_run(
     *,
     sandbox: Sandbox | None = None,
     wrap: Callable[[RunFolder, Models], Models] | None = None,
+    files: Mapping[str, object] | None = None,
 ) -> AsyncIterator[Run]:
-    """A `sandbox` is one in which the starts were checked. `wrap` stands between us and models."""
+    """A `sandbox` is one in which the starts were checked. `wrap` stands between us and models.
+
+    `files` are the contents of inputs other than the starts, which a resume must find unchanged.
+    """
     found = with_judge(found, starts.values(), settings)
-    inputs = await contents(command, workdir, starts, settings)
+    inputs = await contents(command, workdir, starts, settings) if starts else {}
+    inputs |= files or {}
     remember = _remembering(found, settings)
     async with contextlib.AsyncExitStack() as stack:
         if sandbox is None:

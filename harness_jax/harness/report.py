@@ -20,9 +20,11 @@ def execution_report(trials: Sequence[Trial], settings: ReportSettings) -> str:
         failed = {trial.question for trial in trials if _failed(trial)}
         solved = _each_once([trial for trial in trials if trial.question not in failed], settings)
         shown += solved[: settings.failures - len(shown)]
-    return "\n\n".join(
-        [_summary(trials, settings), *(_question(t, trials, settings) for t in shown)]
+    questions = (
+        _question(t, _passes(t, trials, settings) + _calls(t, settings.excerpt_chars), settings)
+        for t in shown
     )
+    return "\n\n".join([_summary(trials, settings), *questions])
 
 
 def shown_failures(trials: Sequence[Trial], settings: ReportSettings) -> list[Trial]:
@@ -38,6 +40,12 @@ def shown_failures(trials: Sequence[Trial], settings: ReportSettings) -> list[Tr
         times = Counter(trial.question for trial in failures)
         failures.sort(key=lambda trial: -times[trial.question])
     return _each_once(sorted(failures, key=turn), settings)[: settings.failures]
+
+
+def trace(trial: Trial, settings: ReportSettings) -> str:
+    """One question as a report shows it, but with none of its calls left out."""
+    calls = [_call(call, trial.question, settings.excerpt_chars) for call in trial.calls]
+    return _question(trial, calls, settings)
 
 
 def excerpt(text: str, limit: int) -> str:
@@ -72,14 +80,16 @@ def _summary(trials: Sequence[Trial], settings: ReportSettings) -> str:
     return f"{summary}\n{by_field}" if by_field else summary
 
 
-def _question(trial: Trial, trials: Sequence[Trial], settings: ReportSettings) -> str:
+def _passes(trial: Trial, trials: Sequence[Trial], settings: ReportSettings) -> list[str]:
+    passes = [other for other in trials if other.question == trial.question]
+    failed = f"Failed {sum(map(_failed, passes))} of {len(passes)} passes."
+    return [failed] if settings.passes > 1 else []
+
+
+def _question(trial: Trial, course: Sequence[str], settings: ReportSettings) -> str:
     limit = settings.excerpt_chars
     label = "Question" if _failed(trial) else "Solved question"
-    lines = [f"{label}: {excerpt(trial.question.strip(), settings.question_chars)}"]
-    if settings.passes > 1:
-        passes = [other for other in trials if other.question == trial.question]
-        lines.append(f"Failed {sum(map(_failed, passes))} of {len(passes)} passes.")
-    lines += _calls(trial, limit)
+    lines = [f"{label}: {excerpt(trial.question.strip(), settings.question_chars)}", *course]
     if trial.answer is not None:
         lines.append(f"Returned: {excerpt(trial.answer, limit)!r}")
     if trial.detail:

@@ -1,6 +1,7 @@
 """Runs a harness on questions, each trial in its own confined process, and grades the answers."""
 
 import contextlib
+import copy
 import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
@@ -43,9 +44,21 @@ class Runner:
         self.tools = tools
         self._sandbox, self._limits = sandbox, limits
         self._seed, self._share_replies = seed, share_replies
-        self._solver = None if solver is None else Solver(solver, sampling, share_replies)
-        self._trials = Shared[tuple[Task, Trial]](_KEPT_TRIALS)
+        self._model, self._sampling = solver, sampling
         self._load_errors = Shared[str | None](_KEPT_TRIALS)
+        self.forget()
+
+    def forget(self) -> None:
+        """Drops the trials and the replies that it kept, which a changed solver would not give."""
+        model, shares = self._model, self._share_replies
+        self._solver = None if model is None else Solver(model, self._sampling, shares)
+        self._trials = Shared[tuple[Task, Trial]](_KEPT_TRIALS)
+
+    def with_solver(self, solver: LanguageModel) -> "Runner":
+        other = copy.copy(self)
+        other._model = solver
+        other.forget()
+        return other
 
     async def load_error(self, source: str, task: Task) -> str | None:
         """Why `source` is no harness for `task`, or None if it is. Its top level runs, confined."""

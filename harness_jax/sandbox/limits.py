@@ -17,3 +17,14 @@ class Limits:
     @property
     def timeout_detail(self) -> str:
         return f"ran for more than {self.seconds:g} s"
+
+
+@dataclass(frozen=True)
+class ShellLimits:
+    """What a shell and all that it starts may use together. Time goes with each command."""
+
+    memory_mb: int = 1024
+    disk_mb: int = 64
+    files: int = 4096  # Folders and links count too.
+    processes: int = 64  # Threads count too.
+    output_kb: int = 1024  # Of one command.

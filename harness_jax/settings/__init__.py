@@ -250,7 +250,7 @@ class Settings:
     roft: RoftSettings = RoftSettings()
 
     # `train`
-    method: Literal["grpo", "sft"] = "grpo"
+    method: Literal["grpo", "sft", "roft"] = "grpo"
     steps: Count = 16  # Updates.
     contexts: Count = 4  # Prompts in each update.
     lora_rank: Count = 32  # Of a new adapter. A proposer that has one keeps its own.
@@ -258,7 +258,9 @@ class Settings:
     keep_steps: tuple[Count, ...] = ()  # Likewise.
     profile: CountOrZero = 0  # The update that `jax.profiler` traces. 0 is none.
     tasks: tuple[str, ...] = ()  # Taken in turn. `collect` and `evaluate` read them too.
-    group_size: Annotated[int, Range(2, 2**31 - 1)] = 8
+    group_size: Count = 8  # Attempts at each. GRPO needs two or more.
+    resample: CountOrZero = 0  # Times that a group of equal rewards may give way to a new one.
+    joint: bool = False  # The solver is trained too, in turn with the proposer.
     reward: str = "gym"  # One of the paper's, or FILE.py:NAME.
     fixed_scoring: bool = False  # A task's groups share their scoring questions, and their draw.
     shuffle_rewards: bool = False  # A control: the learner gets each group's in a random order.

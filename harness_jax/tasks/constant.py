@@ -23,8 +23,10 @@ class Constant:
     strict: float  # The share of questions on which it earns full credit.
 
 
-async def best_constant(task: Task, sandbox: Sandbox, questions: Sequence[Question]) -> Constant:
-    """The most promising of a few answers, graded on every question.
+async def best_constant(
+    task: Task, sandbox: Sandbox, questions: Sequence[Question], also: Sequence[str] = ()
+) -> Constant:
+    """The most promising of a few answers and of those in `also`, graded on every question.
 
     Its score is exact, and so a lower bound on the best of all answers. Choosing it takes about 30
     more gradings. A task may name further answers to try, as its `constants`, and may have a
@@ -34,7 +36,7 @@ async def best_constant(task: Task, sandbox: Sandbox, questions: Sequence[Questi
         return Constant("", 0.0, 0.0)
     shuffled = random.Random(0).sample(questions, len(questions))
     golds = _commonest_golds(shuffled)
-    tries = dict.fromkeys([*golds, *getattr(task, "constants", ()), *_BLANKS])
+    tries = dict.fromkeys([*golds, *getattr(task, "constants", ()), *_BLANKS, *also])
     promise = {answer: await _promise(task, sandbox, shuffled, answer) for answer in tries}
     best = await _graded(task, sandbox, questions, max(promise, key=promise.__getitem__))
     gold, count = next(iter(golds.items()), ("", 0))

@@ -24,6 +24,11 @@ def load_task(
     What is slow to import, such as Reasoning Gym or SciPy, is imported only for its own tasks.
     """
     kind, rest = _split(spec)
+    if kind == "terminal":
+        raise InputError(
+            f"{spec} is work for an agent in a shell, and has no questions for a harness. "
+            "Give it to `train` in a config's `tasks`, or to `audit --task`."
+        )
     if kind in DATASETS:
         from harness_jax.tasks.qa.task import QaTask
 
@@ -43,6 +48,10 @@ def is_table(spec: str) -> bool:
     return not _split(spec)[0] and Path(spec).suffix.lower() in SUFFIXES
 
 
+def is_terminal(spec: str) -> bool:
+    return _split(spec)[0] == "terminal"
+
+
 def task_file(spec: str) -> Path | None:
     """The file that a spec names, without its prefix and options."""
     kind, rest = _split(spec)
@@ -54,7 +63,8 @@ def task_file(spec: str) -> Path | None:
 def _split(spec: str) -> tuple[str, str]:
     """The prefix, which is empty for a plain path, and the rest."""
     kind, colon, rest = spec.partition(":")
-    return (kind, rest) if colon and kind in ("gym", "tfds", *DATASETS) else ("", spec)
+    known = colon and kind in ("gym", "tfds", "terminal", *DATASETS)
+    return (kind, rest) if known else ("", spec)
 
 
 def _generated_or_prepared(kind: str, spec: str, description: str | None) -> Task:

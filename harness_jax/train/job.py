@@ -1,4 +1,4 @@
-"""What a GRPO run works on."""
+"""What training on single revisions works on."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

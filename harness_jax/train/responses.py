@@ -5,20 +5,19 @@ of each once. A response's trials run on its host, as soon as it is written.
 """
 
 import time
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
 from harness_jax.adapt.prompt import Context
-from harness_jax.harness.trial import read_trial
+from harness_jax.chat import Feature
+from harness_jax.episode import Step, Verdict
+from harness_jax.harness.report import execution_report
+from harness_jax.harness.trial import Trial, mean_score, read_trial
 from harness_jax.runs.journal import Record
 from harness_jax.settings import Settings
 from harness_jax.train.job import Job
-from harness_jax.train.pool import Pool
-
-
-def host_of(job: Job, index: int, member: int = 0) -> int:
-    """That of a group's first response also makes its report, and journals it."""
-    contexts, size = job.reviser.settings.contexts, job.reviser.settings.group_size
-    return job.folder.hosts.owner(index % contexts * size + member, contexts * size)
+from harness_jax.train.pool import Pool, State
+from harness_jax.train.source import host_of
 
 
 def scoring_index_of(index: int, settings: Settings) -> int:
@@ -35,10 +34,17 @@ async def report(job: Job, pool: Pool, index: int) -> Context:
         context = await job.reviser.context(task, state.parent, index, state.history)
         return {"feedback": [*map(asdict, context.feedback)], "lacks": [*context.solver_lacks]}
 
-    made = await job.folder.hosts.on(host_of(job, index), f"report {index}", work)
-    feedback, lacks = [*map(read_trial, made["feedback"])], frozenset(made["lacks"])
-    tools = job.reviser.runner.tools.describe()
-    return Context(task, state.parent, feedback, state.history, lacks, tools)
+    host = host_of(job.folder.hosts, job.reviser.settings, index)
+    made = await job.folder.hosts.on(host, f"report {index}", work)
+    return context_of(job, state, made["feedback"], made["lacks"])
+
+
+def context_of(
+    job: Job, state: State, feedback: Iterable[Record], lacks: Iterable[Feature]
+) -> Context:
+    task, tools = job.starts[state.task].task, job.reviser.runner.tools.describe()
+    trials = [*map(read_trial, feedback)]
+    return Context(task, state.parent, trials, state.history, frozenset(lacks), tools)
 
 
 async def respond(job: Job, context: Context, index: int, member: int) -> Record:
@@ -59,5 +65,16 @@ async def respond(job: Job, context: Context, index: int, member: int) -> Record
             "proposing_seconds": seconds,
         }
 
-    name = f"response {member} of group {index}"
-    return await job.folder.hosts.on(host_of(job, index, member), name, work)
+    host = host_of(job.folder.hosts, job.reviser.settings, index, member)
+    return await job.folder.hosts.on(host, f"response {member} of group {index}", work)
+
+
+def as_step(
+    response: str, source: str | None, error: str, trials: Sequence[Trial], settings: Settings
+) -> Step:
+    """A revision as the one step of an episode. Its verifier is its trials."""
+    score = mean_score(trials)
+    output = error if score is None else execution_report(trials, settings.report)
+    verdict = Verdict(score or 0.0, output=output, artefact=source or "")
+    observation = error or "The revised harness loads."
+    return Step(response, response, observation, error=bool(error), verdict=verdict)

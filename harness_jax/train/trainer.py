@@ -17,9 +17,8 @@ from harness_jax.runs.scalars import write_scalars
 from harness_jax.runs.stopping import before_exit
 from harness_jax.settings import Settings
 from harness_jax.train.checkpoints import Checkpoints
+from harness_jax.train.metrics import Metrics
 from harness_jax.train.profile import traced
-
-Metrics = dict[str, float]
 
 
 class Trainer:
@@ -28,7 +27,7 @@ class Trainer:
     def __init__(
         self, learner: Learner, start: Adapter, base: str, folder: RunFolder, settings: Settings
     ) -> None:
-        self._base, self._folder, self._settings = base, folder, settings
+        self._base, self.folder, self.settings = base, folder, settings
         hosts, config, mesh = folder.hosts, learner.params.config, learner.mesh
         self._writer = None
         if hosts.leads:
@@ -37,7 +36,9 @@ class Trainer:
         self.step = hosts.gather(_last_step(self._writer.steps, folder) if self._writer else 0)[0]
         self._checkpoint_seconds, self._page = 0.0, LivePage(folder)
         self._tally, self._learning_seconds = Tally(), 0.0
-        self.pool: Record | None = None  # GRPO's, as the last update left it.
+        self.pool: Record | None = None  # Of parents, as the last update left it.
+        journalled = {each["step"]: each["metrics"] for each in folder.journal.read("update")}
+        self.history: list[Metrics] = [journalled[n] for n in sorted(journalled) if n <= self.step]
         if self.step:
             stored = self._writer or Checkpoints(folder.path, read_only=True)
             self.state, self.pool = stored.state(self.step, config, mesh)
@@ -60,31 +61,32 @@ class Trainer:
         it is whole, the step is taken again, and its later record is the one that counts.
         """
         started = time.perf_counter()
-        rate = learning_rate(self._settings.learner, self.step, self._settings.steps)
+        rate = learning_rate(self.settings.learner, self.step, self.settings.steps)
         self.state, learned = self.learner.step(self.state, self._tally, rate)
         self.step, self.pool = self.step + 1, pool
         metrics = metrics | learned | {"learning_rate": rate}
         metrics["time/learning"] = self._learning_seconds + time.perf_counter() - started
         self._tally, self._learning_seconds = Tally(), 0.0
         metrics["time/checkpoint"] = self._checkpoint_seconds  # Of the one before this update.
-        self._folder.journal.append_once("update", step=self.step, metrics=metrics)
-        write_scalars(self._folder, self.step, metrics)
+        self.history.append(metrics)
+        self.folder.journal.append_once("update", step=self.step, metrics=metrics)
+        write_scalars(self.folder, self.step, metrics)
         self._save()
         self._page.refresh()
         return metrics
 
     def profiled(self) -> AbstractContextManager[None]:
         """To put around the work of the next update."""
-        return traced(self._folder) if self.step + 1 == self._settings.profile else nullcontext()
+        return traced(self.folder) if self.step + 1 == self.settings.profile else nullcontext()
 
     def finish(self) -> Metrics:
         """Writes the PEFT adapter and the page, and returns the last update's metrics."""
         if self._writer:
             self._writer.wait()
-            write_peft(self._folder.path / "adapter", self._base, lora.to_host(self.state.adapter))
-        write_report(self._folder)
-        self._folder.hosts.meet()
-        updates = self._folder.journal.read("update")
+            write_peft(self.folder.path / "adapter", self._base, lora.to_host(self.state.adapter))
+        write_report(self.folder)
+        self.folder.hosts.meet()
+        updates = self.folder.journal.read("update")
         return {record["step"]: record["metrics"] for record in updates}.get(self.step, {})
 
     def _save(self) -> None:

@@ -44,6 +44,10 @@ def compile_filter() -> bytes:
     rules.add_rule(pyseccomp.ERRNO(errno.ENOSYS), "clone3")
     for name in ("fsync", "fdatasync"):  # Nothing here need last, and the clock ignores disk waits.
         rules.add_rule(pyseccomp.ERRNO(0), name)
+    return export(rules)
+
+
+def export(rules: pyseccomp.SyscallFilter) -> bytes:
     with os.fdopen(os.memfd_create("filter"), "w+b") as file:
         rules.export_bpf(file)
         file.seek(0)

@@ -1,0 +1,1 @@
+"""An agent searches a task's corpus, and then answers its question."""

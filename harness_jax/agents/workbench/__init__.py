@@ -1,0 +1,1 @@
+"""The proposer reads traces, edits, runs the harness on feedback questions, and submits."""

@@ -1,0 +1,83 @@
+"""`adapt` at the workbench: each candidate is an episode, which the round then scores as any."""
+
+import sys
+from dataclasses import asdict, replace
+
+from harness_jax.adapt.drafts import Draft
+from harness_jax.adapt.prompt import Context
+from harness_jax.adapt.reviser import Proposal, Reviser
+from harness_jax.agents.environment import Problem
+from harness_jax.agents.player import conversation, step_of
+from harness_jax.agents.workbench import wording
+from harness_jax.agents.workbench.revising import Revising
+from harness_jax.at_once import at_once
+from harness_jax.chat import Sampling, address
+from harness_jax.episode import Step
+from harness_jax.errors import BadRequestError, UnavailableError
+from harness_jax.runs.progress import printable
+
+
+async def tested_revisions(reviser: Reviser, context: Context, number: int) -> list[Draft]:
+    """An episode opens as a single revision does, so its prompt is shortened if it must be.
+
+    One that a fault of ours cuts short is left out of the round, unless that befalls all.
+    """
+    reviser = _for_one_round(reviser)
+    hint = wording.introduction(context, reviser.settings)
+    proposals = await reviser.propose(context, reviser.settings.candidates, number, hint)
+    faults: list[UnavailableError] = []
+
+    async def draft(member: int) -> Draft | None:
+        try:
+            return await _go_on(reviser, context, proposals[member], hint, number, member)
+        except UnavailableError as error:
+            faults.append(error)
+            return None
+
+    drafts = [each for each in await at_once(len(proposals), draft, range(len(proposals))) if each]
+    if not drafts:
+        raise faults[0]
+    if faults:
+        lost = f"Round {number + 1} loses {len(faults)} of its episodes. {faults[0]}"
+        print(printable(lost), file=sys.stderr)
+    return drafts
+
+
+async def _go_on(
+    reviser: Reviser, context: Context, proposal: Proposal, hint: str, number: int, member: int
+) -> Draft:
+    settings, (system, request) = reviser.settings, proposal.prompt
+    problem = Problem("", f"{request['content']}\n\n{hint}".rstrip(), system["content"])
+    revising, said = Revising(reviser, context, number, 0), [proposal.completion]
+    steps: list[Step] = []
+    while True:
+        seen = await revising.act(said[-1].text)
+        steps.append(step_of(said[-1], seen))
+        if seen.done:
+            break
+        key = address(
+            settings.seed + settings.proposer_seed, "workbench", number, member, len(said)
+        )
+        sampling = Sampling(**asdict(settings.proposer_sampling), key=key)
+        try:
+            said.append(await reviser.proposer.complete(conversation(problem, steps), sampling))
+        except BadRequestError:  # There is no room for another turn.
+            break
+    return Draft(replace(revising.submission, response=_transcript(steps)), said, steps)
+
+
+def _for_one_round(reviser: Reviser) -> Reviser:
+    """`adapt` has its own rounds, and the workbench asks again for a revision that fails."""
+    settings = reviser.settings
+    settings = replace(
+        settings,
+        workbench=replace(settings.workbench, rounds=1),
+        agent=replace(settings.agent, turns=settings.workbench.turns),
+        revision=replace(settings.revision, attempts=1),
+    )
+    return replace(reviser, settings=settings)
+
+
+def _transcript(steps: list[Step]) -> str:
+    """Every reply, with the first line of what came of it."""
+    return "\n\n".join(f"{s.reply.strip()}\n\n[{s.observation.splitlines()[0]}]" for s in steps)

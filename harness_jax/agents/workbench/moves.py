@@ -1,0 +1,38 @@
+"""What a reply asks for. An edit or a whole program is read as in a single revision."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from harness_jax.adapt.candidate import Candidate
+
+_CODE_LINE = re.compile(r"^[ \t]*(?:`{3}|<{5}|>{5})[^\r\n]*", re.MULTILINE)
+_COMMAND = re.compile(
+    r"^[ \t*`#]*(SUBMIT|NO[ _]CHANGE|UNDO|TRACE[ \t]+(\d{1,9}))[ \t*`.\r]*$", re.MULTILINE | re.I
+)
+
+
+@dataclass(frozen=True)
+class Move:
+    kind: Literal["test", "submit", "undo", "trace", "none"]
+    action: str = ""  # Word for word.
+    revises: bool = False
+    question: int = 0  # Of a trace, from 1.
+
+
+def read_move(applied: Candidate) -> Move:
+    """Beside a revision, only SUBMIT counts, and only after its code."""
+    reply = applied.response
+    code = list(_CODE_LINE.finditer(reply)) if applied.status != "no_edit" else []
+    end = code[-1].end() if code else 0
+    *_, command = None, *_COMMAND.finditer(reply, max(end, reply.rfind("</think>")))
+    word = command[1].upper() if command else ""
+    if code and applied.status != "no_change":
+        if command and word == "SUBMIT":
+            return Move("submit", reply[code[0].start() : command.end(1)], revises=True)
+        return Move("test", reply[code[0].start() : end], revises=True)
+    if command is None:  # The same program again says that there is nothing more to change.
+        return Move("submit", reply[code[0].start() : end]) if code else Move("none")
+    if command[2]:
+        return Move("trace", command[1], question=int(command[2]))
+    return Move("undo" if word == "UNDO" else "submit", command[1])

@@ -1,0 +1,1 @@
+"""Whether a task's verifier can be trusted: RIVER's filter, after probes that need no model."""

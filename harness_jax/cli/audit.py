@@ -1,0 +1,173 @@
+"""`harness-jax audit`: whether a task's verifier can be trusted, and which items to keep."""
+
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from harness_jax.audit.answers import GRADINGS
+from harness_jax.audit.auditor import ATTEMPTS, Audit, audit, joined
+from harness_jax.audit.code import grader_code
+from harness_jax.audit.folders import Folders
+from harness_jax.audit.kept_folders import KeptFolders
+from harness_jax.audit.kept_rows import KeptRows
+from harness_jax.audit.questions import Questions, oracle_harness
+from harness_jax.audit.rubric import Rubric
+from harness_jax.audit.subject import Subject
+from harness_jax.chat import LanguageModel, Sampling
+from harness_jax.cli.audit_text import describe
+from harness_jax.cli.models import Found, find_models, open_models
+from harness_jax.cli.options import TASK_FLAGS, Options, Output
+from harness_jax.cli.runners import check_loads, make_runner, make_sandbox
+from harness_jax.cli.starts import load_starts
+from harness_jax.errors import InputError
+from harness_jax.settings import Settings
+from harness_jax.tasks.graders.judge import Judge
+from harness_jax.tasks.load import is_terminal, load_task
+from harness_jax.tasks.tables.task import RowsTask
+from harness_jax.tasks.task import Start
+from harness_jax.tasks.terminal.folders import find_tasks
+
+FLAGS = (
+    *TASK_FLAGS,
+    *("description", "judge", "oracle", "out", "limit", "judge_key_variable"),
+    *("oracle_key_variable", "trial_timeout", "unconfined"),
+)
+_MENDED = {"gym:puzzle24": "grader=package"}  # With this, the package's grader is back for ours.
+
+Keeper = KeptRows | KeptFolders | None
+
+
+async def execute(options: Options) -> Output:
+    options.require("task")
+    settings, limit = options.settings, options["limit"]
+    if limit is not None and limit < 1:
+        raise InputError(f"--limit is {limit}, and must be at least 1.")
+    out = Path(options["out"]).expanduser() if options["out"] else None
+    if "://" in (options["out"] or ""):
+        raise InputError("A task is read from a local disk, so --out must be on one too.")
+    if Path(settings.task).expanduser().is_dir():
+        settings = replace(settings, task=f"terminal:{settings.task}")
+    found = find_models(settings, "judge", "oracle")
+    if is_terminal(settings.task):
+        return await _audit_folders(settings, found, limit, out)
+    return await _audit_questions(settings, found, limit, out)
+
+
+async def _audit_folders(
+    settings: Settings, found: Found, limit: int | None, out: Path | None
+) -> Output:
+    for name in ("grader", "corpus", "harness", "template", "tools", "table"):
+        if getattr(settings, name) != getattr(Settings(), name):
+            flag = "A flag for rows" if name == "table" else f"--{name}"
+            raise InputError(f"{flag} does not apply to terminal tasks. Remove it.")
+    folders = find_tasks(settings.task)[:limit]
+    oracle_calls = ATTEMPTS * settings.agent.turns * ("oracle" in found)
+    _check_size(len(folders), ("judge" in found) + oracle_calls, settings)
+    subject = Folders(folders, settings)
+    source = Path(settings.task.partition(":")[2]).expanduser()
+    keeper = _checked(KeptFolders(subject.folders, source, out)) if out else None
+    async with open_models(found, settings) as models:
+        if "oracle" in models:
+            subject.oracle = models["oracle"]
+        return _output(await _audit(subject, models, settings), settings.task, keeper)
+
+
+async def _audit_questions(
+    settings: Settings, found: Found, limit: int | None, out: Path | None
+) -> Output:
+    spec = settings.task
+    start = load_starts([spec], settings)[spec]
+    task = start.task
+    if not (settings.harness or settings.template or task.corpus):
+        start = Start(task, oracle_harness(task))
+    keeper, grader = None, getattr(task, "grader", None)
+    if not isinstance(task, RowsTask):
+        if out:
+            raise InputError(f"--out is for rows or terminal tasks, and {spec} is neither.")
+        limit = limit or settings.audit.questions
+        _check_size(limit, 0, settings)  # Before so many are generated.
+    questions = task.questions(limit, settings.seed)
+    calls = ("judge" in found) + ATTEMPTS * ("oracle" in found)
+    _check_size(len(questions), calls + GRADINGS * isinstance(grader, Judge), settings)
+    if out and isinstance(task, RowsTask):
+        source = Path(spec).expanduser()
+        keeper = _checked(KeptRows(task.table, source, out, settings.table.sheet))
+
+    async with make_sandbox(settings) as sandbox:
+        if "oracle" in found:
+            await check_loads([start], sandbox, settings)
+        async with open_models(found, settings) as models:
+            if isinstance(grader, Judge):
+                grader.model = models["judge"]
+            as_solver = replace(settings, solver_sampling=settings.oracle_sampling)
+            runner = make_runner(sandbox, models.get("oracle"), as_solver)
+            code = grader_code(task, spec, settings.grader) if "judge" in found else ""
+            subject = Questions(start, questions, sandbox, runner, settings, code)
+            result = await _audit(subject, models, settings)
+        aside = []
+        if original := _unmended(spec):
+            start = Start(load_task(original), start.harness)
+            probed = await Questions(start, questions, sandbox, runner, settings).probe()
+            aside = [asdict(f) | {"task": original} for f in joined(probed.findings, subject.names)]
+    return _output(result, spec, keeper, aside)
+
+
+async def _audit(
+    subject: Subject, models: Mapping[str, LanguageModel], settings: Settings
+) -> Audit:
+    sampling = Sampling(**asdict(settings.judge_sampling))
+    rubric = Rubric(models["judge"], sampling, settings.seed) if "judge" in models else None
+    return await audit(subject, rubric, "oracle" in models, settings.at_once)
+
+
+def _output(
+    result: Audit, spec: str, keeper: Keeper, aside: list[dict[str, Any]] | None = None
+) -> Output:
+    """`aside` are findings about another task, which the verdict does not count."""
+    kept = [item.name for item in result.items if item.kept]
+    if keeper and not result.failure:  # An earlier selection is worth more than an outage's.
+        keeper.write(kept)
+    summary = {
+        "task": spec,
+        "verdict": result.verdict,
+        "findings": [asdict(finding) | {"task": spec} for finding in result.findings]
+        + (aside or []),
+        "notes": result.notes,
+        "items": [asdict(item) for item in result.items],
+        "kept": len(kept),
+        "path": str(keeper.out) if keeper and kept and not result.failure else None,
+    }
+    return Output(summary, describe(summary, keeper is not None), result.failure)
+
+
+def _check_size(items: int, calls_each: int, settings: Settings) -> None:
+    limits, calls = settings.audit, items * calls_each
+    for count, things, name in ((items, "items", "max_items"), (calls, "model calls", "max_calls")):
+        if count > getattr(limits, name):
+            raise InputError(
+                f"This audit takes {count:,} {things}, and the limit is {getattr(limits, name):,}. "
+                f"Audit fewer with --limit=N, or raise --config.audit.{name}."
+            )
+    if calls:
+        print(f"{items:,} items take up to about {calls:,} model calls.", file=sys.stderr)
+
+
+def _checked(keeper: KeptRows | KeptFolders) -> Keeper:
+    try:
+        keeper.check()
+        keeper.out.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=keeper.out.parent).close()
+    except OSError as error:
+        cause = error.strerror or error
+        raise InputError(f"Cannot write {keeper.out}: {cause}. Choose another --out.") from None
+    return keeper
+
+
+def _unmended(spec: str) -> str:
+    name, _, query = spec.partition("?")
+    if name not in _MENDED or "grader=" in query:
+        return ""
+    return f"{name}?{'&'.join(filter(None, [query, _MENDED[name]]))}"

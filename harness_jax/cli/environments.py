@@ -1,0 +1,132 @@
+"""From the settings to an environment: first every check, and once models are there, the thing."""
+
+import contextlib
+import sys
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from harness_jax.adapt.reviser import Reviser
+from harness_jax.adapt.rewards import load_reward
+from harness_jax.agents.environment import Environment, Offers
+from harness_jax.agents.own import OwnEnvironment
+from harness_jax.agents.workbench import offers as workbench
+from harness_jax.agents.workbench.problems import Workbench
+from harness_jax.chat import LanguageModel
+from harness_jax.cli.starts import load_starts
+from harness_jax.errors import InputError, UnavailableError
+from harness_jax.harness.runner import Runner
+from harness_jax.sandbox.pool import Sandbox
+from harness_jax.settings import Settings
+from harness_jax.settings.agents import WorkbenchSettings
+from harness_jax.tasks.files import MAX_PYTHON_BYTES, read_bytes
+from harness_jax.tasks.load import is_terminal
+from harness_jax.tasks.task import Start
+
+Models = Mapping[str, LanguageModel]
+Opened = AbstractAsyncContextManager[Environment]
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What is known of an environment before any weights load."""
+
+    offers: Offers
+    open: Callable[[Sandbox, Runner, Models], Opened]
+    roles: tuple[str, ...] = ()  # The models that it needs besides the policy, `proposer`.
+    starts: Mapping[str, Start] = field(default_factory=dict)  # By the task's name in the config.
+    contents: Mapping[str, object] = field(default_factory=dict)  # Else that a resume must find.
+
+
+def environment_name(settings: Settings) -> str:
+    """Empty for single revisions. Terminal tasks name their environment themselves."""
+    in_terminal = bool(settings.tasks) and all(map(is_terminal, settings.tasks))
+    return settings.environment or ("terminal" if in_terminal else "")
+
+
+async def check_environment(settings: Settings) -> Blueprint:
+    name = environment_name(settings)
+    if name not in _BUILT_IN:
+        return await _own(name, settings)
+    if not settings.tasks:
+        raise InputError(f"The {name or 'revision'} environment needs `tasks`. Add --task=TASK.")
+    for spec in settings.tasks:
+        if is_terminal(spec) != (name == "terminal"):
+            raise InputError(
+                f"The {name or 'revision'} environment cannot pose {spec}. The terminal takes "
+                "terminal:FOLDER tasks and no others, so train on one kind at a time."
+            )
+    return await _BUILT_IN[name](settings)
+
+
+async def _single_revisions(settings: Settings) -> Blueprint:
+    return await _workbench(replace(settings, workbench=WorkbenchSettings(turns=1)))
+
+
+async def _workbench(settings: Settings) -> Blueprint:
+    if not settings.solver:
+        raise InputError("Revising needs --solver=MODEL, the frozen model that a harness calls.")
+    if (rounds := settings.workbench.rounds) > settings.agent.turns:
+        raise InputError(
+            f"workbench.rounds={rounds} cannot fit in agent.turns={settings.agent.turns}. "
+            f"Set agent.turns={rounds * settings.workbench.turns}."
+        )
+    starts, reward = load_starts(settings.tasks, settings), load_reward(settings.reward)
+
+    def open_(sandbox: Sandbox, runner: Runner, models: Models) -> Opened:
+        reviser = Reviser(runner, models["solver"], models["proposer"], settings)
+        return nullcontext(Workbench(reviser, [starts[spec] for spec in settings.tasks], reward))
+
+    return Blueprint(workbench.OFFERS, open_, ("solver",), starts)
+
+
+async def _search(settings: Settings) -> Blueprint:
+    from harness_jax.agents.search.problems import Search, offers_of  # It imports SciPy.
+
+    starts = load_starts(settings.tasks, settings)
+    for spec, start in starts.items():
+        if start.task.corpus is None:
+            raise InputError(f"{spec} has no corpus to search. Name documents with --corpus=PATH.")
+    tasks = [starts[spec].task for spec in settings.tasks]
+
+    def open_(sandbox: Sandbox, runner: Runner, models: Models) -> Opened:
+        return nullcontext(Search(tasks, sandbox, settings))
+
+    return Blueprint(offers_of(tasks, settings.seed), open_, starts=starts)
+
+
+async def _terminal(settings: Settings) -> Blueprint:
+    from harness_jax.agents.terminal import Terminal
+
+    terminal = Terminal.load(settings.tasks, settings.terminal, settings.seed)
+    return await _ready(terminal, {})
+
+
+async def _own(spec: str, settings: Settings) -> Blueprint:
+    file, _, name = spec.rpartition(":")
+    if not (file.endswith(".py") and name.isidentifier()):
+        raise InputError(
+            f"There is no environment {spec!r}. Use workbench, search, terminal or FILE.py:NAME."
+        )
+    if settings.tasks:
+        print("An environment of your own poses its problems. `tasks` is unused.", file=sys.stderr)
+    path = Path(file).expanduser()
+    environment = OwnEnvironment(path, name)
+    return await _ready(environment, {"environment": read_bytes(path, MAX_PYTHON_BYTES).hex()})
+
+
+async def _ready(environment: Environment, contents: Mapping[str, object]) -> Blueprint:
+    """For one that needs no model, and so can be tried at once. Training retries an outage."""
+    with contextlib.suppress(UnavailableError):
+        async with environment.open(await environment.problem(0)):
+            pass
+    return Blueprint(environment.offers, lambda *_: nullcontext(environment), contents=contents)
+
+
+_BUILT_IN: dict[str, Callable[[Settings], Awaitable[Blueprint]]] = {
+    "": _single_revisions,
+    "workbench": _workbench,
+    "search": _search,
+    "terminal": _terminal,
+}

@@ -1,0 +1,34 @@
+"""EFCA (arXiv 2608.08255): what the environment says back reweights GiGPO's step returns."""
+
+import numpy as np
+
+from harness_jax.credit.arrays import Array, Numbers, Rows, States, step_returns
+from harness_jax.credit.gigpo import anchored
+from harness_jax.settings.credit import EfcaSettings, GigpoSettings
+
+
+def efca(
+    rewards: Numbers, states: States, feedback: Rows, settings: EfcaSettings, base: GigpoSettings
+) -> list[Array]:
+    """A_it = A_i + z_anchor(w_it G_it). A weight would act backwards on a negative return.
+
+    Args:
+        feedback: +1 where an observation shows progress, -1 where it shows none, and otherwise 0.
+    """
+    if min(rewards) < 0:
+        raise ValueError(f"an episode's reward is {min(rewards):g}")
+    returns = step_returns(rewards, states, base.discount)
+    weighted = [weights(row, settings) * g for row, g in zip(feedback, returns, strict=True)]
+    return anchored(rewards, weighted, states, base)
+
+
+def weights(feedback: Numbers, settings: EfcaSettings) -> Array:
+    """w_t = max(0, 1 + lambda (fb_t + hist_t)).
+
+    hist_t is -1 if the K turns up to t are all negative, -eta if none is positive, and otherwise 0.
+    """
+    history = np.zeros(len(feedback))
+    for t in range(settings.window - 1, len(feedback)):
+        best = max(feedback[t + 1 - settings.window : t + 1])
+        history[t] = -1 if best < 0 else -settings.stall if best == 0 else 0
+    return np.maximum(0, 1 + settings.weight * (np.asarray(feedback, float) + history))

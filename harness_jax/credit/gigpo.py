@@ -1,0 +1,18 @@
+"""GiGPO: turns that start from the same state, an anchor, are also compared with each other."""
+
+from harness_jax.credit.arrays import Array, Numbers, Rows, States, step_returns, z_score, z_within
+from harness_jax.settings.credit import GigpoSettings
+
+
+def gigpo(rewards: Numbers, states: States, settings: GigpoSettings) -> list[Array]:
+    """A_it = A_i + w z_anchor(G_it), with G_it = gamma^(turns after t) R_i."""
+    return anchored(rewards, step_returns(rewards, states, settings.discount), states, settings)
+
+
+def anchored(
+    rewards: Numbers, returns: Rows, states: States, settings: GigpoSettings
+) -> list[Array]:
+    """The same, for the methods that bring their own G."""
+    outcomes = z_score(rewards, settings.normalise)
+    steps = z_within(returns, states, settings.normalise)
+    return [a + settings.weight * step for a, step in zip(outcomes, steps, strict=True)]

@@ -1,0 +1,72 @@
+"""TCPO (arXiv 2608.01667): credit from a verifier's score r_k after every turn.
+
+m_k is the best score before turn k, which is 0 at first, and tau is the score of a success.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from harness_jax.credit.arrays import Array, Numbers, Rows, places, z_within
+from harness_jax.settings.credit import TcpoSettings
+
+Place = tuple[int, int]
+"""An episode and a turn."""
+
+
+def tcpo(
+    scores: Rows, alternatives: Mapping[Place, Numbers], settings: TcpoSettings
+) -> list[Array]:
+    """A_ik = gamma^k z(retro_ik + h hind_ik), with z over the episodes that reach turn k >= 0.
+
+    Args:
+        alternatives: The scores of other replies at some turns. There, r_k less their mean takes
+            the place of hind_k, unless all of them equal r_k.
+    """
+    later = hindsight(scores, settings)
+    for (i, k), others in alternatives.items():
+        if any(other != scores[i][k] for other in others):
+            later[i][k] = scores[i][k] - np.mean(others)
+    credits = [
+        retrospective(row, settings) + settings.hindsight * hind
+        for row, hind in zip(scores, later, strict=True)
+    ]
+    by_turn = z_within(credits, [range(len(row)) for row in scores])
+    return [settings.discount ** np.arange(len(z)) * z for z in by_turn]
+
+
+def retrospective(scores: Numbers, settings: TcpoSettings) -> Array:
+    """retro_k = a max(0, r_k - m_k) + [m_k >= tau] (b [r_k = m_k] - c max(0, m_k - r_k))."""
+    best = _best_before(scores)
+    change = np.asarray(scores, float) - best
+    upkeep = settings.keep * (change == 0) + settings.loss * np.minimum(change, 0)
+    return settings.gain * np.maximum(change, 0) + (best >= settings.success) * upkeep
+
+
+def hindsight(scores: Rows, settings: TcpoSettings) -> list[Array]:
+    """hind_ik = F_ik - the mean F of the other episodes that are eligible at k, or else 0.
+
+    F_ik = max_{t >= k} r_it is the best that is yet to come.
+    """
+    credits = [np.zeros(len(row)) for row in scores]
+    open_turns = set(eligible(scores, settings))
+    for visits in places([range(len(row)) for row in scores]):
+        futures = {(i, k): max(scores[i][k:]) for i, k in visits if (i, k) in open_turns}
+        for (i, k), future in futures.items():
+            if others := [each for (other, _), each in futures.items() if other != i]:
+                credits[i][k] = future - np.mean(others)
+    return credits
+
+
+def eligible(scores: Rows, settings: TcpoSettings) -> list[Place]:
+    """The turns before any success that gain nothing, so that their own scores say little."""
+    return [
+        (i, k)
+        for i, row in enumerate(scores)
+        for k, best in enumerate(_best_before(row))
+        if row[k] <= best < settings.success
+    ]
+
+
+def _best_before(scores: Numbers) -> Array:
+    return np.maximum.accumulate(np.append(0.0, scores))[:-1]

@@ -1,0 +1,98 @@
+"""Finds the transcripts in files, however they were saved."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from harness_jax.errors import InputError
+from harness_jax.tasks.files import read_text
+from harness_jax.tasks.json_values import NotJsonError, json_values
+from harness_jax.tasks.records import Record, files_of, read_records
+
+MAX_BYTES = 250_000_000
+
+_PACKED = (".gz", ".tgz", ".bz2", ".tar", ".zip", ".parquet")
+_HOLDERS = ("messages", "traj", "trajectory", "history", "conversation", "input")
+
+Found = Iterator[tuple[str, Record]]
+
+
+def find_transcripts(path: Path, remarks: Counter[str]) -> Found:
+    """Each with its place, as FILE#NUMBER, and with a list of `messages`."""
+    files = files_of(path)
+    if (size := sum(file.stat().st_size for file in files)) > MAX_BYTES:
+        raise InputError(
+            f"{path} holds {size / 1e6:,.0f} MB, and the most is {MAX_BYTES / 1e6:.0f}. "
+            "Inspect a part of it."
+        )
+    for file in files:
+        name = file.relative_to(path) if path.is_dir() else file.name
+        for number, record in enumerate(_transcripts(_values(file), remarks), 1):
+            yield f"{name}#{number}", record
+
+
+def _values(file: Path) -> Iterator[Any]:
+    if file.suffix.lower() in _PACKED:
+        yield from read_records(file, dict)
+        return
+    text = read_text(file, MAX_BYTES)
+    try:
+        values = [value for _, value in json_values(text)]
+        if any(map(_is_message, values)):  # The brackets say where a transcript ends.
+            values = [value for _, value in json_values(f"[{text}]")]
+    except NotJsonError as error:
+        raise InputError(f"{file}, line {error.line}: {error}. Mend or remove it.") from None
+    yield from values
+
+
+def _transcripts(values: Iterator[Any], remarks: Counter[str]) -> Iterator[Record]:
+    loose = []
+    for value in values:
+        if _is_message(value):
+            loose.append(value)
+        elif found := _within(value):
+            yield from found
+        else:
+            remarks["Records without messages, which are left out: {}."] += 1
+    if loose:
+        yield {"messages": loose}
+
+
+def _within(value: Any) -> list[Record]:
+    """A list of messages, an object with one, or a list of those, which may lie under a key."""
+    if isinstance(value, list):
+        if any(map(_is_message, value)):
+            return [{"messages": value}]
+        return [record for each in value for record in _within(each)]
+    if not isinstance(value, dict):
+        return []
+    for key in _HOLDERS:
+        if any(map(_is_message, messages := _listed(value.get(key)))):
+            return [value | {"messages": messages + _reply(value)}]
+    lists = (each for each in value.values() if isinstance(each, list))
+    return [r for each in lists if not any(map(_is_message, each)) for r in _within(each)]
+
+
+def _listed(value: Any) -> list[Any]:
+    """Data sets often keep the messages as one JSON text."""
+    if isinstance(value, str):
+        try:
+            return [each for _, each in json_values(value)]
+        except NotJsonError:
+            return []
+    return value if isinstance(value, list) else []
+
+
+def _reply(record: Record) -> list[Any]:
+    """What the API answered, where that is kept beside the request."""
+    match record.get("response") if isinstance(record.get("response"), dict) else record:
+        case {"choices": [{"message": message}, *_]}:
+            return [message]
+        case {"output": list(items)} if any(map(_is_message, items)):
+            return items
+    return []
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and bool(value.get("role") or value.get("call_id"))

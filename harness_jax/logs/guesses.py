@@ -1,0 +1,91 @@
+"""What logs seldom say, read from a call's words: what kind it is, and whether it failed."""
+
+import re
+from typing import Any, Literal
+
+Kind = Literal["read", "write", "run", "finish", "unknown"]
+
+_VERBS: dict[Kind, str] = {
+    "read": "read get list search find view show open fetch lookup look browse retrieve query "
+    "grep glob ls cat describe inspect trace",
+    "write": "write edit create update delete remove replace insert patch apply set add save "
+    "move rename modify cancel book send undo",
+    "run": "run test tests check verify validate execute exec python build",
+    "finish": "submit finish answer done",
+}
+_KINDS = {verb: kind for kind, verbs in _VERBS.items() for verb in verbs.split()}
+_READERS = re.compile(
+    r"ls|cat|head|tail|less|[ef]?grep|rg|find|wc|pwd|cd|echo|printf|stat|file|tree|du|df|which|"
+    r"sort|uniq|cut|tr|awk|sed|nl|diff|cmp|jq|env|git (status|log|diff|show|grep|blame)"
+)
+_WRITERS = re.compile(
+    r"(rm|rmdir|mv|cp|mkdir|touch|tee|chmod|chown|ln|patch|apply_patch|unzip|truncate)\b"
+    r"|git (add|apply|checkout|commit|merge|mv|reset|restore|revert|rm|stash)\b"
+    r"|(pip3?|npm|apt|apt-get) install\b|(sed|perl) .*(?<= )(-\w*i|--in-place)|find .* -delete\b"
+)
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
+_REDIRECT = re.compile(r"(?<![2>])>>?+(?!&|\s*/dev/)")
+_ERROR = re.compile(
+    r"\A\W{0,3}([\w.]*(error|exception)|fatal|failed)( ?:|!)"
+    r"|\Aerror\b|^Traceback \(most recent call last\)"
+    r"|\b(exit[ _]?(code|status)|return_?code|exited with code)\W{1,4}[1-9]"
+    r"|: (command not found|No such file or directory|Permission denied)$",
+    re.IGNORECASE | re.MULTILINE,
+)
+_NO_ERROR = re.compile(r"""\W{0,9}error\W*(null|none|false|["']{2})""", re.IGNORECASE)
+_JSON_ERROR = re.compile(r"""\{\s*["']error["']\s*:""")
+_EMPTY = re.compile(r"""\s*(\[]|\{}|""|null|None|\(no output\)|\[exit 0, no output])?\s*""")
+_ENDS = 1000  # The characters at either end of a result in which an error shows.
+
+
+def kind_of_call(tool: str, arguments: Any) -> Kind:
+    """A shell's or an editor's `command` says more than the tool's name."""
+    command = arguments
+    if isinstance(arguments, dict):
+        command = arguments.get("command", arguments.get("cmd"))
+    if isinstance(command, list):  # As in ["bash", "-lc", "ls"].
+        words = list(map(str, command))
+        command = words[-1] if {"-c", "-lc"} & set(words[1:2]) else " ".join(words)
+    if isinstance(command, str) and re.search("edit", tool, re.IGNORECASE):
+        return _kind_of_name(f"{command} {tool}")
+    if isinstance(command, str) and re.search("sh$|shell|bash|terminal|command|cmd", tool.lower()):
+        return _kind_of_shell(command)
+    return _kind_of_name(tool)
+
+
+def kind_of_action(action: str) -> Kind:
+    """Of a step in one of our environments."""
+    if shell := re.match(r"\s*(?:```(?:bash|sh|shell)?\n|\$ )", action):
+        return _kind_of_shell(action[shell.end() :].replace("```", ""))
+    if re.search(r"^<{5,} ?SEARCH|^def \w+\(", action, re.MULTILINE):
+        return "write"
+    return "finish" if action.strip() == "NO CHANGE" else _kind_of_name(action[:80], words=1)
+
+
+def reads_as_error(result: str) -> bool:
+    ends = result[:_ENDS].lstrip(), result[_ENDS:][-_ENDS:]
+    text = "\n".join(ends)
+    if _JSON_ERROR.match(text) and not _NO_ERROR.match(text):
+        return True
+    return bool(_ERROR.search(text))
+
+
+def is_empty(result: str) -> bool:
+    return bool(_EMPTY.fullmatch(result.strip()))
+
+
+def _kind_of_name(name: str, words: int | None = None) -> Kind:
+    """The first verb that we know decides."""
+    parts = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)[:words]
+    return next((_KINDS[p] for p in map(str.lower, parts) if p in _KINDS), "unknown")
+
+
+def _kind_of_shell(script: str) -> Kind:
+    """It writes if any command does, and reads if all do. Other programs are runs."""
+    bare = _QUOTED.sub("_", re.sub(r"(<<.*)(?s:.*)", r"\1", script))
+    parts = (part.strip()[:200] for part in re.split(r"[|;\n]|&&", bare))
+    commands = [part.removeprefix("sudo ") for part in parts if part and part[0] != "#"]
+    if _REDIRECT.search(bare) or any(map(_WRITERS.match, commands)):
+        return "write"
+    heads = (command.split()[: 1 + command.startswith("git ")] for command in commands)
+    return "read" if all(_READERS.fullmatch(" ".join(head)) for head in heads) else "run"

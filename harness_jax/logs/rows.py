@@ -1,0 +1,112 @@
+"""What each tool call of an episode did. None is unknown."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from harness_jax.credit.repetition import repeats
+from harness_jax.logs.guesses import is_empty, reads_as_error
+from harness_jax.logs.log import Call, Log
+
+Progress = Literal["improved", "kept", "regressed"]
+
+LOOP = 2  # Repeats in a row.
+STALL = 5  # Calls in a row without progress.
+
+
+@dataclass(frozen=True)
+class Movement:
+    """What the verifier saw."""
+
+    progress: Progress | None = None
+    best: float | None = None  # Before this call.
+    made_pass: tuple[str, ...] = ()
+    broke: tuple[str, ...] = ()
+    since: int | None = None  # The first call that may have caused it: its own, or an unscored one.
+
+    @property
+    def gained(self) -> bool:
+        return self.progress == "improved" or bool(self.made_pass)
+
+
+@dataclass(frozen=True)
+class Row:
+    number: int  # From 1.
+    call: Call
+    movement: Movement
+    error: bool | None  # As logged, or else as the result reads.
+    empty: bool | None
+    unchanged: bool | None
+    repeat: bool | None
+    useful: bool | None  # It gained, in an episode that failed.
+    loop: bool = False
+    stall: bool = False
+
+    @property
+    def advanced(self) -> bool:
+        """Without a score, a result that is new counts. So does one that the log lacks."""
+        if self.movement.progress:
+            return self.movement.gained
+        return not (self.error or self.empty or self.unchanged or self.repeat)
+
+
+def rows_of(log: Log) -> list[Row]:
+    rows = list(_rows(log))
+    loops = _in_runs([bool(row.repeat) for row in rows], LOOP)
+    stalls = _in_runs([not row.advanced for row in rows], STALL)
+    return [replace(r, loop=a, stall=b) for r, a, b in zip(rows, loops, stalls, strict=True)]
+
+
+def _rows(log: Log) -> Iterator[Row]:
+    answered = [call for call in log.calls if call.result is not None]
+    repeated = iter(repeats([c.action for c in answered], [c.result or "" for c in answered]))
+    last_results: dict[str, str] = {}
+    for number, (call, moved) in enumerate(zip(log.calls, _movements(log), strict=True), 1):
+        useful = None
+        if log.passed or (log.passed is False and moved.progress):
+            useful = moved.gained and not log.passed
+        if call.result is None:
+            yield Row(number, call, moved, call.error, None, None, None, useful)
+            continue
+        error = reads_as_error(call.result) if call.error is None else call.error
+        in_vain = call.kind == "write" and call.same_state
+        as_before = last_results.get(call.action) == call.result
+        unchanged = (in_vain or as_before) and not (moved.gained or moved.broke)
+        last_results[call.action] = call.result
+        empty = is_empty(call.result)
+        yield Row(number, call, moved, error, empty, unchanged, next(repeated), useful)
+
+
+def _movements(log: Log) -> Iterator[Movement]:
+    """Without a verdict of the start, the first one has nothing to be compared with."""
+    best, checks = (log.start.score, dict(log.start.checks)) if log.start else (None, {})
+    seen_at = dict.fromkeys(checks, 0)
+    scored_at = 0
+    for number, call in enumerate(log.calls, 1):
+        if (verdict := call.verdict) is None:
+            yield Movement(best=best)
+            continue
+        flipped = [name for name, held in verdict.checks.items() if checks.get(name, held) != held]
+        yield Movement(
+            _against(best, verdict.score),
+            best,
+            made_pass=tuple(name for name in flipped if verdict.checks[name]),
+            broke=tuple(name for name in flipped if not verdict.checks[name]),
+            since=1 + min([scored_at, *(seen_at[name] for name in flipped)]),
+        )
+        best, scored_at = max(best or 0, verdict.score), number
+        checks |= verdict.checks
+        seen_at |= dict.fromkeys(verdict.checks, number)
+
+
+def _against(best: float | None, score: float) -> Progress | None:
+    if best is None:
+        return None
+    return "improved" if score > best else "kept" if score == best else "regressed"
+
+
+def _in_runs(flags: Sequence[bool], fewest: int) -> list[bool]:
+    """Which flags lie in a run of at least `fewest` true ones."""
+    runs = (list(run) for _, run in itertools.groupby(flags))
+    return [flag and len(run) >= fewest for run in runs for flag in run]

@@ -1,0 +1,58 @@
+"""What a method may draw on, and what it gives back."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from harness_jax.agents.environment import Offers
+from harness_jax.agents.player import Player
+from harness_jax.chat import LanguageModel, Sampling, Scorer
+from harness_jax.credit.arrays import Array, Numbers
+
+COSTS = (
+    "judge_calls",
+    "judge_tokens",
+    "unparsed_replies",
+    "scoring_passes",
+    "scored_tokens",
+    "overlong_passes",
+    "resampled_turns",
+    "resampled_tokens",
+    "verifications",
+)
+
+
+@dataclass(frozen=True)
+class Credit:
+    """What to learn from a turn. Each field is one value, or one for each token."""
+
+    advantage: float | Array
+    likelihood: float | Array = 0.0  # The weight of the SFT loss.
+    mask: bool | Sequence[bool] = True  # Whether a token counts at all.
+
+
+Credits = list[list[Credit]]
+"""For each turn of each episode."""
+
+LEFT_OUT = Credit(0.0, mask=False)
+
+
+@dataclass(frozen=True)
+class Means:
+    """For one group. Logs have no player, scorers or decoder."""
+
+    offers: Offers = field(default_factory=Offers)
+    player: Player | None = None
+    policy: Scorer | None = None
+    reference: Scorer | None = None  # The policy as it was before training.
+    judge: LanguageModel | None = None
+    judge_sampling: Sampling = field(default_factory=lambda: Sampling(0.0, max_tokens=1024))
+    decode: Callable[[Sequence[int]], str] | None = None
+    update: int = 1  # The first is 1.
+    key: int = 0
+    clues: dict[int, list[dict[str, str]]] = field(default_factory=dict)  # A run's groups share it.
+    spent: Counter[str] = field(default_factory=Counter)  # By the names in `COSTS`.
+
+
+def by_turn(advantages: Iterable[Numbers]) -> Credits:
+    return [[Credit(float(advantage)) for advantage in row] for row in advantages]

@@ -1,0 +1,3 @@
+from tests.harness.conftest import run, sandbox
+
+__all__ = ["run", "sandbox"]
