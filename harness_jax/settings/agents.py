@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from harness_jax.settings.ranges import Count
+from harness_jax.settings.ranges import Count, CountOrZero
 
 
 @dataclass(frozen=True)
