@@ -60,6 +60,7 @@ _FLAGS = {
     "oracle_key_variable": _Flag("NAME", "Holds that endpoint's key.", "oracle_key_variable"),
     "environment": _Flag("NAME", "workbench, search, terminal or FILE.py:NAME.", "environment"),
     "logs": _Flag("PATH", "A run folder, or transcripts in OpenAI's format."),
+    "last": _Flag("N", "Only the last N groups of attempts.", define=flags.DEFINE_integer),
     "teacher_key_variable": _Flag("NAME", "Holds that endpoint's key.", "teacher_key_variable"),
     "judge_key_variable": _Flag("NAME", "Holds that endpoint's key.", "judge_key_variable"),
     "solver_key_variable": _Flag("NAME", "Holds that endpoint's key.", "solver_key_variable"),
