@@ -15,6 +15,8 @@ SYSTEM = frozenset(("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/usr", "/etc")
 UNCOPIED = SYSTEM | {"/dev", "/proc", HOME}
 """What every sandbox makes anew."""
 
+_LATEST = 2**33  # A later time may be too large to set again.
+
 
 @dataclass(frozen=True)
 class File:
@@ -40,16 +42,16 @@ def read_tree(root: Path, max_bytes: int, max_files: int, skip: Container[str] =
             if (name := f"{prefix}/{path.name}") in skip:
                 continue
             facts = path.lstat()
-            mode = facts.st_mode & 0o777
+            mode, mtime = facts.st_mode & 0o777, min(max(facts.st_mtime, 0), _LATEST)
             if stat.S_ISDIR(facts.st_mode):
-                tree[name] = File(b"", "folder", mode, facts.st_mtime)
+                tree[name] = File(b"", "folder", mode, mtime)
                 unread.append((path, name))
             elif stat.S_ISLNK(facts.st_mode):
-                tree[name] = File(os.readlink(bytes(path)), "link", mode, facts.st_mtime)
+                tree[name] = File(os.readlink(bytes(path)), "link", mode, mtime)
             elif stat.S_ISREG(facts.st_mode):
                 max_bytes -= facts.st_size
                 if max_bytes >= 0:
-                    tree[name] = File(_read(path, facts.st_size), "file", mode, facts.st_mtime)
+                    tree[name] = File(_read(path, facts.st_size), "file", mode, mtime)
             if max_bytes < 0 or len(tree) > max_files:
                 raise OSError(errno.EFBIG, "its files are too large or too many")
     return dict(sorted(tree.items()))

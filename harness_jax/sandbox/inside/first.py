@@ -9,6 +9,7 @@ import json
 import os
 import select
 import signal
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ _PASSING = (errno.EAGAIN, errno.ENOMEM)  # A busy machine has not refused.
 
 
 def main() -> None:
-    # Nothing can be imported once the old root is gone. Plain JSON keeps names that are not UTF-8.
+    """Unlike `wire`, plain JSON keeps names that are not UTF-8."""
     try:
         with os.fdopen(CONTROL, "rb") as requests:
             order = json.loads(requests.readline())
@@ -51,6 +52,7 @@ def _prepare(limits: ShellLimits, hidden: list[str]) -> None:
             signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     os.umask(0o022)
+    sys.meta_path.clear()  # From here on, an import would read the agent's files.
     world.enter()
     world.furnish(limits, hidden)
     os.dup2(null := os.open(os.devnull, os.O_RDWR), 2)  # The old one is the host's own file.

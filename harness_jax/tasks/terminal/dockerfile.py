@@ -13,7 +13,7 @@ from pathlib import Path
 
 from harness_jax.errors import InputError
 from harness_jax.sandbox.shell import VARIABLES
-from harness_jax.sandbox.tree import FOLDER, Tree, File, top
+from harness_jax.sandbox.tree import FOLDER, File, Tree, top
 from harness_jax.tasks.files import read_text
 from harness_jax.tasks.terminal.copies import RESERVED
 from harness_jax.tasks.terminal.refusals import NeedsContainerError, is_plain
@@ -34,7 +34,7 @@ class Image:
     def follow(self, verb: str, rest: str) -> None:
         """Raises `ValueError` for a mistake, and `NotImplementedError` with what it would need."""
         if verb == "FROM":
-            if not is_plain(rest.split()[-1] if rest.startswith("--platform") else rest):
+            if self.files or not is_plain(re.sub(r"^--platform\S*\s+", "", rest)):
                 raise NotImplementedError("a container image")
         elif verb == "WORKDIR":
             self.workdir = self._path(" ".join(self._words(rest)))

@@ -1,12 +1,31 @@
-"""From `terminal:FOLDER` to the folder of each task."""
+"""From `terminal:FOLDER` to its tasks."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from harness_jax.errors import InputError
+from harness_jax.tasks.terminal.task import TerminalTask, read_task
 
 BASICS = Path(__file__).with_name("basics")
 _MARKS = ("task.toml", "instruction.md", "task.yaml")
 _MAX_DEPTH = 4
+_MAX_MB = 2048  # Of all tasks together, which training holds in memory.
+
+
+def read_tasks(specs: Sequence[str]) -> list[TerminalTask]:
+    """A folder that is named twice counts once, or it could be both trained on and held out."""
+    folders = {folder.resolve(): folder for spec in specs for folder in find_tasks(spec)}
+    tasks, room = [], _MAX_MB << 20
+    for folder in folders.values():
+        try:
+            tasks.append(task := read_task(folder))
+        except InputError as error:
+            rest = " `audit --out=FOLDER` copies the tasks that can be used." * (len(folders) > 1)
+            raise type(error)(f"{error}{rest}") from None
+        room -= sum(len(f.content) for f in (*task.files.values(), *task.tests.values()))
+        if room < 0:
+            raise InputError(f"The tasks' files pass {_MAX_MB} MB in all. Use fewer tasks.")
+    return tasks
 
 
 def find_tasks(spec: str) -> list[Path]:

@@ -1,11 +1,13 @@
 """What a task may need and the sandbox cannot give: an image, a network, several containers."""
 
 import re
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from harness_jax.errors import InputError
+from harness_jax.sandbox.shell import VARIABLES
 from harness_jax.sandbox.tree import Tree
 
 _PLAIN_IMAGE = re.compile(
@@ -37,7 +39,9 @@ class NeedsContainerError(InputError):
 
 def is_plain(image: str) -> bool:
     """Whether it is a bare system, for which this machine's programs can stand in."""
-    return bool(_PLAIN_IMAGE.fullmatch(image))
+    if not (found := _PLAIN_IMAGE.fullmatch(image)):
+        return False
+    return found[3] != "python" or bool(shutil.which("python3", path=VARIABLES["PATH"]))
 
 
 def check_layout(folder: Path) -> None:

@@ -108,7 +108,7 @@ def _build_image(folder: Path) -> Image:
 
 
 def _read_part(folder: Path) -> Tree:
-    """Times are dropped, since a checkout sets them at will."""
+    """A checkout sets times at will, and a container's root could write whatever the mode."""
     try:
         files = read_tree(folder, MAX_PART_MB << 20, ShellLimits.files // 2)
     except OSError as error:
@@ -116,7 +116,11 @@ def _read_part(folder: Path) -> Tree:
             f"Cannot read {error.filename or folder}: {error.strerror}. It must be a folder of at "
             f"most {MAX_PART_MB} MB and {ShellLimits.files // 2} files."
         ) from None
-    return {name: replace(file, mtime=FOLDER.mtime) for name, file in files.items()}
+    owners = {"file": 0o600, "folder": 0o700, "link": 0}
+    return {
+        name: replace(file, mode=file.mode | owners[file.kind], mtime=FOLDER.mtime)
+        for name, file in files.items()
+    }
 
 
 def _read_scripts(folder: Path, part: str) -> Tree:

@@ -11,6 +11,7 @@ from harness_jax.tasks.terminal.reward import read_verdict
 from harness_jax.tasks.terminal.task import MAX_PART_MB, TerminalTask
 
 _LOGS = "/logs/verifier"
+_FOLDERS = {"/tmp": FOLDER, _LOGS: FOLDER}  # Whatever the agent has made of them.
 _STOPS = {
     "timeout": "ran out of time",
     "memory": "ran out of memory",
@@ -38,7 +39,7 @@ async def verify(task: TerminalTask, files: Tree, settings: TerminalSettings) ->
     seconds, output = min(task.verifier_seconds, settings.verifier_seconds), ""
     async with open_shell(limits, task.workdir, variables, [task.folder]) as shell:
         try:
-            await shell.put({**copy_for_verifier(files), **task.tests, _LOGS: FOLDER})
+            await shell.put({**copy_for_verifier(files), **task.tests, **_FOLDERS})
             result = await shell.run("/tests/test.sh", seconds)
             output = result.output
             if result.outcome in _STOPS:

@@ -1,0 +1,5 @@
+"""An agent works in a shell, on tasks in Harbor's layout."""
+
+from harness_jax.agents.terminal.problems import Terminal
+
+__all__ = ["Terminal"]
