@@ -9,27 +9,26 @@ import re
 
 from harness_jax.agents import Observation, Offers, Problem, Verdict
 
-TRAINING = [number for number in range(1, 21) if number % 4]
-HELD_OUT = [number for number in range(1, 21) if not number % 4]
-
 
 class GuessingGame:
-    offers = Offers(gold=True, replay=True, negative=("^Write one number",))
+    offers = Offers(gold=True, scores=True, replay=True, negative=("^Write one number",))
 
     async def problem(self, index):
-        return pose(random.Random(index).choice(TRAINING))
+        luck = random.Random(index)
+        return pose(luck.randrange(1, 90, 2), luck.randrange(10))
 
     async def heldout(self, count):
-        return [pose(secret) for secret in HELD_OUT[:count]]
+        """Their ranges start at even numbers, and training's at odd ones."""
+        return [pose(2 * n, 3 * n % 10) for n in range(min(count, 45))]
 
     @contextlib.asynccontextmanager
     async def open(self, problem):
         yield Game(problem.item)
 
 
-def pose(secret):
-    instruction = "Guess my number, from 1 to 20."
-    return Problem(f"secret {secret}", instruction, gold=str(secret), item=secret)
+def pose(low, offset):
+    secret, span = low + offset, f"from {low} to {low + 9}"
+    return Problem(f"{secret}, {span}", f"Guess my number, {span}.", gold=str(secret), item=secret)
 
 
 class Game:

@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness_jax.adapt.reviser import Reviser
@@ -19,7 +19,6 @@ from harness_jax.errors import InputError, UnavailableError
 from harness_jax.harness.runner import Runner
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import Settings
-from harness_jax.settings.agents import WorkbenchSettings
 from harness_jax.tasks.files import MAX_PYTHON_BYTES, read_bytes
 from harness_jax.tasks.load import is_terminal
 from harness_jax.tasks.task import Start
@@ -36,7 +35,7 @@ class Blueprint:
     open: Callable[[Sandbox, Runner, Models], Opened]
     roles: tuple[str, ...] = ()  # The models that it needs besides the policy, `proposer`.
     starts: Mapping[str, Start] = field(default_factory=dict)  # By the task's name in the config.
-    contents: Mapping[str, object] = field(default_factory=dict)  # Else that a resume must find.
+    contents: Mapping[str, object] = field(default_factory=dict)  # A resume must find these too.
 
 
 def environment_name(settings: Settings) -> str:
@@ -46,22 +45,19 @@ def environment_name(settings: Settings) -> str:
 
 
 async def check_environment(settings: Settings) -> Blueprint:
+    """For settings that have an `environment_name`."""
     name = environment_name(settings)
     if name not in _BUILT_IN:
         return await _own(name, settings)
     if not settings.tasks:
-        raise InputError(f"The {name or 'revision'} environment needs `tasks`. Add --task=TASK.")
+        raise InputError(f"The {name} environment needs `tasks`. Add --task=TASK.")
     for spec in settings.tasks:
         if is_terminal(spec) != (name == "terminal"):
             raise InputError(
-                f"The {name or 'revision'} environment cannot pose {spec}. The terminal takes "
+                f"The {name} environment cannot pose {spec}. The terminal takes "
                 "terminal:FOLDER tasks and no others, so train on one kind at a time."
             )
     return await _BUILT_IN[name](settings)
-
-
-async def _single_revisions(settings: Settings) -> Blueprint:
-    return await _workbench(replace(settings, workbench=WorkbenchSettings(turns=1)))
 
 
 async def _workbench(settings: Settings) -> Blueprint:
@@ -125,7 +121,6 @@ async def _ready(environment: Environment, contents: Mapping[str, object]) -> Bl
 
 
 _BUILT_IN: dict[str, Callable[[Settings], Awaitable[Blueprint]]] = {
-    "": _single_revisions,
     "workbench": _workbench,
     "search": _search,
     "terminal": _terminal,

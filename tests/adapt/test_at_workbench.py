@@ -23,7 +23,8 @@ def is_first(request):
 def learns_from_its_test(request):
     if "The revision is better" in request["messages"][-1]["content"]:
         return "SUBMIT"
-    return asking("Hurry" if is_first(request) else "Careful")
+    wish = "Hurry" if is_first(request) else "Careful"
+    return asking(wish).replace("A diagnosis.", f"Say {wish}.")
 
 
 def test_a_revision_that_tests_badly_is_mended_before_it_is_scored(at_workbench, tmp_path):
@@ -34,8 +35,9 @@ def test_a_revision_that_tests_badly_is_mended_before_it_is_scored(at_workbench,
     candidate = round_["candidates"][0]
     assert [step["action"][:6] for step in candidate["steps"]] == ["```pyt", "```pyt", "SUBMIT"]
     assert (candidate["prompt_tokens"], candidate["completion_tokens"]) == (21, 9)
-    assert "[Submitted a revision that is better: 0.00 -> 1.00.]" in candidate["response"]
-    assert "A diagnosis." in (tmp_path / "run" / "report.html").read_text()
+    assert candidate["response"].endswith("3. Submitted a revision that is better: 0.00 -> 1.00.")
+    assert candidate["diagnosis"] == "Say Careful."
+    assert "Say Careful." in (tmp_path / "run" / "report.html").read_text()
     assert sum("Hurry" in request for request in sent(server, "solver")) == 2
     secret = [trial["question"] for trial in candidate["trials"] + heldout["seed"]]
     assert len(secret) == 6 and not any(text in str(prompts(server)) for text in secret)
@@ -85,6 +87,13 @@ def test_an_episode_that_loses_a_test_to_an_outage_is_left_out(at_workbench, tmp
     assert [candidate["score"] for candidate in round_["candidates"]] == [1]
 
 
+def test_another_environment_is_refused_before_any_call(command, tmp_path):
+    with models(learns_from_its_test) as server:
+        refused = harness_jax(*command(server, "--environment=terminal"))
+    assert refused.status == 2 and "Give --environment=workbench" in refused.stderr
+    assert not (server.requests or (tmp_path / "run").exists())
+
+
 def test_python_takes_the_workbench_and_no_other_environment(tmp_path):
     def adapt(environment):
         return api.adapt_harness(
@@ -92,7 +101,7 @@ def test_python_takes_the_workbench_and_no_other_environment(tmp_path):
             workdir=tmp_path / "run",
             solver=lambda messages: careful_solver({"messages": messages}),
             proposer=lambda messages: learns_from_its_test({"messages": messages}),
-            **{"environment": environment, "rounds": 1, "candidates": 1, "overrides": SIZES},
+            environment=environment, rounds=1, candidates=1, overrides=SIZES,
         )
 
     with pytest.raises(api.InputError, match="Give --environment=workbench"):

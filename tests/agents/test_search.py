@@ -78,8 +78,9 @@ def test_two_hops_raise_the_score_and_only_the_answer_is_rewarded(run, search, h
 def test_a_lucky_guess_passes_every_check_and_silence_earns_nothing(run, search, hops):
     lucky, _ = run(play(search, hops[-1]))
     assert lucky.passed and all(lucky.verdict.checks.values())
-    silent, _ = run(play(search, *hops[:2], turns=5))
-    assert (silent.ending, silent.reward, silent.verdict.score) == ("turns", 0, 0.5)
+    silent, _ = run(play(search, *hops[:2], turns=5, verify_turns=True))
+    assert (silent.ending, silent.reward) == ("turns", 0)
+    assert [step.verdict.score for step in silent.steps] == [0.25, 0.5, 0.5, 0.5, 0]
     assert ["last reply" in step.observation for step in silent.steps] == [0, 0, 0, 1, 0]
 
 
@@ -132,5 +133,5 @@ def test_without_supporting_documents_the_evidence_is_the_answer(run, searching,
     question = run(search.problem(0)).instruction
     replies = "Search: item9", f"Search: {question}", "Answer: hue"
     episode, _ = run(play(search, *replies, verify_turns=True))
-    assert [step.verdict.score for step in episode.steps] == [0, 0.5, 0.5]
+    assert [step.verdict.score for step in episode.steps] == [0, 0.5, 0]
     assert episode.reward == 0

@@ -8,12 +8,12 @@ import pytest
 
 from harness_jax.adapt.reviser import Reviser
 from harness_jax.adapt.rewards import gym_reward
-from harness_jax.agents.player import Player
+from harness_jax.agents.player import Player, conversation
 from harness_jax.chat import Completion, Sampling
 from harness_jax.cli.configs import read_settings
 from harness_jax.cli.environments import check_environment
 from harness_jax.cli.runners import make_runner
-from harness_jax.errors import UnavailableError
+from harness_jax.errors import BadRequestError, UnavailableError
 from tests.adapt.adapting import CALCULATOR, asking, careful_solver, program
 from tests.agents.playing import fired, play, signs
 from tests.commands import write_sums
@@ -54,7 +54,7 @@ def bench(run, sandbox, settings):
     def build(agent_turns=16, **fields):
         workbench, agent = settings.workbench, replace(settings.agent, turns=agent_turns)
         changed = replace(settings, workbench=replace(workbench, **fields), agent=agent)
-        return replace(first, reviser=Reviser(runner, models["solver"], None, changed))
+        return replace(first, reviser=Reviser(runner, models["solver"], Script(""), changed))
 
     return build
 
@@ -194,9 +194,16 @@ def test_an_outage_of_the_solver_is_no_score(run, bench, ending):
         run(play(bench(), asking("Outage") + ending))
 
 
-def test_without_an_environment_an_episode_is_one_revision(run, sandbox, settings):
-    blueprint = run(check_environment(replace(settings, environment="")))
-    models = {"solver": Solver(), "proposer": None}
-    opened = blueprint.open(sandbox, make_runner(sandbox, models["solver"], settings), models)
-    episode, _ = run(play(run(opened.__aenter__()), "Hm."))
-    assert (blueprint.roles, len(episode.steps), episode.reward) == (("solver",), 1, 0)
+def test_a_report_that_leaves_the_proposer_no_room_is_shortened(run, bench):
+    class Cramped(Script):
+        async def complete(self, messages, sampling):
+            if messages[1]["content"].count("Question:") > 1:
+                raise BadRequestError("too long")
+            return await super().complete(messages, sampling)
+
+    roomy, proposer = bench(introduce=True), Cramped("")
+    cramped = replace(roomy, reviser=replace(roomy.reviser, proposer=proposer))
+    whole, short = (run(each.problem(0)) for each in (roomy, cramped))
+    assert [each.instruction.count("Question:") for each in (whole, short)] == [2, 1]
+    ((messages, sampling),) = proposer.calls
+    assert (messages, sampling.max_tokens) == (conversation(short, []), 1)

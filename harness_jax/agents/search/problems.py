@@ -1,6 +1,7 @@
 """Searching as an environment: a problem is one question of a task that has a corpus."""
 
 import contextlib
+import functools
 import itertools
 import statistics
 from collections.abc import AsyncIterator, Sequence
@@ -17,8 +18,8 @@ from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import Settings
 from harness_jax.tasks.task import Grade, Passage, Question, Split, Task
 
-_TRAINED_ON: tuple[Split, ...] = ("scoring", "scoring", "scoring", "feedback")  # As their sizes.
-_EVIDENCE_SHARE = 0.5  # The score of having read all the evidence, without a right answer.
+_TRAINED_ON: tuple[Split, ...] = ("scoring", "scoring", "scoring", "feedback")  # About their sizes.
+_EVIDENCE_SHARE = 0.5  # The score of having read all the evidence, with the answer still to come.
 _SAMPLE = 32  # Questions that tell whether a task has gold answers.
 
 
@@ -28,7 +29,7 @@ class Search:
     sandbox: Sandbox  # For their graders.
     settings: Settings
 
-    @property
+    @functools.cached_property
     def offers(self) -> Offers:
         return offers_of(self.tasks, self.settings.seed)
 
@@ -104,7 +105,7 @@ class _Searching:
         return Observation(seen, action, error=not verb, state=state)
 
     async def verify(self) -> Verdict:
-        """The reward is the grader's alone. A right answer needs no more evidence."""
+        """The grader gives the reward and the last score. A right answer needs no evidence."""
         question, grade, found = self._question, self._grade, self._evidence()
         right = grade.score >= 1
         checks = {n: f or right for n, f in zip(_evidence_names(question), found, strict=True)}
@@ -115,7 +116,8 @@ class _Searching:
             grade.feedback,
             f"Evidence found: {sum(found)} of {len(found)}." if found else "",
         ]
-        score = max(grade.score, _EVIDENCE_SHARE * statistics.fmean(found or [0]))
+        over = self._answer or self._left <= 0
+        score = grade.score if over else _EVIDENCE_SHARE * statistics.fmean(found or [0])
         return Verdict(score, checks, "\n".join(filter(None, output)), self._answer, grade.score)
 
     def _evidence(self) -> list[bool]:

@@ -6,7 +6,6 @@ from dataclasses import asdict, replace
 from harness_jax.adapt.drafts import Draft
 from harness_jax.adapt.prompt import Context
 from harness_jax.adapt.reviser import Proposal, Reviser
-from harness_jax.agents.environment import Problem
 from harness_jax.agents.player import conversation, step_of
 from harness_jax.agents.workbench import wording
 from harness_jax.agents.workbench.revising import Revising
@@ -46,8 +45,7 @@ async def tested_revisions(reviser: Reviser, context: Context, number: int) -> l
 async def _go_on(
     reviser: Reviser, context: Context, proposal: Proposal, hint: str, number: int, member: int
 ) -> Draft:
-    settings, (system, request) = reviser.settings, proposal.prompt
-    problem = Problem("", f"{request['content']}\n\n{hint}".rstrip(), system["content"])
+    settings, problem = reviser.settings, wording.opening(proposal.prompt, hint)
     revising, said = Revising(reviser, context, number, 0), [proposal.completion]
     steps: list[Step] = []
     while True:
@@ -63,7 +61,9 @@ async def _go_on(
             said.append(await reviser.proposer.complete(conversation(problem, steps), sampling))
         except BadRequestError:  # There is no room for another turn.
             break
-    return Draft(replace(revising.submission, response=_transcript(steps)), said, steps)
+    submitted = revising.submission
+    response = f"{submitted.response.rstrip()}\n\n{_summary(steps)}"
+    return Draft(replace(submitted, response=response), said, steps)
 
 
 def _for_one_round(reviser: Reviser) -> Reviser:
@@ -78,6 +78,7 @@ def _for_one_round(reviser: Reviser) -> Reviser:
     return replace(reviser, settings=settings)
 
 
-def _transcript(steps: list[Step]) -> str:
-    """Every reply, with the first line of what came of it."""
-    return "\n\n".join(f"{s.reply.strip()}\n\n[{s.observation.splitlines()[0]}]" for s in steps)
+def _summary(steps: list[Step]) -> str:
+    """It follows the reply that was submitted, whose diagnosis and manifest are the ones kept."""
+    news = (f"{n}. {step.observation.splitlines()[0]}" for n, step in enumerate(steps, 1))
+    return "\n".join(["[At the workbench]", *news])

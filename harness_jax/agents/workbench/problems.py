@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness_jax.adapt.prompt import Context
 from harness_jax.adapt.reviser import Reviser
@@ -54,19 +54,27 @@ class Workbench:
         yield _Judged(self.reviser, problem.item, self.reward)
 
     async def _pose(self, number: int, index: int, scoring_index: int, split: Split) -> Problem:
-        start, settings = self.starts[number % len(self.starts)], self.reviser.settings
+        start = self.starts[number % len(self.starts)]
         context = await self.reviser.context(start.task, start.harness, index)
-        system, request = context.messages(settings, wording.introduction(context, settings))
         questions, _ = self.reviser.sample(start.task, split, scoring_index)
         solved = {_solves(place): ("loads",) for place in range(len(questions))}
-        return Problem(
+        return replace(
+            await self._opening(context),
             name=f"{start.task.name}, {'held-out ' * (split == 'heldout')}report {number}",
-            instruction=request["content"],
-            system=system["content"],
             skills=SKILLS,
             prerequisites={"finishes": ("loads",), **solved},
             item=_Case(context, index, scoring_index, split),
         )
+
+    async def _opening(self, context: Context) -> Problem:
+        """Asking for one token shortens a report that the proposer has no room for."""
+        settings = self.reviser.settings
+        hint = wording.introduction(context, settings)
+        brief = replace(
+            settings, proposer_sampling=replace(settings.proposer_sampling, max_tokens=1)
+        )
+        (proposal,) = await replace(self.reviser, settings=brief).propose(context, 1, 0, hint)
+        return wording.opening(proposal.prompt, hint)
 
 
 class _Judged(Revising):

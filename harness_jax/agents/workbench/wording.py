@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from harness_jax.adapt.prompt import Context
+from harness_jax.agents.environment import Problem
+from harness_jax.chat import Message
 from harness_jax.harness.report import excerpt, trace
 from harness_jax.harness.trial import Trial
 from harness_jax.settings import Settings
@@ -34,6 +36,12 @@ def introduction(context: Context, settings: Settings) -> str:
     """What the first prompt adds to that of a single revision."""
     turns = min(settings.workbench.turns, settings.agent.turns)
     return commands(context, turns) if settings.workbench.introduce and turns > 1 else ""
+
+
+def opening(prompt: Sequence[Message], hint: str) -> Problem:
+    """A single revision's prompt with the introduction, as a problem that has no name yet."""
+    system, request = (message["content"] for message in prompt)
+    return Problem("", f"{request}\n\n{hint}" if hint else request, system)
 
 
 def standing(context: Context, settings: Settings) -> str:
