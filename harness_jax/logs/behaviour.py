@@ -47,6 +47,8 @@ class Behaviour:
 
 def features_of(rows: Sequence[Row]) -> dict[str, float | None]:
     """None where an episode gives no occasion for it, or no call's kind is known."""
+    if not rows:
+        return dict.fromkeys(FEATURES)
     kinds, actions = [row.call.kind for row in rows], [row.call.action for row in rows]
     writes = [n for n, kind in enumerate(kinds) if kind == "write"]
     recoveries = [
@@ -69,8 +71,9 @@ def features_of(rows: Sequence[Row]) -> dict[str, float | None]:
     }
 
 
-def behaviour(episodes: Sequence[tuple[Log, Sequence[Row]]], seed: int) -> Behaviour:
-    known = [(log, features_of(rows)) for log, rows in episodes if rows and log.passed is not None]
+def behaviour(episodes: Sequence[tuple[Log, Mapping[str, float | None]]], seed: int) -> Behaviour:
+    """Of episodes with their features."""
+    known = [(log, own) for log, own in episodes if log.calls and log.passed is not None]
     table = np.array([[own[name] for name in FEATURES] for _, own in known], float)
     table = table.reshape(len(known), len(FEATURES))
     passed = np.array([log.passed for log, _ in known], bool)

@@ -4,6 +4,7 @@ import math
 import statistics
 from typing import Any
 
+from harness_jax.chat import valid_text
 from harness_jax.episode import Verdict
 from harness_jax.tasks.records import Record
 
@@ -46,7 +47,7 @@ def verdict(record: Any) -> Verdict | None:
         raise ValueError(f'`checks` is {listed!r:.60} in place of {{"name": true, ...}}')
     if score is not None and not 0 <= score <= 1:
         raise ValueError(f"a call's `score` is {score:g}, outside 0 to 1, where 1 is a pass")
-    checks = {name: bool(truth(name, held)) for name, held in listed.items() if held is not None}
+    checks = {valid_text(n): bool(truth(n, held)) for n, held in listed.items() if held is not None}
     if score is None and checks:
         score = statistics.fmean(checks.values())
     return None if score is None else Verdict(score, checks)

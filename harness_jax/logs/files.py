@@ -18,9 +18,11 @@ _HOLDERS = ("messages", "traj", "trajectory", "history", "conversation", "input"
 Found = Iterator[tuple[str, Record]]
 
 
-def find_transcripts(path: Path, remarks: Counter[str]) -> Found:
+def find_transcripts(path: Path, besides: Path | None, remarks: Counter[str]) -> Found:
     """Each with its place, as FILE#NUMBER, and with a list of `messages`."""
     files = files_of(path)
+    if besides and path.is_dir():
+        files = [file for file in files if besides.resolve() not in file.resolve().parents]
     if (size := sum(file.stat().st_size for file in files)) > MAX_BYTES:
         raise InputError(
             f"{path} holds {size / 1e6:,.0f} MB, and the most is {MAX_BYTES / 1e6:.0f}. "
@@ -95,4 +97,6 @@ def _reply(record: Record) -> list[Any]:
 
 
 def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and bool(value.get("role") or value.get("call_id"))
+    if not isinstance(value, dict) or "messages" in value:
+        return False
+    return bool(value.get("role") or value.get("call_id"))

@@ -11,6 +11,7 @@ from harness_jax.logs.log import Call, Log
 
 Progress = Literal["improved", "kept", "regressed"]
 
+FLAGS = ("error", "empty", "unchanged", "repeat", "loop", "stall", "useful")
 LOOP = 2  # Repeats in a row.
 STALL = 5  # Calls in a row without progress.
 
@@ -23,7 +24,7 @@ class Movement:
     best: float | None = None  # Before this call.
     made_pass: tuple[str, ...] = ()
     broke: tuple[str, ...] = ()
-    since: int | None = None  # The first call that may have caused it: its own, or an unscored one.
+    causes: tuple[int, ...] = ()  # Of a change, by number: this call, or unscored ones before it.
 
     @property
     def gained(self) -> bool:
@@ -39,9 +40,13 @@ class Row:
     empty: bool | None
     unchanged: bool | None
     repeat: bool | None
-    useful: bool | None  # It gained, in an episode that failed.
+    useful: bool | None  # It caused a gain, in an episode that failed.
     loop: bool = False
     stall: bool = False
+
+    @property
+    def flags(self) -> list[str]:
+        return [name for name in FLAGS if getattr(self, name)]
 
     @property
     def advanced(self) -> bool:
@@ -62,17 +67,17 @@ def _rows(log: Log) -> Iterator[Row]:
     answered = [call for call in log.calls if call.result is not None]
     repeated = iter(repeats([c.action for c in answered], [c.result or "" for c in answered]))
     last_results: dict[str, str] = {}
-    for number, (call, moved) in enumerate(zip(log.calls, _movements(log), strict=True), 1):
-        useful = None
-        if log.passed or (log.passed is False and moved.progress):
-            useful = moved.gained and not log.passed
+    movements = list(_movements(log))
+    gainful = {number for moved in movements if moved.gained for number in moved.causes}
+    measured = log.passed is False and any(moved.progress for moved in movements)
+    for number, (call, moved) in enumerate(zip(log.calls, movements, strict=True), 1):
+        useful = False if log.passed else (number in gainful) if measured else None
         if call.result is None:
             yield Row(number, call, moved, call.error, None, None, None, useful)
             continue
         error = reads_as_error(call.result) if call.error is None else call.error
-        in_vain = call.kind == "write" and call.same_state
         as_before = last_results.get(call.action) == call.result
-        unchanged = (in_vain or as_before) and not (moved.gained or moved.broke)
+        unchanged = (call.in_vain or as_before) and not (moved.gained or moved.broke)
         last_results[call.action] = call.result
         empty = is_empty(call.result)
         yield Row(number, call, moved, error, empty, unchanged, next(repeated), useful)
@@ -82,22 +87,30 @@ def _movements(log: Log) -> Iterator[Movement]:
     """Without a verdict of the start, the first one has nothing to be compared with."""
     best, checks = (log.start.score, dict(log.start.checks)) if log.start else (None, {})
     seen_at = dict.fromkeys(checks, 0)
-    scored_at = 0
+    score, scored_at = best, 0
     for number, call in enumerate(log.calls, 1):
         if (verdict := call.verdict) is None:
             yield Movement(best=best)
             continue
         flipped = [name for name, held in verdict.checks.items() if checks.get(name, held) != held]
+        since = 1 + min([scored_at, *(seen_at[name] for name in flipped)])
+        changed = flipped or score not in (None, verdict.score)
         yield Movement(
             _against(best, verdict.score),
             best,
             made_pass=tuple(name for name in flipped if verdict.checks[name]),
             broke=tuple(name for name in flipped if not verdict.checks[name]),
-            since=1 + min([scored_at, *(seen_at[name] for name in flipped)]),
+            causes=_suspects(log.calls, range(since, number + 1)) if changed else (),
         )
-        best, scored_at = max(best or 0, verdict.score), number
+        best, score, scored_at = max(best or 0, verdict.score), verdict.score, number
         checks |= verdict.checks
         seen_at |= dict.fromkeys(verdict.checks, number)
+
+
+def _suspects(calls: Sequence[Call], numbers: range) -> tuple[int, ...]:
+    """A test that follows an edit only shows what the edit did."""
+    writes = tuple(n for n in numbers if calls[n - 1].kind in ("write", "unknown"))
+    return writes or tuple(n for n in numbers if calls[n - 1].kind != "read") or tuple(numbers)
 
 
 def _against(best: float | None, score: float) -> Progress | None:

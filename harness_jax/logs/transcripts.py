@@ -6,30 +6,30 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness_jax.agents.environment import Problem
-from harness_jax.chat import address
+from harness_jax.chat import address, valid_text
 from harness_jax.episode import Episode, Step, Verdict
 from harness_jax.errors import InputError
 from harness_jax.logs.fields import given, number, truth, verdict
 from harness_jax.logs.files import find_transcripts
 from harness_jax.logs.guesses import kind_of_call
-from harness_jax.logs.log import MAX_CALLS, MAX_EPISODE_CALLS, Call, Log, Logs
+from harness_jax.logs.log import Call, Log, Logs
 from harness_jax.logs.messages import Conversation, Reply, Request
+from harness_jax.logs.pytest_runs import verdicts_in
 from harness_jax.tasks.records import Record
 
 _FORM = '{"messages": [...]}, with `tool_calls` in the assistant\'s messages'
 
 
-def read_transcripts(path: Path) -> Logs:
+def read_transcripts(path: Path, besides: Path | None = None) -> Logs:
+    """From a file, or from a folder's files that do not lie in the folder `besides`."""
     remarks: Counter[str] = Counter()
-    logs, calls = [], 0
-    for place, record in find_transcripts(path, remarks):
+    logs = []
+    for place, record in find_transcripts(path, besides, remarks):
         try:
             logs.append(_log(place, record, remarks))
         except ValueError as error:
             raise InputError(f"{place}: {error}. Mend or remove that transcript.") from None
-        if (calls := calls + len(logs[-1].calls)) > MAX_CALLS:
-            raise InputError(f"{path} has over {MAX_CALLS:,} tool calls. Inspect a part of it.")
-    if not calls:
+    if not any(log.calls for log in logs):
         lacking = "tool calls" if logs else "transcripts, and is not a run folder"
         raise InputError(f"{path} holds no {lacking}. Save each transcript as {_FORM}.")
     return Logs([_settled(log) for log in _with_outcomes(logs, remarks)], remarks)
@@ -39,20 +39,23 @@ def _log(place: str, record: Record, remarks: Counter[str]) -> Log:
     talk = Conversation(remarks)
     talk.read(record["messages"])
     calls = [_call(n, each) for n, reply in enumerate(talk.replies) for each in reply.requests]
-    if len(calls) > MAX_EPISODE_CALLS:
-        raise ValueError(f"it has {len(calls):,} tool calls, and the most is {MAX_EPISODE_CALLS:,}")
+    start = verdict(given(record, "start")[1] or {})
+    if not (start or any(call.verdict for call in calls)) and any(tests := verdicts_in(calls)):
+        remarks["Transcripts whose scores and checks are read from pytest's output: {}."] += 1
+        calls = [replace(call, verdict=each) for call, each in zip(calls, tests, strict=True)]
     instruction, system = "\n\n".join(talk.instruction), "\n\n".join(talk.system)
     task, gold = given(record, "task_id", "instance_id")[1], given(record, "gold")[1]
     if task is None:
         remarks["Transcripts without a `task_id`, which are grouped by their prompt: {}."] += 1
         task = f"prompt-{address(system, instruction):016x}"[:19]
-    problem = Problem(str(task), instruction, system, "" if gold is None else str(gold))
-    passed = truth(*given(record, "passed", "success", "resolved", "outcome"))
+    problem = Problem(
+        valid_text(str(task)), instruction, system, "" if gold is None else valid_text(str(gold))
+    )
+    passed = truth(*given(record, "passed", "success", "resolved"))
+    judged = truth(*given(record, "judge_passed"))
     reward = number(*given(record, "reward", "score"))
-    start = verdict(given(record, "start")[1] or {})
-    steps = _steps(talk.replies, calls, start)
-    episode = Episode((), reward, steps)
-    return Log(place, problem, problem.name, episode, calls, passed, start)
+    episode = Episode((), reward, _steps(talk.replies, calls, start))
+    return Log(place, problem, problem.name, episode, calls, passed, start, judged)
 
 
 def _call(step: int, request: Request) -> Call:
@@ -60,8 +63,8 @@ def _call(step: int, request: Request) -> Call:
     status = given(request.answer, "status")[1]
     if error is None:
         error = status == "error" if status in ("error", "success") else None
-    elif name == "error" and str(error).lower() not in ("false", "0"):
-        error = True  # It holds the error's message.
+    elif name == "error":  # It may hold the error's message.
+        error = bool(error) and str(error).lower() != "false"
     kind = kind_of_call(request.tool, request.arguments)
     reached = verdict(request.answer)
     return Call(request.action, request.result, step, kind, truth(name, error), reached)
@@ -78,7 +81,7 @@ def _steps(
         action = "\n".join(request.action for request in reply.requests)
         said, heard = f"{reply.text}\n{action}".strip(), "\n".join(reply.heard)
         reached = last_calls[n].verdict if n in last_calls else reached
-        state = steps[-1].observation if steps else ""
+        state = (steps[-1].observation or "(nothing)") if steps else ""
         steps.append(Step(said, action, heard, reply.thought, n in failed, state, reached))
     return tuple(steps)
 
@@ -92,7 +95,7 @@ def _with_outcomes(logs: Sequence[Log], remarks: Counter[str]) -> list[Log]:
         if reward is None and passed is not None:
             reward = float(passed)
         elif reward is not None and passed is None and scaled:
-            remarks["Transcripts without `passed`, where a reward of 1 is taken as a pass: {}."] += 1
+            remarks["Transcripts without `passed`, where only a reward of 1 is a pass: {}."] += 1
             passed = reward == 1
         decided.append(replace(log, passed=passed, episode=replace(log.episode, reward=reward)))
     return decided

@@ -1,0 +1,146 @@
+"""An inspection as one page, which needs no script."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness_jax.harness.report import excerpt
+from harness_jax.logs.behaviour import FEATURES, Behaviour
+from harness_jax.logs.inspection import Inspected, Inspection, tally
+from harness_jax.logs.judging import Agreement
+from harness_jax.logs.rows import LOOP, STALL
+from harness_jax.report.rendering import render
+from harness_jax.report.story import Table, count
+
+PAGE_CALLS = 3000
+
+_PAGE = Path(__file__).with_name("web") / "inspect.html"
+_STYLES = ("theme.css", "overview.css", "inspect.css")
+_SHADES = 4  # Of each sign, in inspect.css.
+_LISTED = 20
+_MEANINGS = {
+    "improved": "The score is above the best so far",
+    "kept": "The score equals the best so far",
+    "regressed": "The score is below the best so far",
+    "error": "The call failed",
+    "empty": "Its result is empty",
+    "unchanged": "It changed nothing, or got the same result as last time",
+    "repeat": "Its command and its result are both like an earlier call's",
+    "loop": f"One of {LOOP} or more repeats in a row",
+    "stall": f"One of {STALL} or more calls in a row without progress",
+    "useful": "It caused a gain, in an episode that failed",
+}
+
+
+def page(inspection: Inspection, source: str, judge: str) -> str:
+    """`judge` is empty if its verdicts, if any, came with the logs."""
+    episodes, shown = inspection.episodes, _last(inspection.episodes)
+    largest = {
+        method: max((abs(x) for each in shown for x in each.credits.get(method, ())), default=0)
+        for method in inspection.methods
+    }
+    tables = {
+        "Calls": [_calls(episodes), _useful(episodes)],
+        "Checks": [_checks(episodes)],
+        "Judge": [inspection.agreement and _agreement(inspection.agreement, judge)],
+        "Behaviour": [_behaviour(inspection.behaviour)],
+    }
+    return render(
+        _PAGE,
+        _STYLES,
+        source=source,
+        inspection=inspection,
+        calls=sum(len(each.rows) for each in episodes),
+        outcomes=Counter(each.log.passed for each in episodes),
+        sections={name: [*filter(None, own)] for name, own in tables.items() if any(own)},
+        shown=shown,
+        groups=[list(own) for _, own in itertools.groupby(shown, lambda each: each.log.group)],
+        heat=lambda method, credit: _heat(credit, largest[method]),
+        meanings=_MEANINGS,
+        tally=tally,
+        count=count,
+        excerpt=excerpt,
+    )
+
+
+def _last(episodes: Sequence[Inspected]) -> Sequence[Inspected]:
+    sizes = itertools.accumulate(len(each.rows) or 1 for each in reversed(episodes))
+    return episodes[-sum(size <= PAGE_CALLS for size in sizes) :]
+
+
+def _heat(credit: float, largest: float) -> str:
+    """A class, since the page's policy allows no inline style."""
+    if abs(credit) < 0.005:
+        return "zero"
+    return f"{'good' if credit > 0 else 'bad'} shade{math.ceil(_SHADES * abs(credit) / largest)}"
+
+
+def _calls(episodes: Sequence[Inspected]) -> Table:
+    passes, failures = ([e for e in episodes if e.log.passed is way] for way in (True, False))
+    parts = [tally(each) for each in (episodes, passes, failures)]
+    rows = [(name, meaning, *(part[name] for part in parts)) for name, meaning in _MEANINGS.items()]
+    unscored = sum(not row.movement.progress for each in episodes for row in each.rows)
+    note = f"Calls without a score, or without an earlier one to compare it with: {unscored:,}."
+    header = "Mark", "Meaning", "Calls", "In passes", "In failures"
+    return Table("What the calls did", [header, *rows], note if unscored else "", labels=2)
+
+
+def _useful(episodes: Sequence[Inspected]) -> Table | None:
+    rows = [
+        (each.log.name, _line(row.call.action), row.number)
+        for each in episodes
+        for row in each.rows
+        if row.useful
+    ]
+    note = "The outcome alone would count against these."
+    note += f" They are the last {_LISTED} of {len(rows):,}." if rows[_LISTED:] else ""
+    table = [("Episode", "Action", "Call"), *rows[-_LISTED:]]
+    return Table("Useful calls in failed episodes", table, note, labels=2) if rows else None
+
+
+def _checks(episodes: Sequence[Inspected]) -> Table | None:
+    made, broke = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+    for each in episodes:
+        for moved in (row.movement for row in each.rows):
+            action = " or ".join(each.rows[n - 1].call.action for n in moved.causes)
+            made.update((check, action) for check in moved.made_pass)
+            broke.update((check, action) for check in moved.broke)
+    if not (changes := made + broke):
+        return None
+    pairs = sorted(pair for pair, _ in changes.most_common(_LISTED))
+    rows = [(*map(_line, pair), made[pair], broke[pair]) for pair in pairs]
+    note = f"The commonest {_LISTED} of {len(changes):,}." if len(changes) > _LISTED else ""
+    header = "Check", "Action", "Made it pass", "Broke it"
+    return Table("Which action changed which check", [header, *rows], note, labels=2)
+
+
+def _agreement(agreed: Agreement, judge: str) -> Table:
+    low, high = agreed.interval
+    note = f"They agree on {agreed.share:.0%} (95% interval {low:.0%} to {high:.0%})."
+    note += "" if agreed.kappa is None else f" Cohen's kappa is {agreed.kappa:z.2f}."
+    rows: list[Sequence[str | int]] = [
+        ("", "Passed", "Failed"),
+        ("Judged a pass", agreed.both_pass, agreed.false_passes),
+        ("Judged a failure", agreed.false_failures, agreed.both_fail),
+    ]
+    return Table(f"{judge or 'The logged judge'} against the outcomes", rows, note)
+
+
+def _behaviour(found: Behaviour) -> Table:
+    rows: list[Sequence[str | int]] = [("Feature", "Episodes", "In passes", "In failures", "AUC")]
+    for name, each in found.features.items():
+        figures = (
+            "n/a" if x is None else f"{x:.2f}" for x in (each.in_passes, each.in_failures, each.auc)
+        )
+        rows.append((FEATURES[name], each.episodes, *figures))
+    note = found.why_not or (
+        f"Together they predict a pass with an AUC of {found.auc:.2f} on held-out tasks, from "
+        f"{min(found.folds):.2f} to {max(found.folds):.2f} by fold. Chance is 0.50."
+    )
+    return Table("Mean of each feature, by outcome", rows, note)
+
+
+def _line(text: str) -> str:
+    return excerpt(" ".join(text.split()), 120)
