@@ -47,7 +47,8 @@ def read_tree(root: Path, max_bytes: int, max_files: int, skip: Container[str] =
                 tree[name] = File(b"", "folder", mode, mtime)
                 unread.append((path, name))
             elif stat.S_ISLNK(facts.st_mode):
-                tree[name] = File(os.readlink(bytes(path)), "link", mode, mtime)
+                target = os.readlink(bytes(path))  # noqa: PTH115 (that would tidy the text)
+                tree[name] = File(target, "link", mode, mtime)
             elif stat.S_ISREG(facts.st_mode):
                 max_bytes -= facts.st_size
                 if max_bytes >= 0:

@@ -72,7 +72,9 @@ class Image:
                 moves = {source: posixpath.join(target, name) if into else target}
             for old, new in moves.items():
                 file = self.context[old]
-                self._add(new, file if mode is None else replace(file, mode=mode))
+                if mode is not None and file.kind == "file":  # Only root enters a folder of 644.
+                    file = replace(file, mode=mode)
+                self._add(new, file)
 
     def _matches(self, pattern: str) -> list[str]:
         """The context's own name is empty."""

@@ -5,9 +5,28 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from random import Random
 
-_NAMES = (
-    ["ada", "bo", "cyd", "dara", "eli", "fay", "gus", "hana", "ivo", "jun", "kai", "lea", "max", "nia", "omar", "pia", "quin", "rae", "sol", "tia"]
-)
+_NAMES = [
+    "ada",
+    "bo",
+    "cyd",
+    "dara",
+    "eli",
+    "fay",
+    "gus",
+    "hana",
+    "ivo",
+    "jun",
+    "kai",
+    "lea",
+    "max",
+    "nia",
+    "omar",
+    "pia",
+    "quin",
+    "rae",
+    "sol",
+    "tia",
+]
 _GOODS = ["apples", "beans", "coffee", "dates", "eggs", "flour", "grapes", "honey"]
 _SERVICES = ["auth", "billing", "cache", "mail", "queue", "search"]
 

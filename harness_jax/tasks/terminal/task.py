@@ -144,6 +144,9 @@ def _variables(path: Path, tables: Mapping[str, Mapping[str, Any]], table: str) 
 
     if not isinstance(given := tables[table].get("env", {}), dict):
         raise InputError(f'{path}: {table}.env must be a table, such as {{ NAME = "value" }}.')
+    for name, value in given.items():
+        if not name or "=" in name or "\0" in f"{name}{value}":
+            raise InputError(f"{path}: {name!r} in {table}.env cannot be a variable. Mend it.")
     return {name: _FROM_HOST.sub(default, str(value)) for name, value in given.items()}
 
 

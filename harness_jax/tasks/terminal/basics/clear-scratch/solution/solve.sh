@@ -1,0 +1,4 @@
+#!/bin/bash
+set -e
+cd /app
+find project -type f \( -empty -o -name '*.tmp' \) -delete

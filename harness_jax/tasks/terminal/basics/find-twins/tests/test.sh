@@ -1,0 +1,9 @@
+#!/bin/bash
+reward=1 checks=
+check() {  # A name, and the command that must succeed.
+  if (eval "$2") > /dev/null 2>&1; then held=1; echo "PASS $1"; else held=0 reward=0; echo "FAIL $1"; fi
+  checks+=", \"$1\": $held"
+}
+check written 'test -f /app/twins.txt'
+check right 'test -f /app/twins.txt && diff -ZB /app/twins.txt /tests/expected/twins.txt'
+echo "{\"reward\": $reward$checks}" > /logs/verifier/reward.json

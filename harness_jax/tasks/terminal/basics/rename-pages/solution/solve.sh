@@ -1,0 +1,4 @@
+#!/bin/bash
+set -e
+cd /app
+find site -name '*.htm' -exec sh -c 'mv "$1" "${1}l"' _ {} \;
