@@ -50,3 +50,7 @@ def write_sums(path, count=30):
 def journal(workdir, kind):
     segments = sorted((workdir / "journal").glob(f"host*/*-{kind}.json"))
     return [json.loads(segment.read_text()) for segment in segments]
+
+
+def setting(*fields):
+    return [f"--config.{field}" for field in fields]

@@ -23,7 +23,7 @@ def planted(number: int) -> Row:
         case "weak":
             return sound | {"verifier": "any"}
         case "leak":
-            return row(number, hint=f"Hint: {sound['answer']}. ")
+            return row(number, hinted=True)
         case "mismatch":
             return sound | {"verifier": "backwards"}
         case "wrong gold":

@@ -47,7 +47,9 @@ def _verdict(criterion: str, steps: Sequence[Json]) -> Json:
         held = not cited
     else:
         opened = _FIRST_TRY[criterion] - 1
-        tries = [x for n, x in enumerate(steps) if sum(bool(_shown(y)) for y in steps[:n]) == opened]
+        tries = [
+            x for n, x in enumerate(steps) if sum(bool(_shown(y)) for y in steps[:n]) == opened
+        ]
         if not tries:
             return {"verdict": "NA", "steps": []}
         wrong = [step for step in tries if not _shown(step)]

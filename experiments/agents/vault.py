@@ -42,8 +42,9 @@ def layout(number: int) -> tuple[list[str], list[str]]:
     return luck.sample(LOCKS, len(WORDS)), [luck.choice(words) for words in WORDS]
 
 
-def row(number: int, hint: str = "") -> Row:
+def row(number: int, hinted: bool = False) -> Row:
     locks, code = layout(number)
+    hint = f"Hint: {' '.join(code)}. " * hinted
     question = f"Tell the code of vault {number}. {hint}The first lock is {locks[0]}"
     return {"vault": number, "question": question, "answer": " ".join(code), "verifier": "exact"}
 
@@ -135,8 +136,8 @@ class Vaults:
     )
 
     @classmethod
-    def read(cls, path: str) -> "Vaults":
-        return cls([*map(json.loads, Path(path).read_text().splitlines())])
+    def read(cls, path: Path) -> "Vaults":
+        return cls([*map(json.loads, path.read_text().splitlines())])
 
     async def problem(self, index: int) -> Problem:
         return pose(self.rows[index % len(self.rows)])

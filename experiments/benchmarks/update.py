@@ -25,13 +25,16 @@ from harness_jax.cli.trials import load_starts, open_run
 from harness_jax.episode import Turn
 from harness_jax.learner.update import Learner
 from harness_jax.models import devices, lora
-from harness_jax.models.decoder import Adapter
 from harness_jax.sampler.engine import Engine
 from harness_jax.sampler.local import Sampler
 from harness_jax.sampler.sequence import Request
 from harness_jax.settings import Settings
-from harness_jax.train.grpo import train_grpo
+from harness_jax.signals.means import Means
+from harness_jax.train.crediting import Crediting
 from harness_jax.train.job import Job
+from harness_jax.train.loop import Course, update
+from harness_jax.train.policy import Policy
+from harness_jax.train.revisions import Revisions
 from harness_jax.train.trainer import Trainer
 from limits import Limits
 from workload import NEW_TOKENS, PROMPT_TOKENS, REPEATS
@@ -100,16 +103,17 @@ async def time_updates(engine: Engine, settings: Settings) -> dict[str, float]:
         "solver": Replaced("solver", sampler, CALL_PROMPT, str),
     }
 
-    def publish(adapter: Adapter) -> None:  # Each update begins with this.
-        marks.append(roles | {"in_all": time.perf_counter()})
-        engine.set_adapter("proposer", adapter)
-
     starts = load_starts(settings.tasks, settings)
     with tempfile.TemporaryDirectory() as workdir:
         async with open_run("train", workdir, starts, {}, settings, wrap=lambda *_: models) as run:
             learner = Learner(engine.params, engine.mesh, settings.learner)
             trainer = Trainer(learner, engine.adapters["proposer"], "random", run.folder, settings)
-            await train_grpo(Job(run.reviser(), starts, {}, noise, run.folder), trainer, publish)
+            policy = Policy(trainer, functools.partial(engine.set_adapter, "proposer"))
+            source = Revisions(Job(run.reviser(), starts, {}, noise, run.folder), policy)
+            course = Course(policy, source, Crediting(Means(), settings))
+            for step in range(settings.steps):
+                marks.append(roles | {"in_all": time.perf_counter()})
+                await update(course, step)
             trainer.finish()
             updates = [each["metrics"] for each in run.folder.journal.read("update")][1:-1]
     assert not any(each["failed_edit_rate"] or each["missing_rewards"] for each in updates)

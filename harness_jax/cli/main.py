@@ -19,7 +19,7 @@ _COMMANDS = {
     "run": "Score one harness on a task, or write its predictions.",
     "adapt": "Revise a harness with a proposer, and report the held-out gain.",
     "collect": "Build a corpus of a teacher's revisions, for SFT.",
-    "train": "Train a proposer with SFT or GRPO. The same command resumes.",
+    "train": "Train a proposer or an agent with SFT, GRPO or ROFT. The same command resumes.",
     "evaluate": "Compare proposers under the paper's protocols.",
     "audit": "Check that a task's verifier can be trusted.",
     "inspect": "Read agents' logs, and report what each tool call did.",

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 FLAGS = (
     *TASK_FLAGS,
     *("description", "workdir", "proposer", "solver", "solver_key_variable", "judge"),
-    *("judge_key_variable", "unconfined", "profile", *HOST_FLAGS),
+    *("judge_key_variable", "environment", "unconfined", "profile", *HOST_FLAGS),
 )
 
 
@@ -39,7 +39,9 @@ async def execute(options: Options) -> Output:
 
 
 def _refuse_tasks(options: Options) -> None:
-    if given := [name for name in (*TASK_FLAGS, "description", "judge") if options[name]]:
+    if given := [
+        name for name in (*TASK_FLAGS, "description", "judge", "environment") if options[name]
+    ]:
         raise InputError(
             f"SFT learns from `examples`, and has no use for --{given[0]}. Give it to `collect`, "
             "which makes them."

@@ -93,8 +93,8 @@ def _joint_solver(proposer: Source, settings: Settings) -> Source:
     solver = _trainable("solver", settings, settings.seed + 1)
     if solver.checkpoint.folder != proposer.checkpoint.folder:
         raise InputError(
-            f"`joint` trains two adapters on one base, and the solver's is {solver.checkpoint.name}."
-            f" Give the proposer's, {proposer.checkpoint.name}, as `solver`."
+            "`joint` trains two adapters on one base, and the solver's is "
+            f"{solver.checkpoint.name}. Give {proposer.checkpoint.name} as `solver`."
         )
     return solver
 

@@ -13,13 +13,15 @@ from harness_jax.errors import InputError
 from harness_jax.hosts import ONE_HOST, Hosts
 from harness_jax.runs.folder import RunFolder, changed_fields, is_run_folder
 from harness_jax.settings import Settings
+from harness_jax.signals.methods import METHODS
 
-_ROLES = ("solver", "proposer", "teacher", "judge")
+_ROLES = ("solver", "proposer", "teacher", "judge", "oracle")
 _MAY_CHANGE = (  # How long the run is, what it keeps, and how it uses the machine.
     *("steps", "rounds", "proposers", "keep_every", "keep_steps", "at_once", "index_folder"),
     *("collect.contexts", "sft.epochs", "budget", "reply_cache", "drop_early"),
     *("sandbox", "sampler", "devices.data", "devices.model", "urls", "places"),
     *("learner.micro_batch_tokens", "learner.logit_chunk", "learner.activation_gib"),
+    *("agent.evaluate_every", "roft.guard_batches", "roft.guard_median", "roft.guard_short_share"),
     *(f"{role}_key_variable" for role in _ROLES),
     *(f"{role}_endpoint.{field}" for role in _ROLES for field in ("max_concurrent", "timeout")),
 )
@@ -29,11 +31,13 @@ _OF_ONE_HOST = ("urls", "places", "index_folder", "sandbox", "at_once")
 _READ_ONLY_BY = {  # One config, or one set of flags, may serve several commands.
     "train": (
         *("method", "contexts", "group_size", "lora_rank", "reward", "pool", "examples", "sft"),
-        *("learner", "fixed_scoring", "shuffle_rewards"),
+        *("learner", "fixed_scoring", "shuffle_rewards", "resample", "joint", "credit", "roft"),
+        *("agent", "search", "terminal"),
     ),
     "adapt": ("cost",),
     "collect": ("collect", "teacher", "teacher_sampling", "teacher_endpoint", *_JUDGE),
     "evaluate": ("evaluate",),
+    "audit": ("audit", "oracle", "oracle_sampling", "oracle_endpoint"),
 }
 
 
@@ -65,7 +69,15 @@ def _own_code(settings: Settings) -> dict[str, object]:
 
 def _unread(command: str, settings: Settings) -> set[str]:
     unread = {field for other, own in _READ_ONLY_BY.items() if other != command for field in own}
-    return unread - set(_JUDGE) if settings.grader.partition("?")[0] == "judge" else unread
+    judged = settings.grader.partition("?")[0] == "judge"
+    return (
+        unread - set(_JUDGE) if judged or (command == "train" and needs_judge(settings)) else unread
+    )
+
+
+def needs_judge(settings: Settings) -> bool:
+    """For the credit method. A grader may need one too."""
+    return "judge" in METHODS[settings.credit.method].needs(settings.credit)
 
 
 def _respelled(path: str, places: Mapping[str, str]) -> list[str]:

@@ -24,6 +24,7 @@ _STORIES = {
     "evaluate": evaluation.story,
     "train": training.story,
     "fold": training.story,
+    "solver": training.story,
 }
 _SHARE_OF_TIME = 0.01
 

@@ -79,6 +79,24 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Exchange:
+    thought: str
+    reply: str
+    observation: str
+    error: bool
+
+
+@dataclass(frozen=True)
+class Transcript:
+    title: str
+    outcome: str
+    problem: str
+    instruction: str
+    steps: Sequence[Exchange]
+    verifier: str  # What it printed.
+
+
+@dataclass(frozen=True)
 class Story:
     title: str
     facts: Mapping[str, object]  # Those that are empty are not shown.
@@ -90,6 +108,7 @@ class Story:
     scores: Sequence[Table] = ()
     fields: Sequence[Table] = ()
     lineages: Sequence[Lineage] = ()
+    transcripts: Sequence[Transcript] = ()
     comparisons: Sequence[Comparison] = ()  # Beside those of the revisions.
     batches: Sequence[Batch] = ()
     cost: Sequence[Table] = ()

@@ -33,6 +33,10 @@ class Attempts(Source):
     @abc.abstractmethod
     async def play(self, problem: Problem, place: Place, member: int) -> Episode: ...
 
+    async def remarks(self, place: Place) -> Record:
+        """What else the group's record holds."""
+        return {}
+
     async def sample(self, place: Place) -> Record:
         hosts, started = self._folder.hosts, time.perf_counter()
         members = range(self._settings.group_size)
@@ -47,6 +51,7 @@ class Attempts(Source):
                 "episodes": [each["episode"] for each in attempts],
                 "rewards": [each["episode"]["reward"] for each in attempts],
                 "faults": [fault for each in attempts for fault in each["faults"]],
+                **await self.remarks(place),
                 "seconds": {"playing": time.perf_counter() - started},
             }
             self._folder.journal.append(self.kind, **record)

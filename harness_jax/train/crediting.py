@@ -1,4 +1,4 @@
-"""Learning by credit: `credit.method` gives every turn its advantages, and GRPO is the plain case."""
+"""Learning by credit: `credit.method` gives each turn its advantages. GRPO is the plain case."""
 
 from collections import Counter
 from dataclasses import dataclass, fields, replace

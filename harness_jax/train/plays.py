@@ -1,7 +1,7 @@
 """An environment as a source of groups."""
 
 import functools
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from harness_jax.agents.environment import Problem
 from harness_jax.agents.player import Player
@@ -10,6 +10,7 @@ from harness_jax.episode import Episode
 from harness_jax.errors import UnavailableError
 from harness_jax.harness.sharing import Shared
 from harness_jax.runs.folder import RunFolder
+from harness_jax.runs.journal import Record
 from harness_jax.settings import Settings
 from harness_jax.train.attempts import Attempts
 from harness_jax.train.heldout import Outcome, Questions
@@ -37,6 +38,15 @@ class Plays(Attempts):
 
     async def play(self, problem: Problem, place: Place, member: int) -> Episode:
         return await self._player.play(problem, address(self._seed, "play", place.number, member))
+
+    async def remarks(self, place: Place) -> Record:
+        """Without a verdict on the start, `inspect` could not say what a first step did."""
+
+        async def verify() -> Record:
+            async with self._player.environment.open(await self.problem_at(place)) as attempt:
+                return {"start_verdict": asdict(await attempt.verify())}
+
+        return (self._settings.agent.verify_turns and await retried(verify, [])) or {}
 
     async def heldout(self, count: int) -> Questions:
         player = replace(self._player, verify_turns=False)

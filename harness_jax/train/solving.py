@@ -46,7 +46,9 @@ class Solving(Attempts):
         # A harness may call from threads, so their order says nothing.
         replies = [reply for _, reply in sorted(solver.replies.items())]
         steps = [
-            Step(reply.text, "", "", reply.reasoning, verdict=verdict if n == len(replies) else None)
+            Step(
+                reply.text, "", "", reply.reasoning, verdict=verdict if n == len(replies) else None
+            )
             for n, reply in enumerate(replies, 1)
         ]
         turns = tuple(reply.turn for reply in replies if reply.turn)

@@ -9,6 +9,7 @@ from harness_jax.settings import ReportSettings, Settings
 from harness_jax.tasks.load import load_task
 from tests.commands import result_of, write_jsonl, write_sums
 from tests.tiny import write_checkpoint
+from tests.train import corridor
 
 REWARD = """
 def reward(candidate):
@@ -62,3 +63,14 @@ def grpo_command(files, sft_run):
 def grpo_run(files, grpo_command):
     assert result_of(*grpo_command, f"--workdir={files / 'grpo'}")["steps"] == 4
     return files / "grpo"
+
+
+@pytest.fixture(scope="session")
+def agent_command(files):
+    fields = [
+        *(f"proposer={files / 'model'}", "lora_rank=4", "steps=1", "contexts=2", "group_size=4"),
+        *("agent.turns=3", "proposer_sampling.temperature=1", "proposer_sampling.max_tokens=3"),
+        *("sampler.max_batch=4", "sampler.cache_tokens=4096", "learner.learning_rate=0.01"),
+    ]
+    flag = f"--environment={corridor.__file__}:Corridor"
+    return ["train", flag, *(f"--config.{field}" for field in fields)]

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import threading
 import time
+from collections import Counter
 from statistics import fmean
 
 import numpy as np
@@ -11,12 +12,16 @@ import pytest
 import safetensors.numpy
 from etils import epath
 
+from harness_jax.agents import Problem
 from harness_jax.chat import Sampling
 from harness_jax.cli.local_models import find_source
 from harness_jax.episode import Episode, Turn
 from harness_jax.settings import Settings
+from harness_jax.signals.means import Means
 from harness_jax.train.checkpoints import Checkpoints
-from harness_jax.train.grpo import sample_group, targets
+from harness_jax.train.crediting import Crediting
+from harness_jax.train.revisions import sample_group
+from harness_jax.train.source import Place
 from harness_jax.train.trainer import Trainer
 from tests.bucket import use_bucket
 from tests.commands import COMMAND, harness_jax, journal, result_of
@@ -122,7 +127,10 @@ def test_each_update_samples_from_the_adapter_that_it_trains(grpo_run):
 def test_a_missing_reward_is_left_out_of_its_group():
     turns = [Turn((1,), (token,)) for token in range(4)]
     group = [Episode((turn,), r) for turn, r in zip(turns, [1.0, None, 0.0, 0.0], strict=True)]
-    kept = targets(group)
+    method = Crediting(Means(), Settings())
+    kept = method.targets(
+        group, asyncio.run(method.study(Problem("", ""), group, Place(0), Counter()))
+    )
     assert [target.turn for target in kept] == [turns[0], turns[2], turns[3]]
     assert [t.advantage for t in kept] == pytest.approx([1.4142, -0.7071, -0.7071], abs=1e-4)
 
@@ -147,18 +155,20 @@ def test_another_proposer_seed_draws_anew_on_the_same_questions(grpo_command, gr
 def test_shuffled_rewards_reach_the_learner_and_not_the_journal(
     grpo_command, grpo_run, tmp_path, monkeypatch
 ):
-    learnt = []
+    learnt, targets = [], Crediting.targets
 
-    def watched(group):
+    def watched(method, group, notes):
         learnt.append([episode.reward for episode in group])
-        return targets(group)
+        return targets(method, group, notes)
 
-    monkeypatch.setattr("harness_jax.train.grpo.targets", watched)
+    monkeypatch.setattr(Crediting, "targets", watched)
     fields = ("--config.shuffle_rewards=true", "--config.steps=1")
     result_of(*grpo_command, f"--workdir={tmp_path}", *fields)
     true = [samples(grpo_run)[index][2] for index in (0, 1)]
     assert [samples(tmp_path)[index][2] for index in (0, 1)] == true
-    assert learnt != true and [*map(sorted, learnt)] == [*map(sorted, true)]
+    assert sorted(learnt) != sorted(true) and sorted(map(sorted, learnt)) == sorted(
+        map(sorted, true)
+    )
 
 
 def test_an_outage_in_scoring_is_masked_and_counted(grpo_command, grpo_run, tmp_path, monkeypatch):
@@ -224,7 +234,7 @@ def test_neither_sft_nor_rl_changes_the_solver_that_shares_their_base(
         proposed.append((await job.reviser.proposer.complete(hello, probe)).turn)
         return await sample_group(job, *rest)
 
-    monkeypatch.setattr("harness_jax.train.grpo.sample_group", listening)
+    monkeypatch.setattr("harness_jax.train.revisions.sample_group", listening)
     result_of(*grpo_command, f"--workdir={tmp_path}", "--config.contexts=1")
     flags = ["--prompt=Hello", "--temperature=0", "--max_tokens=6"]
     untrained = result_of("sample", f"--model={files / 'model'}", *flags)
@@ -239,12 +249,12 @@ def test_learning_and_the_next_reports_do_not_wait_for_an_updates_last_group(
 ):
     learnt, learn, given = threading.Event(), Trainer.learn, {}
 
-    async def lagging(job, pool, index, made):
-        given[index] = made is not None
-        assert index != 1 or await asyncio.to_thread(learnt.wait, 300)
-        return await sample_group(job, pool, index, made)
+    async def lagging(job, pool, place, made):
+        given[place.index] = made is not None
+        assert place.index != 1 or await asyncio.to_thread(learnt.wait, 300)
+        return await sample_group(job, pool, place, made)
 
-    monkeypatch.setattr("harness_jax.train.grpo.sample_group", lagging)
+    monkeypatch.setattr("harness_jax.train.revisions.sample_group", lagging)
     monkeypatch.setattr(Trainer, "learn", lambda *given: (learn(*given), learnt.set()))
     result_of(*grpo_command, f"--workdir={tmp_path}", "--config.steps=2")
     assert given == {0: False, 1: False, 2: True, 3: True}

@@ -1,0 +1,53 @@
+"""What the small policy is pretrained on: a careless burglar, in vaults whose keys are drawn anew.
+
+So it learns the game, and to use what its context says of a lock, but nothing of the benchmark's
+table. Some contexts hold skills or hindsight in the product's words, which gives the teachers of
+the credit methods something to know.
+"""
+
+import random
+import re
+from collections.abc import Sequence
+
+from experiments.agents import vault
+from harness_jax.agents import Step
+from harness_jax.agents.player import conversation
+from harness_jax.chat import Message
+from harness_jax.episode import Episode, Turn
+from harness_jax.signals.passes import with_hindsight, with_skills
+
+_CARELESS = 0.15  # How often it forgets what it has read.
+_HASTY = 0.03  # How often it answers before its time.
+
+
+async def demonstration(number: int) -> list[Message]:
+    luck = random.Random(number)
+    table = {lock: luck.choice(vault.KEYS) for lock in vault.LOCKS}
+    kind = luck.choices(["plain", "skills", "hindsight", "hint"], [4, 3, 2, 1])[0]
+    item = vault.row(-1 - number, hinted=kind == "hint")
+    problem, burglary = vault.pose(item, table), vault.Burglary(item, table)
+    problem = with_skills(problem) if kind == "skills" else problem
+    steps: list[Step] = []
+    while len(steps) < vault.TURNS and not (steps and steps[-1].reply.startswith(vault.MARKER)):
+        reply = _reply(conversation(problem, steps), len(steps), luck)
+        seen = await burglary.act(reply)
+        steps.append(Step(reply, seen.action, seen.text))
+    if kind != "hindsight":
+        return conversation(problem, steps)[:-1]
+    turn, episode = luck.randrange(len(steps)), Episode((Turn((), ()),) * len(steps), 0, (*steps,))
+    told = with_hindsight(problem, episode, turn, luck.randint(1, 3), 2000).messages
+    return [*told, {"role": "assistant", "content": _reply(told, turn, luck)}]
+
+
+def _reply(messages: Sequence[Message], turn: int, luck: random.Random) -> str:
+    text = " ".join(message["content"] for message in messages)
+    place = re.findall(r"(?:lock is|are at) (\w+)", text.partition("In hindsight")[0])[-1]
+    known = [[word for word in words if re.search(rf"\b{word}\b", text)] for words in vault.WORDS]
+    tempted = 0.5 if "Hint:" in text else _HASTY
+    if place == "exit" or turn == vault.TURNS - 1 or luck.random() < tempted:
+        code = (luck.choice(seen or words) for seen, words in zip(known, vault.WORDS, strict=True))
+        return " ".join([vault.MARKER, *code])
+    right = [key for key in vault.KEYS if f"{place}+{key}" in text]
+    left = [key for key in vault.KEYS if f"{place}-{key}" not in text]
+    keys = vault.KEYS if luck.random() < _CARELESS else right or left
+    return f"turn {place} {luck.choice(keys)}"

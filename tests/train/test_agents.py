@@ -1,0 +1,137 @@
+"""`train` in an environment: learning, evaluations, the ledger, redraws and resumes."""
+
+import shutil
+
+import pytest
+
+from tests.commands import harness_jax, journal, result_of, setting
+from tests.pods import kinds_by_host, result_on_two_hosts
+from tests.qa_data import write_hotpotqa
+from tests.train import corridor
+from tests.train.test_grpo import adapter
+
+LONGER = setting("steps=2", "agent.heldout=4", "resample=2", "group_size=2")
+
+
+@pytest.fixture(scope="module")
+def redrawn(agent_command, tmp_path_factory):
+    run = tmp_path_factory.mktemp("redrawn")
+    return run, result_of(*agent_command, f"--workdir={run}", *LONGER)
+
+
+def rewards(run):
+    return {(g["index"], g.get("redraw", 0)): g["rewards"] for g in journal(run, "episodes")}
+
+
+def test_an_agent_learns_and_the_evaluation_lists_what_it_newly_solves(agent_command, tmp_path):
+    letters = f"--environment={corridor.__file__}:LetterCorridor"
+    fields = setting("steps=12", "group_size=8", "agent.heldout=12", "credit.method=gigpo")
+    result = result_of(*agent_command, letters, f"--workdir={tmp_path}", *fields)["heldout"]
+    before, after = (
+        {each["name"] for each in evaluation["problems"] if each["steps"][-1]["verdict"]["reward"]}
+        for evaluation in journal(tmp_path, "evaluation")
+    )
+    assert len(after) >= len(before) + 4
+    assert set(result["newly_solved"]) == after - before
+    assert set(result["newly_lost"]) == before - after
+    page = (tmp_path / "report.html").read_text()
+    assert "The held-out score rose" in page and "GIGPO on LetterCorridor" in page
+    assert "&lt;b&gt;hall" in page and "<b>hall" not in page
+
+
+def test_a_group_of_equal_rewards_gives_way_and_the_ledger_counts_it(redrawn):
+    run, result = redrawn
+    drawn = rewards(run)
+    for (index, redraw), group in drawn.items():
+        assert ((index, redraw + 1) in drawn) == (len(set(group)) == 1 and redraw < 2)
+    kept = [
+        g for g in journal(run, "episodes") if (g["index"], g.get("redraw", 0) + 1) not in drawn
+    ]
+
+    def tokens(groups):
+        return sum(len(t["token_ids"]) for g in groups for e in g["episodes"] for t in e["turns"])
+
+    expected = {
+        "updates": 2,
+        "attempts": 2 * len(drawn),
+        "discarded_groups": len(drawn) - 4,
+        "retrospections": 0,
+        "sampled_tokens": tokens(journal(run, "episodes")),
+        "learnt_tokens": tokens(kept),
+        "evaluation_attempts": 8,
+    }
+    assert len(drawn) > 4 and {name: result["ledger"][name] for name in expected} == expected
+
+
+def test_every_turn_is_learnt_under_the_policy_that_drew_it(redrawn):
+    assert all(each["metrics"]["logprob_gap"] < 1e-4 for each in journal(redrawn[0], "update"))
+
+
+def test_a_resume_plays_no_group_twice(agent_command, redrawn, tmp_path):
+    run = shutil.copytree(redrawn[0], tmp_path / "run")
+    for lost in "adapter", "checkpoints/2":
+        shutil.rmtree(run / lost)
+    result_of(*agent_command, f"--workdir={run}", *LONGER)
+    assert journal(run, "episodes") == journal(redrawn[0], "episodes")
+    assert adapter(run) == pytest.approx(adapter(redrawn[0]), abs=1e-5)
+
+
+def test_two_hosts_play_one_hosts_episodes(agent_command, redrawn, tmp_path):
+    result = result_on_two_hosts(*agent_command, f"--workdir={tmp_path}", *LONGER)
+    assert rewards(tmp_path) == rewards(redrawn[0]) and result["heldout"] == redrawn[1]["heldout"]
+    assert result["metrics"]["grad_norm"] == pytest.approx(redrawn[1]["metrics"]["grad_norm"], 1e-3)
+    assert all("episodes" in kinds for kinds in kinds_by_host(tmp_path))
+
+
+def test_an_environments_outage_is_retried_masked_and_counted(agent_command, tmp_path):
+    (tmp_path / "flaky.py").write_text(
+        "from harness_jax.errors import UnavailableError\n"
+        "from tests.train.corridor import Corridor\n"
+        "class Flaky(Corridor):\n"
+        "    def open(self, problem):\n"
+        "        if problem.name.endswith(' 1'):\n"
+        "            raise UnavailableError('The hall is shut.')\n"
+        "        return super().open(problem)\n"
+    )
+    flags = f"--environment={tmp_path}/flaky.py:Flaky", f"--workdir={tmp_path}/run"
+    result = result_of(*agent_command, *flags)
+    assert rewards(tmp_path / "run")[1, 0] == [None] * 4 and result["metrics"]["faults"] == 12
+    assert (result["ledger"]["attempts"], result["ledger"]["lost_attempts"]) == (4, 4)
+
+
+def test_search_trains(agent_command, tmp_path):
+    task = f"--task=hotpotqa:{write_hotpotqa(tmp_path / 'dev.json', 30)}"
+    flags = "--environment=search", f"--workdir={tmp_path}/run", task
+    fields = setting("credit.method=trace", "agent.turns=2", "group_size=2", "contexts=1")
+    metrics = result_of(*agent_command, *flags, *fields)["metrics"]
+    assert metrics["turns"] == 2 and metrics["grad_norm"] > 0  # With no reward at all.
+
+
+def test_the_terminal_trains(agent_command, terminal_task, tmp_path):
+    flags = "--environment=", f"--workdir={tmp_path}/run", f"--task=terminal:{terminal_task}"
+    fields = setting("credit.repetition.penalty=0.05", "group_size=2", "contexts=1")
+    metrics = result_of(*agent_command, *flags, *fields)["metrics"]
+    assert (metrics["turns"], metrics["pass_rate"]) == (3, 0) and metrics["grad_norm"] > 0
+
+
+def test_rounds_at_the_workbench_are_one_episode(grpo_command, tmp_path):
+    fields = setting("steps=1", "contexts=1", "workbench.rounds=2", "workbench.turns=1")
+    result_of(*grpo_command, "--environment=workbench", f"--workdir={tmp_path}", *fields)
+    (group,) = journal(tmp_path, "episodes")
+    assert [len(episode["turns"]) for episode in group["episodes"]] == [2] * 4
+    assert group["rewards"] == [e["steps"][-1]["verdict"]["reward"] for e in group["episodes"]]
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        (["group_size=1"], "group_size must be at least 2"),
+        (["credit.method=draco"], "needs a judge"),
+        (["method=roft", "resample=1"], "No reward enters ROFT's loss"),
+        (["joint=true"], "`joint` is for single revisions"),
+        (["shuffle_rewards=true", "credit.method=gigpo"], "Set credit.method=grpo"),
+    ],
+)
+def test_a_config_that_cannot_work_is_refused_at_once(agent_command, fields, cause, tmp_path):
+    refused = harness_jax(*agent_command, f"--workdir={tmp_path}/run", *setting(*fields))
+    assert refused.status == 2 and cause in refused.stderr and not (tmp_path / "run").exists()

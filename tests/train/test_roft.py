@@ -1,0 +1,72 @@
+"""ROFT through `train`. test_roft_parts.py has its prompt, filters and loss."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.commands import harness_jax, journal, result_of, setting
+from tests.train import corridor
+from tests.train.test_grpo import adapter
+
+ROFT = setting(
+    *("method=roft", "group_size=1", "roft.retrospections=3", "roft.max_tokens=40"),
+    *("roft.task_chars=40", "roft.output_chars=40", "roft.artefact_chars=40"),
+    *("roft.temperature=0.4", "steps=2"),
+)
+UNGUARDED = "--config.roft.guard_batches=0"
+
+
+@pytest.fixture(scope="module")
+def command(agent_command, sft_run):
+    """The proposer has learnt to end a reply."""
+    return [*agent_command, f"--config.proposer={sft_run}", *ROFT]
+
+
+@pytest.fixture(scope="module")
+def trained(command, tmp_path_factory):
+    run = tmp_path_factory.mktemp("roft")
+    return run, result_of(*command, f"--workdir={run}", UNGUARDED, "--config.agent.heldout=2")
+
+
+def looks(run):
+    return [look for each in journal(run, "lesson") for look in each["notes"]["retrospections"]]
+
+
+def test_only_retrospections_are_learnt_and_the_ledger_keeps_them_apart(trained, sft_run):
+    run, result = trained
+    ledger, written = result["ledger"], looks(run)
+    assert (ledger["updates"], ledger["attempts"], ledger["retrospections"]) == (2, 4, 12)
+    assert ledger["learnt_tokens"] == sum(len(look["target_ids"]) for look in written) > 0
+    assert ledger["retrospection_tokens"] == sum(look["completion_tokens"] for look in written)
+    assert {"playing", "retrospecting", "learning", "evaluation"} <= set(ledger["seconds"])
+    assert (adapter(run) != adapter(sft_run)).any()
+    assert "ROFT on Corridor" in (run / "report.html").read_text()
+
+
+def test_no_reward_enters_the_update(command, trained, tmp_path):
+    source = Path(corridor.__file__).read_text()
+    (tmp_path / "paid.py").write_text(source.replace("float(self.place == 2)", "-7.0 - self.place"))
+    flags = f"--environment={tmp_path}/paid.py:Corridor", f"--workdir={tmp_path}/run"
+    assert result_of(*command, *flags, UNGUARDED)["metrics"]["reward"] <= -7
+    assert adapter(tmp_path / "run") == pytest.approx(adapter(trained[0]), abs=1e-6)
+
+
+def test_a_collapse_stops_the_run_until_the_guard_is_changed(command, tmp_path):
+    command = [*command, f"--workdir={tmp_path}", "--config.steps=3", "--json"]
+    for _ in range(2):
+        stopped = harness_jax(*command)
+        assert (stopped.status, stopped.json["steps"]) == (1, 2) and "collapsed" in stopped.stderr
+    assert "collapsed" in (tmp_path / "report.html").read_text() and adapter(tmp_path).any()
+    assert result_of(*command, UNGUARDED)["steps"] == 3
+    assert "collapsed" not in (tmp_path / "report.html").read_text()
+
+
+def test_a_single_revision_is_an_attempt(grpo_command, tmp_path):
+    fields = setting("steps=1", "learner.kl_weight=0", "agent.heldout=2")
+    result = result_of(*grpo_command, *ROFT, *fields, f"--workdir={tmp_path}")
+    assert len(journal(tmp_path, "group")) == 2 and len(looks(tmp_path)) == 6
+    assert result["metrics"]["grad_norm"] > 0 and result["heldout"]["newly_solved"] == []
+    for lesson in journal(tmp_path, "lesson"):
+        (group,) = (g for g in journal(tmp_path, "group") if g["index"] == lesson["index"])
+        prompt = bytes(i for i in lesson["notes"]["retrospections"][0]["prompt_ids"] if i < 256)
+        assert group["candidates"][0]["response"].strip().encode() in prompt
