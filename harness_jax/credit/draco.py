@@ -1,4 +1,4 @@
-"""DRACO (arXiv 2609.04094): a rubric gives the reward, and the steps that it cites get the credit."""
+"""DRACO (arXiv 2609.04094): a rubric gives the reward, and the steps it cites get the credit."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -24,10 +24,10 @@ def repeats(
     commands: Sequence[str], observations: Sequence[str], similarity: float = 0.8
 ) -> list[bool]:
     """Whether one earlier turn is more than that similar, both in command and in observation."""
-    turns = list(zip(commands, observations, strict=True))
+    turns = list(zip(map(_words, commands), map(_words, observations), strict=True))
     return [
         any(
-            jaccard(command, did) > similarity and jaccard(observation, saw) > similarity
+            _overlap(command, did) > similarity and _overlap(observation, saw) > similarity
             for did, saw in turns[:t]
         )
         for t, (command, observation) in enumerate(turns)
@@ -36,5 +36,13 @@ def repeats(
 
 def jaccard(one: str, other: str) -> float:
     """|X & Y| / |X | Y| of their sets of words. Two blank texts are the same."""
-    x, y = set(one.split()), set(other.split())
-    return len(x & y) / len(x | y) if x or y else 1.0
+    return _overlap(_words(one), _words(other))
+
+
+def _words(text: str) -> set[str]:
+    return set(text.split())
+
+
+def _overlap(x: set[str], y: set[str]) -> float:
+    shared = len(x & y)
+    return shared / (len(x) + len(y) - shared) if x or y else 1.0

@@ -61,7 +61,7 @@ class PcsdSettings:
 
 @dataclass(frozen=True)
 class TurnsightSettings:
-    depth: Count = 3  # The teacher sees 1, 2, ... and this many turns.
+    depth: Annotated[int, Range(1, 16)] = 3  # The teacher sees 1, 2, ... and this many turns.
     weight: Share = 0.5  # lambda
     bound: Share = 0.5  # eps_w
 

@@ -47,8 +47,9 @@ class Judge:
             read: Takes the reply's last JSON object, and raises a ValueError if that will not do.
         """
         quoted = json.dumps({"job": job.name, **case}, ensure_ascii=False, indent=1)
+        system = f"{job.instructions}\n{_CAUTION}\n{job.form}"
         messages: list[Message] = [
-            {"role": "system", "content": f"{job.instructions}\n{_CAUTION}\n{job.form}"},
+            {"role": "system", "content": system},
             {"role": "user", "content": valid_text(quoted)},
         ]
         for asking in range(_ASKINGS):
@@ -62,14 +63,15 @@ class Judge:
             self.means.spent["judge_tokens"] += reply.prompt_tokens + reply.completion_tokens
             if reply.finish_reason == "length":
                 self._note("Its reply ran into judge_sampling.max_tokens.")
-                continue
-            try:
-                return read(last_object(reply.text))
-            except ValueError as error:
-                self._note(f"Its reply {error}: {reply.text[-200:]!r}")
-                # At temperature 0, the same prompt would get the same reply.
-                mend = f"{messages[0]['content']}\nYour last reply {error}. Keep to that form."
-                messages = [{"role": "system", "content": mend}, messages[1]]
+                mend = "Your last reply was too long. Give the JSON object alone."
+            else:
+                try:
+                    return read(last_object(reply.text))
+                except ValueError as error:
+                    self._note(f"Its reply {error}: {reply.text[-200:]!r}")
+                    mend = f"Your last reply {error}. Keep to that form."
+            # At temperature 0, the same prompt would get the same reply.
+            messages = [{"role": "system", "content": f"{system}\n{mend}"}, messages[1]]
         return None
 
     def unavailable(self, wanted: str) -> UnavailableError:

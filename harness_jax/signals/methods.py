@@ -1,6 +1,5 @@
 """Every way to assign credit, what it needs, and the one call that training makes."""
 
-import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
@@ -110,17 +109,9 @@ def check_signals(settings: Settings, offers: Offers | None) -> None:
         )
     if name == "adrs" and credit.adrs.first_update > min(settings.steps, credit.adrs.last_update):
         raise InputError(
-            f"ADRS would never act: it does in updates {credit.adrs.first_update} to "
-            f"{credit.adrs.last_update}, and steps is {settings.steps}. "
-            "Lower credit.adrs.first_update."
+            f"ADRS would never add to a token's advantage: it does in updates "
+            f"{credit.adrs.first_update} to {credit.adrs.last_update}, and steps is "
+            f"{settings.steps}. Lower credit.adrs.first_update."
         )
     if name == "pcsd" and credit.pcsd.low_variance >= credit.pcsd.high_variance:
         raise InputError("credit.pcsd.low_variance must be below credit.pcsd.high_variance.")
-    if name == "efca" and offers:
-        for pattern in (*offers.positive, *offers.negative):
-            try:
-                re.compile(pattern)
-            except re.error as error:
-                raise InputError(
-                    f"The environment's pattern {pattern!r} is no regular expression: {error}."
-                ) from None

@@ -60,6 +60,8 @@ async def by_pcsd(
 async def by_turnsight(
     problem: Problem, group: Group, means: Means, settings: CreditSettings
 ) -> Credits:
+    if not _differ(group):
+        return await by_grpo(problem, group, means, settings)
     depth = settings.turnsight.depth
     passes = [
         with_hindsight(problem, episode, k, d + 1, settings.excerpt_chars)
@@ -80,6 +82,8 @@ async def by_turnsight(
 async def by_agentopsd(
     problem: Problem, group: Group, means: Means, settings: CreditSettings
 ) -> Credits:
+    if not _differ(group):
+        return await by_grpo(problem, group, means, settings)
     teacher = await score(means.policy, replies(with_skills(problem), group), means)
     student = await score(means.policy, replies(problem, group), means)
     evidence = (0.0 if gaps is None else gaps.sum() for gaps in _gaps(teacher, student))
@@ -93,8 +97,8 @@ async def by_agentopsd(
 async def by_adrs(
     problem: Problem, group: Group, means: Means, settings: CreditSettings
 ) -> Credits:
-    own, outcomes = settings.adrs, np.array(rewards(group))
-    acts = own.first_update <= means.update <= own.last_update and np.ptp(outcomes) > 0
+    own, outcomes = settings.adrs, np.array(rewards(group), float)
+    acts = own.first_update <= means.update <= own.last_update and _differ(group)
     paid: dict[tuple[int, int], Array] = {}
     if acts or own.level == "token":
         paid = await _teacher_rewards(problem, group, means, settings)
@@ -132,6 +136,11 @@ async def _teacher_rewards(
         keys = [group[i].steps[k].state if anchored else "" for i, k in teacher]
         gates = adrs.turn_gates(logprobs, [returns[i][k] for i, k in teacher], keys, own)
     return dict(zip(teacher, adrs.teacher_rewards(logprobs, gates, own), strict=True))
+
+
+def _differ(group: Group) -> bool:
+    """If not, every A_i is 0, and a method that only rescales it need not pay for a pass."""
+    return len(set(rewards(group))) > 1
 
 
 def _gaps(

@@ -24,8 +24,14 @@ async def credit_by_method(
         if missing := method.needs(settings) - given:
             found[name] = f"It needs {in_words(missing)}."
             continue
+        judged = group
+        if name == "draco":  # It reads no reward, so it can also judge episodes that have none.
+            judged = tuple(replace(episode, reward=0.0) for episode in group)
+        if all(episode.reward is None for episode in judged):
+            found[name] = "It needs a reward."
+            continue
         try:
-            credits = await assign(problem, group, means, replace(settings, method=name))
+            credits = await assign(problem, judged, means, replace(settings, method=name))
         except (InputError, UnavailableError) as error:
             found[name] = str(error)
         else:

@@ -1,0 +1,210 @@
+"""The table of methods: what holds for all of them, and what is refused at the start."""
+
+import asyncio
+import re
+import zlib
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import pytest
+
+from harness_jax.agents.environment import Offers
+from harness_jax.episode import Episode, Turn
+from harness_jax.errors import InputError
+from harness_jax.settings import Settings
+from harness_jax.settings.credit import (
+    AdrsSettings,
+    CreditSettings,
+    DracoSettings,
+    MethodName,
+    PcsdSettings,
+    RepetitionSettings,
+    TcpoSettings,
+)
+from harness_jax.signals.means import LEFT_OUT, Means
+from harness_jax.signals.methods import METHODS, assign, check_signals, verifies_turns
+from tests.credit.groups import BINARY, assert_close, assert_rows, flat, for_all, z
+from tests.signals.judges import judge
+from tests.signals.scripted import (
+    OFFERS,
+    PROBLEM,
+    Ladder,
+    Model,
+    Scorer,
+    advantages,
+    climbed,
+    credits,
+    episode,
+    means_on,
+    text_of,
+)
+
+GROUP = climbed("up wait up stop", "wait wait up", "up down down stop", "up up stop")
+NEEDS = {
+    "grpo": "",
+    "gigpo": "",
+    "trace": "gold",
+    "pcsd": "skills",
+    "turnsight": "",
+    "abseeker": "gold judge",
+    "tcpo": "scores replay",
+    "agentopsd": "skills",
+    "adrs": "skills",
+    "efca": "patterns",
+    "trca": "rules",
+    "vict": "checks",
+    "pgpo": "",
+    "draco": "judge",
+}
+PAGE = Path(__file__).parents[2] / "docs" / "credit.md"
+
+
+def every_means():
+    scorer = Scorer(lambda context, token: -1 - zlib.crc32((context + token).encode()) % 9 / 4)
+    models = {"policy": scorer, "reference": scorer, "judge": Model(judge)}
+    return means_on(Ladder(), **models, decode=text_of, update=21)
+
+
+def by_token(rows, group):
+    """[advantage, likelihood weight, mask] by token."""
+    return np.hstack(
+        [
+            [np.broadcast_to(value, len(turn.token_ids)) for value in asdict(credit).values()]
+            for row, each in zip(rows, group, strict=True)
+            for credit, turn in zip(row, each.turns, strict=True)
+        ]
+    )
+
+
+def check(method, offers=OFFERS, judge="judge", steps=100, **fields):
+    check_signals(
+        Settings(judge=judge, steps=steps, credit=CreditSettings(method, **fields)), offers
+    )
+
+
+def test_the_config_field_names_every_method():
+    assert list(METHODS) == list(get_args(MethodName)) == list(NEEDS)
+
+
+def test_every_method_gives_finite_credit_of_its_own_and_the_same_again():
+    found = {name: by_token(credits(name, GROUP, every_means()), GROUP) for name in METHODS}
+    assert len({each.round(4).tobytes() for each in found.values()}) == len(METHODS)
+    for name, each in found.items():
+        assert np.isfinite(each).all() and each[0].min() < 0 < each[0].max(), name
+        assert (each == by_token(credits(name, GROUP, every_means()), GROUP)).all(), name
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_an_episode_without_a_reward_is_left_out_and_changes_nothing(method):
+    lost = [episode(None, "up>higher", "up>higher"), Episode(())]
+    got = credits(method, [*lost, *GROUP], every_means())
+    assert got[:2] == [[LEFT_OUT] * 2, []]
+    assert_close(by_token(got[2:], GROUP), by_token(credits(method, GROUP, every_means()), GROUP))
+    assert credits(method, lost, Means()) == got[:2]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_lone_episode_of_one_turn_has_no_advantage(method):
+    assert advantages(method, climbed("stop"), every_means()) == [[0]]
+
+
+def test_a_single_revision_needs_no_steps():
+    group = [Episode((Turn((1,), (2, 3)),), reward) for reward in (0.25, 0.75)]
+    assert_rows(advantages("grpo", group, Means()), [[-1], [1]], 1e-5)
+
+
+def test_gigpo_and_pgpo_read_states_and_passes_from_the_episodes():
+    group = [episode(1, "a>s", "b>"), episode(0, "a>s", "c>"), episode(0, "d>t", "e>")]
+    a = z([1, 0, 0])
+    expected = [[2 * a[0], a[0] + 1], [2 * a[1], a[1] - 1], [2 * a[2], a[2]]]
+    assert_rows(advantages("gigpo", group, Means()), expected, 1e-5)
+    last = [row[1] for row in advantages("pgpo", group, Means())]
+    assert_close(last, [1 + 4 / 9, -1 - 4 / 9, 0], 1e-5)
+
+
+@for_all(BINARY, BINARY)
+def test_the_penalty_is_added_after_normalising_also_if_rewards_are_equal(one, other):
+    group = episode(one, "ls>a", "ls>a", "ls>b"), episode(other, "ls>a", "pwd>a")
+    settings = CreditSettings(repetition=RepetitionSettings(0.05))
+    got = flat(asyncio.run(assign(PROBLEM, group, Means(), settings)))
+    a, b = z([one, other])
+    assert_close([turn.advantage for turn in got], [a, a - 0.05, a, b, b])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_penalty_goes_with_any_method(method):
+    settings = CreditSettings(method, repetition=RepetitionSettings(0.05))
+    got = by_token(asyncio.run(assign(PROBLEM, GROUP, every_means(), settings)), GROUP)
+    change = got - by_token(credits(method, GROUP, every_means()), GROUP)
+    spelt = "up wait UP stop", "wait WAIT up", "up down DOWN stop", "up UP stop"
+    repeated = [x.isupper() for x in "".join(spelt) if x != " "]
+    assert_close(change, np.outer([-0.05, 0, 0], repeated))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_method_is_refused_for_each_signal_that_it_needs_and_for_no_other(method):
+    without = {name: {name: False} for name in ("gold", "skills", "scores", "checks", "replay")}
+    without |= {"patterns": {"positive": (), "negative": ()}, "rules": {"rules": ()}, "judge": {}}
+    for signal, fields in without.items():
+        given = replace(OFFERS, **fields), "" if signal == "judge" else "judge"
+        if signal in NEEDS[method].split():
+            with pytest.raises(InputError, match=rf"^credit.method={method} needs .*\({signal}\)"):
+                check(method, *given)
+        else:
+            check(method, *given)
+
+
+@pytest.mark.parametrize("method", list(METHODS)[1:])
+def test_single_revisions_feed_grpo_alone(method):
+    with pytest.raises(InputError, match=r"Set an environment, or choose one of: grpo\.$"):
+        check(method, None)
+
+
+def test_a_refusal_names_the_mend_and_the_methods_that_would_do():
+    with pytest.raises(InputError) as refusal:
+        check("trace", Offers(), judge="")
+    assert str(refusal.value) == (
+        "credit.method=trace needs a gold answer (gold), which this environment does not give. "
+        "Choose one of: grpo, gigpo, turnsight, pgpo."
+    )
+    with pytest.raises(InputError, match=r"needs a judge \(judge\)\. Set judge=MODEL, or choose"):
+        check("draco", judge="")
+    with pytest.raises(InputError, match=r"Set credit\.tcpo\.resampled=0"):
+        check("tcpo", Offers(scores=True))
+    check("tcpo", Offers(scores=True), tcpo=TcpoSettings(resampled=0))
+    check("draco", judge="", draco=DracoSettings(self_judge=True))
+
+
+@pytest.mark.parametrize(
+    ("method", "fields", "cause"),
+    [
+        ("grpo", {"offers": None, "repetition": RepetitionSettings(0.05)}, "several turns"),
+        ("adrs", {"steps": 20}, "updates 21 to 70, and steps is 20"),
+        ("adrs", {"adrs": AdrsSettings(last_update=5)}, "updates 21 to 5"),
+        ("pcsd", {"pcsd": PcsdSettings(low_variance=0.5)}, "must be below"),
+    ],
+)
+def test_settings_that_could_not_act_are_refused(method, fields, cause):
+    with pytest.raises(InputError, match=cause):
+        check(method, **fields)
+
+
+def test_a_problem_without_the_promised_gold_is_named():
+    with pytest.raises(InputError, match="needs a gold answer, and climb has none"):
+        credits("trace", GROUP, every_means(), replace(PROBLEM, gold=""))
+
+
+def test_only_the_methods_that_read_verdicts_pay_for_one_on_every_turn():
+    assert [name for name in METHODS if verifies_turns(CreditSettings(name))] == ["tcpo", "vict"]
+
+
+def test_the_page_gives_every_field_with_its_default():
+    fields = {}
+    for name, value in asdict(CreditSettings()).items():
+        inner = value if isinstance(value, dict) else {"": value}
+        fields |= {f"credit.{name}.{x}".rstrip("."): str(inner[x]).lower() for x in inner}
+    rows = re.findall(r"^\| `(credit\.[\w.]+)` \| `?([\w.,]+)`? \|", PAGE.read_text(), re.MULTILINE)
+    documented = {name: default.replace(",", "") for name, default in rows}
+    assert documented == {name: value.removesuffix(".0") for name, value in fields.items()}
