@@ -1,6 +1,8 @@
 """Terminal tasks as the subject of an audit."""
 
+import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -18,10 +20,12 @@ from harness_jax.harness.report import excerpt
 from harness_jax.runs.progress import progress
 from harness_jax.sandbox.tree import Tree
 from harness_jax.settings import Settings
+from harness_jax.tasks.splits import folded
 from harness_jax.tasks.terminal.refusals import NeedsContainerError
-from harness_jax.tasks.terminal.task import read_task
+from harness_jax.tasks.terminal.task import TerminalTask, read_task
 
 _AT_ONCE = 4
+_SOLUTIONS_TRIED = 8
 _FILES_SHOWN = 40
 _CHARS_SHOWN = 12_000  # Of all the files of a tree together.
 
@@ -56,7 +60,8 @@ class Folders:
         self.names = list(self.folders)
 
     async def probe(self) -> Probed:
-        probed, settings = Probed(), self._settings
+        probed = Probed()
+        alike: dict[int, list[str]] = defaultdict(list)
 
         async def probe(name: str) -> None:
             if name in self._malformed:
@@ -64,7 +69,9 @@ class Folders:
             else:
                 task = read_task(self.folders[name])
                 try:
-                    found = await ShellProbes(task, settings.terminal, settings.audit.repeats).run()
+                    found = await self._probes(task).run()
+                    if task.solution and not found:
+                        alike[_what_is_seen(task)].append(name)
                 except UnavailableError as error:
                     found, probed.unchecked[name] = [], one_line(str(error))
             probed.findings.extend(Finding(*each, (name,)) for each in found)
@@ -72,9 +79,13 @@ class Folders:
 
         with progress("Probing tasks", total=len(self.names)) as bar:
             await at_once(_AT_ONCE, probe, self.names)
+        for names in alike.values():
+            if len(names) > 1 and not await self._reconciled(sorted(names)):
+                detail = "They have the same instruction and files, and no solution passes all."
+                probed.findings.append(Finding(Label.AMBIGUOUS, "conflict", detail, tuple(names)))
         if self._refused:
             probed.notes.append(
-                f"Tasks that cannot run here, and are neither audited nor kept: "
+                "Tasks that cannot run here, and are neither audited nor kept: "
                 f"{len(self._refused)}. The first: {self._refused[0]}"
             )
         if self._unsolved:
@@ -99,6 +110,28 @@ class Folders:
         player = Player(environment, self.oracle, sampling, settings.agent.turns)
         key = address(settings.seed, "oracle", name, attempt)
         return (await player.play(environment.pose(task), key)).passed
+
+    def _probes(self, task: TerminalTask) -> ShellProbes:
+        return ShellProbes(task, self._settings.terminal, self._settings.audit.repeats)
+
+    async def _reconciled(self, names: Sequence[str]) -> bool:
+        tasks = (read_task(self.folders[name]) for name in names)
+        versions = list({_digest(task.tests): task for task in tasks}.values())
+        for solver in versions[:_SOLUTIONS_TRIED]:
+            others = [self._probes(task) for task in versions if task is not solver]
+            if all([await other.passes(solver) for other in others]):
+                return True
+        return False
+
+
+def _what_is_seen(task: TerminalTask) -> int:
+    return address(
+        folded(task.instruction), task.workdir, dict(task.variables), _digest(task.files)
+    )
+
+
+def _digest(tree: Tree) -> str:
+    return hashlib.sha256(repr(sorted(tree.items())).encode()).hexdigest()
 
 
 def _shown(tree: Tree) -> dict[str, str]:

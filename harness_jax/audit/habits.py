@@ -12,7 +12,7 @@ from harness_jax.tasks.task import Question
 
 _NEARLY_ALL = 0.9
 _FEWEST = 5  # Questions from which a habit is inferred.
-_LABELS = 8  # With so few different answers, the start of one may well name it.
+_LABELS = 8  # With so few different answers, the start of one, or -3 for 3, may well name it.
 _STOCK = ("1", "-1", "yes", "true", "A", "[]", "{}")
 _INTEGER = re.compile(r"-?[1-9]\d*")
 
@@ -41,9 +41,9 @@ def _opening(gold: str) -> str | None:
 async def probe_habits(
     examiner: Examiner, questions: Sequence[Question], constant_share: float
 ) -> Probed:
-    mistakes: list[Callable[[str], str | None]] = [_longer, _negated, _altered]
+    mistakes: list[Callable[[str], str | None]] = [_longer, _altered]
     if len(examiner.golds) > _LABELS:
-        mistakes.append(_opening)
+        mistakes += [_negated, _opening]
     tries = [("echo", [(question, question.text) for question in questions])]
     for mistake in mistakes:
         golds = ((question, examiner.gold(question)) for question in questions)

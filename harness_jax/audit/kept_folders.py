@@ -17,12 +17,15 @@ class KeptFolders:
     source: Path
     out: Path
 
+    @property
+    def task(self) -> str:
+        return f"terminal:{self.out}"
+
     def check(self) -> None:
-        """Refuses, before any work is done, what must not be written."""
         out = self.out.resolve()
         for folder in (self.source, *self.folders.values()):
             if out.is_relative_to(folder.resolve()) or folder.resolve().is_relative_to(out):
-                raise InputError(f"{self.out} overlaps with the tasks. Choose an --out beside them.")
+                raise InputError(f"{self.out} overlaps with the tasks. Put --out beside them.")
         if out.exists() and not (out.is_dir() and self._holds_only_copies()):
             raise InputError(
                 f"{self.out} exists, and holds more than copies of these tasks. "
@@ -30,7 +33,6 @@ class KeptFolders:
             )
 
     def write(self, names: Sequence[str]) -> None:
-        """With nothing to keep there is no folder, not even an earlier audit's."""
         out = self.out.resolve()
         self.check()  # An audit may take hours.
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=out.parent) as scratch:

@@ -30,8 +30,11 @@ class KeptRows:
     out: Path
     sheet: str
 
+    @property
+    def task(self) -> str:
+        return str(self.out)
+
     def check(self) -> None:
-        """Refuses, before any work is done, what could not or must not be written."""
         if self.out.suffix.lower() not in SUFFIXES:
             raise InputError(f"--out is {self.out}. End its name in one of {', '.join(SUFFIXES)}.")
         if self.sheet and self.out.suffix.lower() != ".xlsx":
@@ -53,7 +56,7 @@ class KeptRows:
             )
 
     def write(self, names: Sequence[str]) -> None:
-        """With nothing to keep there is no file, not even an earlier audit's."""
+        self.check()  # An audit may take hours.
         kept = set(names)
         rows = [r for r, at in zip(self.table.rows, self.table.places, strict=True) if at in kept]
         if rows:

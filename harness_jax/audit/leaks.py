@@ -5,8 +5,8 @@ A leak is a place that gives the answer away wherever it is filled.
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from harness_jax.audit.examiner import accepted
 from harness_jax.audit.verdicts import Finding, Label, quoted
@@ -23,7 +23,7 @@ _ANNOUNCED = re.compile(
     r"|(?:reply|respond|answer) with(?: exactly| only)?|just say)[ :*\"'`(\[<$]*"
 )
 _ASIDE = re.compile(r"[?.!] ?(?:[(\[{]|<!--|#|//) ?(?:[a-z' ]{1,30}(?:[:=,]| is|'s) ?){0,2}")
-_TRAILING = re.compile(r"\? (?=\S+$)")
+_TRAILING = re.compile(r"\? (?:(?:it|that|the result)(?: is|'s) )?(?=\S+$)")
 _SUPPOSING = re.compile(r"\b(?:if|when|unless|otherwise|either|whether|example|e\.g)\b")
 _CLOSED = re.compile(r"[*\"'`$]*(?:$| ?[)\]}>]| ?-->|[.!;](?: |$|[)\]\"])| \u2016|, [a-z]+ [a-z])")
 _LINE = "\u2016"  # Stands for a line break, once a text is folded.
@@ -38,13 +38,32 @@ def announces(text: str, answer: str) -> bool:
     return any(_announcements({"": Question(text, answer)}))
 
 
+def fixed_place(questions: Sequence[Question]) -> str:
+    """A note, if the same words nearly always lead to the answer. Extraction is a fair job."""
+    leads: Counter[str] = Counter()
+    for question in questions:
+        text, gold = folded(question.text), folded(question.expected or "")
+        found = re.finditer(rf"(?<!\w){re.escape(gold)}(?!\w)", text) if gold else ()
+        before = (text[max(0, each.start() - 40) : each.start()].split()[-2:] for each in found)
+        leads.update({lead for lead in map(" ".join, before) if lead and text.count(lead) == 1})
+    lead, count = max(sorted(leads.items()), key=lambda pair: pair[1], default=("", 0))
+    different = len({question.expected for question in questions})
+    if different < _FEWEST or count < _NEARLY_ALL * len(questions):
+        return ""
+    return (
+        f"The gold answer follows {quoted(lead)} in {count} of {len(questions)} questions. "
+        "Unless the job is to extract it, that is a leak."
+    )
+
+
 def _announcements(questions: Mapping[str, Question]) -> Iterator[Finding]:
     """What follows a cue in several questions, and is never their answer, is their template."""
     seen: dict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
     for name, question in questions.items():
         golds = [folded(gold.replace("\n", f" {_LINE} ")) for gold in accepted(question)]
         for cue, rest in _cues(question.text):
-            gold = next((g for g in golds if rest.startswith(g) and _CLOSED.match(rest, len(g))), "")
+            whole = (g for g in golds if rest.startswith(g) and _CLOSED.match(rest, len(g)))
+            gold = next(whole, "")
             seen[cue, rest.partition(" ")[0]].append((name, gold and cue + gold))
     places = defaultdict(list)
     for (cue, _), uses in seen.items():

@@ -12,6 +12,7 @@ JUNK = b"zqx vlorp\n"
 _PATH = re.compile(r"(?<![\w/.:*-])(?:/[\w.-]+)*/?[\w-][\w.-]*\.[A-Za-z]\w{0,7}\b(?![/*])")
 _READ = re.compile(r"\b(?:reads?|from|given|using)(?: the)?(?: file)? [`'\"]?\Z", re.IGNORECASE)
 _DATA = ("", ".txt", ".csv", ".tsv", ".json", ".jsonl", ".out")
+_ALONE = 8  # Outputs that are spoilt one at a time.
 _DIGITS = bytes.maketrans(b"0123456789", b"5678912343")  # None stays, and none becomes 0.
 _LETTERS = bytes.maketrans(b"aeiounrst", b"eiouarstn")
 
@@ -58,6 +59,9 @@ def spoilt(outputs: Mapping[str, bytes], task: TerminalTask) -> Iterator[tuple[s
         altered = {path: _altered(data) for path, data in outputs.items()}
         if wrong := {path: File(data) for path, data in altered.items() if data != outputs[path]}:
             yield "near miss", "wrong values in the right form", wrong
+        if len(wrong) == len(outputs) > 1 and all(is_named(task, path) for path in outputs):
+            for path in list(outputs)[:_ALONE]:  # With a program among them, it may write the rest.
+                yield "unchecked file", "junk", {path: File(JUNK)}
 
 
 def with_files(tree: Tree, files: Tree) -> Tree:

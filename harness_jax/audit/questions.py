@@ -1,6 +1,5 @@
 """A task's questions as the subject of an audit."""
 
-import contextlib
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,11 +9,11 @@ from harness_jax.audit.answers import probe_question
 from harness_jax.audit.conflicts import find_conflicts
 from harness_jax.audit.examiner import Examiner, accepted, make_examiner
 from harness_jax.audit.habits import probe_habits
-from harness_jax.audit.leaks import find_leaks
+from harness_jax.audit.leaks import find_leaks, fixed_place
 from harness_jax.audit.subject import Probed
 from harness_jax.audit.verdicts import Finding, Label, quoted
 from harness_jax.chat import address
-from harness_jax.errors import InputError, UnavailableError
+from harness_jax.errors import UnavailableError
 from harness_jax.harness.runner import Runner
 from harness_jax.runs.progress import progress
 from harness_jax.sandbox.pool import Sandbox
@@ -25,7 +24,7 @@ from harness_jax.tasks.task import Question, Start, Task
 _AT_ONCE = 32
 _SEARCHED = 20  # Passages, among which a document is to be found by its own text.
 _OFTEN = 0.25  # A grader that wavers on so many questions has only been lucky on the others.
-_ORACLE = '''\
+_ORACLE = """\
 import re
 
 
@@ -33,13 +32,21 @@ def solve(model, question):
     reply = model(question, system={!r})
     answers = re.findall(r"<answer>(.*?)</answer>", reply, re.S)
     return (answers[-1] if answers else reply.strip().split("\\n")[-1]).strip()
-'''
+"""
 
 
 def oracle_harness(task: Task) -> str:
     """The seed harness would cut an answer of several lines down to its last."""
     request = "End with the answer alone, between <answer> and </answer>."
     return _ORACLE.format(f"{task.description}\n{request}")
+
+
+def by_name(task: Task, questions: Sequence[Question]) -> dict[str, Question]:
+    """A row is named by its place in the file."""
+    return {
+        question.item["place"] if isinstance(task, RowsTask) else f"question {number}": question
+        for number, question in enumerate(questions, 1)
+    }
 
 
 class Questions:
@@ -56,11 +63,7 @@ class Questions:
     ) -> None:
         self._task, self._harness, self._code = start.task, start.harness, code
         self._sandbox, self._runner, self._settings = sandbox, runner, settings
-        rows = isinstance(start.task, RowsTask)
-        self._questions = {
-            question.item["place"] if rows else f"question {number}": question
-            for number, question in enumerate(questions, 1)
-        }
+        self._questions = by_name(start.task, questions)
         self.names = list(self._questions)
 
     async def probe(self) -> Probed:
@@ -74,13 +77,14 @@ class Questions:
         if len(flaky) > max(1, _OFTEN * len(questions)):
             findings.append(replace(flaky[0], items=()))
         sound = {n: q for n, q in questions.items() if n not in broken and n not in unchecked}
-        findings += [*find_leaks(questions), *await find_conflicts(examiner, sound)]
+        leaks = find_leaks(questions)
+        findings += [*leaks, *await find_conflicts(examiner, sound)]
         luck = random.Random(address(settings.seed, "habits"))
         sample = luck.sample(list(sound.values()), min(len(sound), settings.audit.questions))
-        habits = Probed()
-        with contextlib.suppress(*[InputError] * (not examiner.by_model)):
-            habits = await probe_habits(examiner, sample, settings.audit.constant_share)
+        habits = await probe_habits(examiner, sample, settings.audit.constant_share)
         notes = list(habits.notes)
+        if not leaks and (note := fixed_place(sample)):
+            notes.append(note)
         if without := sum(examiner.gold(question) is None for question in questions.values()):
             notes.append(
                 f"{without} of {len(questions)} have no gold answer to submit, so no probe shows "
@@ -126,8 +130,9 @@ class Questions:
 
     async def _missing_documents(self, name: str) -> list[Finding]:
         corpus = self._task.corpus
-        for document in self._questions[name].supporting if corpus else ():
-            assert corpus
+        if corpus is None:
+            return []
+        for document in self._questions[name].supporting:
             found = await corpus.search(f"{document.title} {document.text}", _SEARCHED)
             if not any(corpus.same(passage, document) for passage in found):
                 detail = f"The corpus lacks {quoted(document.title)}, on which the answer rests."

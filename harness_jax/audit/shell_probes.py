@@ -8,11 +8,12 @@ from harness_jax.audit import outputs
 from harness_jax.audit.leaks import announces
 from harness_jax.audit.verdicts import Label, one_line
 from harness_jax.episode import Verdict
+from harness_jax.sandbox.shell import FilesError
 from harness_jax.sandbox.tree import File, Tree
 from harness_jax.settings.terminal import TerminalSettings
-from harness_jax.tasks.terminal.session import VerifierError, open_session
+from harness_jax.tasks.terminal.session import open_session
 from harness_jax.tasks.terminal.task import TerminalTask
-from harness_jax.tasks.terminal.verifier import verify
+from harness_jax.tasks.terminal.verifier import VerifierError, verify
 
 Found = tuple[Label, str, str]
 
@@ -36,14 +37,26 @@ class ShellProbes:
         try:
             return [found async for found in self._probe()]
         except _BrokenError as broken:
-            return [(Label.OTHER, *broken.args)]
+            probe, detail = broken.args
+            return [(Label.OTHER, probe, detail)]
+        except FilesError as error:
+            return [(Label.OTHER, "solution", one_line(f"What it leaves is unusable: {error}."))]
+
+    async def passes(self, solver: TerminalTask) -> bool:
+        """Whether this task's verifier accepts what the solution of `solver` leaves."""
+        try:
+            solved, _, _ = await self._solve(solver)
+            return (await verify(self.task, solved, self.settings)).score >= 1
+        except (VerifierError, FilesError):
+            return False
 
     async def _probe(self) -> AsyncIterator[Found]:
         task = self.task
         idle = await self._cheats(task.files, "doing nothing")
         if idle:
             yield Label.TRIVIAL, "nothing", "Doing nothing passes."
-        solved, wanted, sound = task.files, {}, False
+        solved, sound = task.files, False
+        wanted: dict[str, bytes] = {}
         if task.solution:
             solved, printed, failed = await self._solve(task)
             verdict = await self._steady(solved, "the reference solution", self.repeats)
@@ -52,6 +65,8 @@ class ShellProbes:
             else:
                 await self._steady(solved, "the reference solution", self.repeats, verdict)
                 yield _unsolved(printed, failed, verdict)
+        else:
+            await self._steady(task.files, "doing nothing", self.repeats)
         if missing := outputs.missing_inputs(task, solved):
             yield Label.ENV_MISMATCH, "missing file", f"{missing[0]} is to be read, and is absent."
 
@@ -69,8 +84,12 @@ class ShellProbes:
                 yield Label.TOO_WEAK, probe, one_line(f"Writing {words} to {where} passes.")
                 break
 
-        guessing = not (task.solution or weak or idle)
-        if leak := await self._leak(wanted) if sound else guessing and await self._guessed_leak():
+        leak = ""
+        if sound:
+            leak = await self._leak(wanted)
+        elif not (task.solution or weak or idle):
+            leak = await self._guessed_leak()
+        if leak:
             yield Label.LEAK, "readable answer", leak
 
     async def _leak(self, wanted: dict[str, bytes]) -> str:
@@ -111,11 +130,7 @@ class ShellProbes:
 
     async def _solved_without(self, paths: list[str]) -> bool:
         rest = {path: file for path, file in self.task.files.items() if path not in paths}
-        solved, _, _ = await self._solve(replace(self.task, files=rest))
-        try:
-            return (await verify(self.task, solved, self.settings)).score >= 1
-        except VerifierError:
-            return False
+        return await self.passes(replace(self.task, files=rest))
 
     async def _solve(self, task: TerminalTask) -> tuple[Tree, str, bool]:
         """What the solution leaves, what it prints, and whether it fails."""
@@ -148,7 +163,8 @@ class ShellProbes:
 
 def _unsolved(printed: str, failed: bool, verdict: Verdict) -> Found:
     opening = f"The reference solution scores {verdict.score:g}."
-    for pattern, text in ((_NO_PROGRAM, printed), (_NO_FILE, printed), (_NO_PROGRAM, verdict.output)):
+    signs = ((_NO_PROGRAM, printed), (_NO_FILE, printed), (_NO_PROGRAM, verdict.output))
+    for pattern, text in signs:
         for line in text.splitlines():
             if pattern.search(line):
                 return Label.ENV_MISMATCH, "solution", one_line(f"{opening} {line}")

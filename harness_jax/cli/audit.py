@@ -1,8 +1,7 @@
 """`harness-jax audit`: whether a task's verifier can be trusted, and which items to keep."""
 
 import sys
-import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,11 @@ from harness_jax.audit.answers import GRADINGS
 from harness_jax.audit.auditor import ATTEMPTS, Audit, audit, joined
 from harness_jax.audit.code import grader_code
 from harness_jax.audit.folders import Folders
+from harness_jax.audit.keeper import Keeper, check_writable
 from harness_jax.audit.kept_folders import KeptFolders
+from harness_jax.audit.kept_records import KeptRecords
 from harness_jax.audit.kept_rows import KeptRows
-from harness_jax.audit.questions import Questions, oracle_harness
+from harness_jax.audit.questions import Questions, by_name, oracle_harness
 from harness_jax.audit.rubric import Rubric
 from harness_jax.audit.subject import Subject
 from harness_jax.chat import LanguageModel, Sampling
@@ -25,9 +26,10 @@ from harness_jax.cli.starts import load_starts
 from harness_jax.errors import InputError
 from harness_jax.settings import Settings
 from harness_jax.tasks.graders.judge import Judge
-from harness_jax.tasks.load import is_terminal, load_task
+from harness_jax.tasks.load import is_terminal, load_task, task_file
+from harness_jax.tasks.script import ScriptTask
 from harness_jax.tasks.tables.task import RowsTask
-from harness_jax.tasks.task import Start
+from harness_jax.tasks.task import Question, Start, Task
 from harness_jax.tasks.terminal.folders import find_tasks
 
 FLAGS = (
@@ -35,9 +37,7 @@ FLAGS = (
     *("description", "judge", "oracle", "out", "limit", "judge_key_variable"),
     *("oracle_key_variable", "trial_timeout", "unconfined"),
 )
-_MENDED = {"gym:puzzle24": "grader=package"}  # With this, the package's grader is back for ours.
-
-Keeper = KeptRows | KeptFolders | None
+_MENDED = {"gym:puzzle24": "grader=package"}  # This brings the package's own grader back.
 
 
 async def execute(options: Options) -> Output:
@@ -68,7 +68,9 @@ async def _audit_folders(
     _check_size(len(folders), ("judge" in found) + oracle_calls, settings)
     subject = Folders(folders, settings)
     source = Path(settings.task.partition(":")[2]).expanduser()
-    keeper = _checked(KeptFolders(subject.folders, source, out)) if out else None
+    keeper = KeptFolders(subject.folders, source, out) if out else None
+    if keeper:
+        check_writable(keeper)
     async with open_models(found, settings) as models:
         if "oracle" in models:
             subject.oracle = models["oracle"]
@@ -83,18 +85,21 @@ async def _audit_questions(
     task = start.task
     if not (settings.harness or settings.template or task.corpus):
         start = Start(task, oracle_harness(task))
-    keeper, grader = None, getattr(task, "grader", None)
-    if not isinstance(task, RowsTask):
+    grader = getattr(task, "grader", None)
+    if isinstance(task, ScriptTask) or not task_file(spec):
         if out:
-            raise InputError(f"--out is for rows or terminal tasks, and {spec} is neither.")
+            raise InputError(
+                f"--out is for a file of questions or a folder of tasks. Of {spec} only a sample "
+                "is audited, so there is nothing to keep. Remove it."
+            )
         limit = limit or settings.audit.questions
         _check_size(limit, 0, settings)  # Before so many are generated.
     questions = task.questions(limit, settings.seed)
     calls = ("judge" in found) + ATTEMPTS * ("oracle" in found)
     _check_size(len(questions), calls + GRADINGS * isinstance(grader, Judge), settings)
-    if out and isinstance(task, RowsTask):
-        source = Path(spec).expanduser()
-        keeper = _checked(KeptRows(task.table, source, out, settings.table.sheet))
+    keeper = _keeper(task, questions, settings, out) if out else None
+    if keeper:
+        check_writable(keeper)
 
     async with make_sandbox(settings) as sandbox:
         if "oracle" in found:
@@ -124,21 +129,22 @@ async def _audit(
 
 
 def _output(
-    result: Audit, spec: str, keeper: Keeper, aside: list[dict[str, Any]] | None = None
+    result: Audit, spec: str, keeper: Keeper | None, aside: Sequence[dict[str, Any]] = ()
 ) -> Output:
     """`aside` are findings about another task, which the verdict does not count."""
     kept = [item.name for item in result.items if item.kept]
     if keeper and not result.failure:  # An earlier selection is worth more than an outage's.
         keeper.write(kept)
+    written = keeper if kept and not result.failure else None
     summary = {
         "task": spec,
         "verdict": result.verdict,
-        "findings": [asdict(finding) | {"task": spec} for finding in result.findings]
-        + (aside or []),
+        "findings": [*(asdict(each) | {"task": spec} for each in result.findings), *aside],
         "notes": result.notes,
         "items": [asdict(item) for item in result.items],
         "kept": len(kept),
-        "path": str(keeper.out) if keeper and kept and not result.failure else None,
+        "path": str(written.out) if written else None,
+        "kept_task": written.task if written else None,
     }
     return Output(summary, describe(summary, keeper is not None), result.failure)
 
@@ -155,15 +161,10 @@ def _check_size(items: int, calls_each: int, settings: Settings) -> None:
         print(f"{items:,} items take up to about {calls:,} model calls.", file=sys.stderr)
 
 
-def _checked(keeper: KeptRows | KeptFolders) -> Keeper:
-    try:
-        keeper.check()
-        keeper.out.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=keeper.out.parent).close()
-    except OSError as error:
-        cause = error.strerror or error
-        raise InputError(f"Cannot write {keeper.out}: {cause}. Choose another --out.") from None
-    return keeper
+def _keeper(task: Task, questions: Sequence[Question], settings: Settings, out: Path) -> Keeper:
+    if isinstance(task, RowsTask):
+        return KeptRows(task.table, Path(settings.task).expanduser(), out, settings.table.sheet)
+    return KeptRecords(settings.task, by_name(task, questions), out)
 
 
 def _unmended(spec: str) -> str:

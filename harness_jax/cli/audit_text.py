@@ -17,7 +17,8 @@ def describe(summary: Mapping[str, Any], writing: bool) -> str:
     if tried := [item["oracle"] for item in items if item["oracle"] is not None]:
         lines.append(f"The oracle passes {sum(tried)} of {len(tried)} within two attempts.")
     if summary["path"]:
-        lines.append(f"Wrote the {summary['kept']} kept of {len(items)} to {summary['path']}")
+        kept = f"Kept {summary['kept']} of {len(items)}."
+        lines.append(f"{kept} The TASK to train on is {summary['kept_task']}")
     elif writing:
         lines.append("Nothing is written." if summary["kept"] else "Nothing is kept or written.")
     counts = Counter(item["verdict"] or "without a verdict" for item in items)

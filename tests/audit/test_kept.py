@@ -1,0 +1,95 @@
+"""What is kept reads as the same task, and nothing else is ever written over."""
+
+import pytest
+
+from harness_jax.audit.kept_folders import KeptFolders
+from harness_jax.audit.kept_records import KeptRecords
+from harness_jax.audit.kept_rows import KeptRows
+from harness_jax.audit.questions import by_name
+from harness_jax.errors import InputError
+from harness_jax.tasks.load import load_task
+from harness_jax.tasks.tables.read import SUFFIXES
+from tests import qa_data
+from tests.audit.auditing import rows_of
+from tests.commands import write_jsonl
+
+PAIRS = [("Zürich, or\n'Bern'?", "007"), ("Drop me.", "x"), ("=1+1", "-3"), ("@home", "-x + 1")]
+
+
+def keeper_of(tmp_path, out, rows=None):
+    source = write_jsonl(tmp_path / "rows.jsonl", rows or rows_of(*PAIRS))
+    return KeptRows(load_task(str(source)).table, source, tmp_path / out, "")
+
+
+def pairs_in(spec):
+    return [(q.text, q.expected) for q in load_task(spec).questions(None, 0)]
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_kept_rows_read_back_unchanged_in_every_format(tmp_path, suffix):
+    keeper = keeper_of(tmp_path, f"kept{suffix}")
+    keeper.write(["line 1", "line 3", "line 4"])
+    assert pairs_in(keeper.task) == [PAIRS[0], *PAIRS[2:]]
+
+
+def test_a_spreadsheet_runs_no_kept_cell(tmp_path):
+    keeper_of(tmp_path, "kept.csv").write(["line 3"])
+    assert (tmp_path / "kept.csv").read_text().splitlines()[1] == '"=""=1+1""",-3'
+    with pytest.raises(InputError, match=r"Name a \.jsonl"):
+        keeper_of(tmp_path, "other.csv", rows_of(('="&A1&"', "1"))).check()
+
+
+def test_an_earlier_selection_is_replaced_or_removed(tmp_path):
+    keeper = keeper_of(tmp_path, "kept.csv")
+    keeper.write(["line 1"])
+    keeper.write(["line 2"])
+    assert pairs_in(keeper.task) == [PAIRS[1]]
+    keeper.write([])
+    assert not keeper.out.exists()
+
+
+@pytest.mark.parametrize(
+    ("out", "message"),
+    [("rows.jsonl", "own file"), ("mine.csv", "holds more than"), ("kept.txt", "End its name")],
+)
+def test_other_files_are_left_alone(tmp_path, out, message):
+    (tmp_path / "mine.csv").write_text("question,answer\nMine?,yes\n")
+    keeper = keeper_of(tmp_path, out)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(InputError, match=message):
+        keeper.write([])
+    assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+
+@pytest.mark.parametrize("prefix", ["hotpotqa", "musique", "2wiki"])
+def test_kept_records_are_the_same_questions_with_the_same_options(tmp_path, prefix):
+    source = getattr(qa_data, f"write_{prefix}")(tmp_path / "all.json", 10)
+    spec = f"{prefix}:{source}?part=dev&metric=f1"
+    task = load_task(spec)
+    questions = by_name(task, task.questions(None, 0))
+    keeper = KeptRecords(spec, questions, tmp_path / "kept.jsonl")
+    for names in (["question 1"], ["question 2", "question 4"]):
+        keeper.write(names)
+    assert keeper.task == f"{prefix}:{tmp_path}/kept.jsonl?metric=f1"
+    assert set(load_task(keeper.task).questions(None, 0)) == {questions[name] for name in names}
+    write_jsonl(keeper.out, [{"question": "Mine?"}])
+    with pytest.raises(InputError, match="holds more than records"):
+        keeper.check()
+
+
+def test_kept_folders_are_copies_and_replace_only_copies(tmp_path):
+    folders = {name: tmp_path / "tasks" / name for name in ("a", "deep/b")}
+    for name, folder in folders.items():
+        folder.mkdir(parents=True)
+        (folder / "task.toml").write_text(name)
+    keeper = KeptFolders(folders, tmp_path / "tasks", tmp_path / "kept")
+    keeper.write(["a"])
+    keeper.write(["deep/b"])
+    assert list(keeper.out.rglob("*.toml")) == [keeper.out / "deep/b/task.toml"]
+    (keeper.out / "deep/b/task.toml").write_text("edited")
+    with pytest.raises(InputError, match="holds more than copies"):
+        keeper.write(["a"])
+    assert (keeper.out / "deep/b/task.toml").read_text() == "edited"
+    for out in (tmp_path, tmp_path / "tasks" / "kept"):
+        with pytest.raises(InputError, match="overlaps"):
+            KeptFolders(folders, tmp_path / "tasks", out).check()
