@@ -9,18 +9,6 @@ from harness_jax.agents.player import Player
 from harness_jax.chat import LanguageModel, Sampling, Scorer
 from harness_jax.credit.arrays import Array, Numbers
 
-COSTS = (
-    "judge_calls",
-    "judge_tokens",
-    "unparsed_replies",
-    "scoring_passes",
-    "scored_tokens",
-    "overlong_passes",
-    "resampled_turns",
-    "resampled_tokens",
-    "verifications",
-)
-
 
 @dataclass(frozen=True)
 class Credit:
@@ -51,7 +39,7 @@ class Means:
     update: int = 1  # The first is 1.
     key: int = 0
     clues: dict[int, list[dict[str, str]]] = field(default_factory=dict)  # A run's groups share it.
-    spent: Counter[str] = field(default_factory=Counter)  # By the names in `COSTS`.
+    spent: Counter[str] = field(default_factory=Counter)  # Each is logged as `cost/NAME`.
 
 
 def by_turn(advantages: Iterable[Numbers]) -> Credits:

@@ -73,7 +73,7 @@ def test_clues_are_recovered_once_for_each_question():
 
 def test_a_judge_that_gives_no_clue_or_no_score_is_an_outage_and_is_not_cached():
     means = Means(judge=scripted({"clues": []}))
-    with pytest.raises(UnavailableError, match="gave no clues. Its reply names no clue"):
+    with pytest.raises(UnavailableError, match=r"gave no clues\. Its reply names no clue"):
         credits("abseeker", GROUP, means)
     assert not means.clues
     with pytest.raises(UnavailableError, match="no score for any step"):
