@@ -17,7 +17,7 @@ from harness_jax.tasks.terminal.verifier import VerifierError, verify
 
 Found = tuple[Label, str, str]
 
-_NO_PROGRAM = re.compile(r"command not found|No module named")
+_NO_PROGRAM = re.compile(r"command not found|: not found$|No module named")
 _NO_FILE = re.compile(r"No such file|can(?:not|'t) (?:open|access|stat|read)")
 _TELLING = re.compile(r"answer|expected|solution|gold", re.IGNORECASE)
 _SUBMITTED = 8  # Files that are tried as the answer, where there is no solution.

@@ -1,0 +1,103 @@
+"""`audit` on terminal tasks, in the real sandbox."""
+
+import json
+
+import pytest
+
+from harness_jax.tasks.terminal.folders import read_tasks
+from harness_jax.tasks.terminal.generate import DEFECTS, write_task
+from tests.commands import harness_jax, result_of
+from tests.mock_endpoint import serve
+from tests.sandbox.shells import needs_shell
+from tests.tasks.terminal.writing import DOUBLING, write
+
+pytestmark = needs_shell
+
+PLANTED = {
+    "weak": "VERIFIER-TOO-WEAK",
+    "leak": "ANSWER-LEAK",
+    "missing": "INSTR-ENV-MISMATCH",
+    "trivial": "TASK-TRIVIAL",
+    "crashing": "OTHER",
+    "flaky": "OTHER",
+    "mismatch": "INSTR-VERIFIER-MISMATCH",
+}
+
+
+def audited(folder, *flags, repeats=2):
+    return result_of("audit", f"--task={folder}", f"--config.audit.repeats={repeats}", *flags)
+
+
+def verifier(condition):
+    script = f"#!/bin/bash\nif {condition}; then echo 1; else echo 0; fi >/logs/verifier/reward.txt"
+    return {"tests/test.sh": script}
+
+
+@pytest.mark.parametrize("defect", DEFECTS)
+def test_every_defect_that_the_generator_plants_is_found(tmp_path, defect):
+    write_task(tmp_path, "sales", seed=0, defect=defect)
+    result = audited(f"terminal:{tmp_path}", repeats=30 if defect == "flaky" else 2)
+    assert (result["verdict"], result["kept"]) == (PLANTED[defect], 0)
+
+
+TWO_FILES = {
+    "instruction.md": "Write twice the number in in.txt to out.txt, and thrice it to more.txt.",
+    "solution/solve.sh": f"{DOUBLING['solution/solve.sh']}echo 63 > more.txt\n",
+}
+UNSOLVED = {"solution/solve.sh": None}
+COPIED = {"environment/Dockerfile": None, "environment/.old": "42\n"}
+
+
+@pytest.mark.parametrize(
+    ("files", "verdict", "probe"),
+    [
+        (verifier("grep -qx '[1-9][0-9]' out.txt"), "VERIFIER-TOO-WEAK", "near miss"),
+        (TWO_FILES, "VERIFIER-TOO-WEAK", "unchecked file"),
+        (UNSOLVED | verifier("true"), "VERIFIER-TOO-WEAK", "empty"),
+        (UNSOLVED | COPIED, "ANSWER-LEAK", "readable answer"),
+        ({"instruction.md": "Double in.txt into out.txt. Hint: 42."}, "ANSWER-LEAK", None),
+        ({"solution/solve.sh": "doubler in.txt"}, "INSTR-ENV-MISMATCH", "solution"),
+    ],
+    ids=["shape", "one of two", "always", "copy", "hint", "no program"],
+)
+def test_other_defects_are_found_with_or_without_a_solution(tmp_path, files, verdict, probe):
+    result = audited(write(tmp_path, files))
+    assert result["verdict"] == verdict
+    assert result["findings"][0]["probe"] == (probe or "readable answer")
+
+
+def test_a_folder_is_judged_task_by_task_and_what_is_kept_can_be_trained_on(tmp_path):
+    tasks, kept = tmp_path / "tasks", tmp_path / "kept"
+    write_task(tasks / "sound", "sales", seed=1)
+    write(tasks / "twin-a")
+    write(tasks / "twin-b", {"tests/expected.txt": "7\n", "solution/solve.sh": "echo 7 > out.txt"})
+    write(tasks / "untested", {"tests/test.sh": None})
+    write(tasks / "with-image", {"environment/Dockerfile": "FROM postgres:16\n"})
+    result = audited(tasks, f"--out={kept}")
+    assert {item["name"]: item["verdict"] for item in result["items"]} == {
+        "sound": "CLEAN",
+        "twin-a": "INSTR-AMBIGUOUS",
+        "twin-b": "INSTR-AMBIGUOUS",
+        "untested": "OTHER",
+    }
+    assert "neither audited nor kept: 1" in result["notes"][0]
+    assert [task.name for task in read_tasks([result["kept_task"]])] == ["sound"]
+    assert harness_jax("audit", f"--task={tasks / 'with-image'}").status == 2
+
+
+def test_the_judge_sees_the_verifier_and_the_oracle_works_in_a_shell_without_it(tmp_path):
+    replies = iter(["Done", "```bash\necho 42 > out.txt\n```", "Done"])
+    with serve(lambda _: "VERDICT: CLEAN") as judge, serve(lambda _: next(replies)) as oracle:
+        models = (f"--judge=j@{judge.url}", f"--oracle=o@{oracle.url}")
+        result = audited(write(tmp_path, UNSOLVED), *models)
+    assert (result["verdict"], result["kept"], result["items"][0]["oracle"]) == ("CLEAN", 1, True)
+    case = json.loads(judge.requests[0]["messages"][1]["content"])
+    assert case["environment"]["files"] == {"/app/in.txt": "21\n"}
+    assert case["verifier"]["/tests/expected.txt"] == "42\n"
+    assert len(oracle.requests) == 3 and "expected.txt" not in json.dumps(oracle.requests)
+
+
+def test_the_shipped_tasks_are_clean():
+    result = audited("terminal:basics")
+    assert (result["verdict"], result["findings"], result["notes"]) == ("CLEAN", [], [])
+    assert result["kept"] == len(read_tasks(["terminal:basics"]))
