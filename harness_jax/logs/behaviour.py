@@ -4,13 +4,14 @@ The paper names the behaviours. Its rules and its classifier are not public, so 
 """
 
 import itertools
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from harness_jax.credit.repetition import jaccard
+from harness_jax.credit.repetition import jaccard, repeats
 from harness_jax.logs.auc import FOLDS, auc, fold_aucs
 from harness_jax.logs.log import Log
 from harness_jax.logs.rows import Row
@@ -56,10 +57,7 @@ def features_of(rows: Sequence[Row]) -> dict[str, float | None]:
         for row, following in itertools.pairwise(rows)
         if row.error and following.call.step > row.call.step
     ]
-    repeated = [
-        any(jaccard(action, earlier) >= _SIMILAR for earlier in actions[:n])
-        for n, action in enumerate(actions)
-    ]
+    repeated = repeats(actions, [""] * len(actions), math.nextafter(_SIMILAR, 0))  # 0.8 counts.
     checked = float(bool({"read", "run"} & set(kinds[writes[-1] :]))) if writes else None
     unwritten = None if "unknown" in kinds else 1.0
     return {

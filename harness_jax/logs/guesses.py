@@ -34,7 +34,10 @@ _ERROR = re.compile(
 )
 _NO_ERROR = re.compile(r"""\W{0,9}error\W*(null|none|false|["']{2})""", re.IGNORECASE)
 _JSON_ERROR = re.compile(r"""\{\s*["']error["']\s*:""")
-_EMPTY = re.compile(r"""(\[]|\{}|""|null|None|\(no output\)|No passage matches\..*)?""", re.DOTALL)
+_EMPTY = re.compile(  # The last two are the terminal's and the search's own.
+    r"""(\[]|\{}|""|null|None|\(no output\)|\[exit 0, no output]|No passage matches\..*)?""",
+    re.DOTALL,
+)
 _ENDS = 1000  # The characters at either end of a result in which an error shows.
 
 
@@ -49,16 +52,16 @@ def kind_of_call(tool: str, arguments: Any) -> Kind:
     if isinstance(command, str) and re.search("edit", tool, re.IGNORECASE):
         return _kind_of_name(f"{command} {tool}")
     if isinstance(command, str) and re.search("sh$|shell|bash|terminal|command|cmd", tool.lower()):
-        return kind_of_shell(command)
+        return _kind_of_shell(command)
     return _kind_of_name(tool)
 
 
 def kind_of_action(action: str) -> Kind:
     """Of a step in one of our environments."""
-    if shell := re.match(r"\s*(?:```(?:bash|sh|shell)?\n|\$ )", action):
-        return kind_of_shell(action[shell.end() :].replace("```", ""))
-    if re.search(r"^<{5,} ?SEARCH|^def \w+\(", action, re.MULTILINE):
+    if re.search(r"^<{5,} ?SEARCH|^def (solve|run)\(", action, re.MULTILINE):
         return "write"
+    if shell := re.match(r"`{3,} *(bash|sh|shell)?\s*\n", action, re.IGNORECASE):
+        return _kind_of_shell(action[shell.end() :].rstrip("`"))
     return "finish" if action.strip() == "NO CHANGE" else _kind_of_name(action[:80], words=1)
 
 
@@ -80,7 +83,7 @@ def _kind_of_name(name: str, words: int | None = None) -> Kind:
     return next((_KINDS[p] for p in map(str.lower, parts) if p in _KINDS), "unknown")
 
 
-def kind_of_shell(script: str) -> Kind:
+def _kind_of_shell(script: str) -> Kind:
     """It writes if any command does, and reads if all do. Other programs are runs."""
     bare = _QUOTED.sub("_", re.sub(r"(<<.*)(?s:.*)", r"\1", script))
     parts = (part.strip()[:200] for part in re.split(r"[|;\n]|&&", bare))

@@ -68,6 +68,10 @@ async def inspect(logs: Logs, means: Means, settings: Settings) -> Inspection:
         episodes = [e for group in await at_once(settings.at_once, work, groups) for e in group]
     methods = [name for name in METHODS if any(name in each.credits for each in episodes)]
     remarks = inspector.remarks
+    for name in methods:
+        if name in inspector.reasons:
+            lacking = sum(name not in each.credits for each in episodes)
+            remarks[f"Episodes without credit by {name}: {{}}. {inspector.reasons[name]}"] = lacking
     remarks["Episodes without an outcome: {}."] = sum(e.log.passed is None for e in episodes)
     alone = sum(len(group) == 1 for group in groups) if methods else 0
     remarks["Episodes alone in their group, to which most methods give 0: {}."] = alone
@@ -98,7 +102,7 @@ class _Inspector:
         credits: list[dict[str, Sequence[float]]] = [{} for _ in logs]
         for method, advantages in found.items():
             if isinstance(advantages, str) or not any(advantages):
-                reason = advantages if isinstance(advantages, str) else "It needs outcomes."
+                reason = advantages if isinstance(advantages, str) else "It needs a reply."
                 self.reasons.setdefault(method, reason)
                 continue
             for own, steps in zip(credits, advantages, strict=True):

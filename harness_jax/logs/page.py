@@ -1,7 +1,6 @@
 """An inspection as one page, which needs no script."""
 
 import itertools
-import math
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -74,7 +73,8 @@ def _heat(credit: float, largest: float) -> str:
     """A class, since the page's policy allows no inline style."""
     if abs(credit) < 0.005:
         return "zero"
-    return f"{'good' if credit > 0 else 'bad'} shade{math.ceil(_SHADES * abs(credit) / largest)}"
+    shade = max(round(_SHADES * abs(credit) / largest), 1)
+    return f"{'good' if credit > 0 else 'bad'} shade{shade}"
 
 
 def _calls(episodes: Sequence[Inspected]) -> Table:

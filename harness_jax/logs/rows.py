@@ -25,10 +25,7 @@ class Movement:
     made_pass: tuple[str, ...] = ()
     broke: tuple[str, ...] = ()
     causes: tuple[int, ...] = ()  # Of a change, by number: this call, or unscored ones before it.
-
-    @property
-    def gained(self) -> bool:
-        return self.progress == "improved" or bool(self.made_pass)
+    gained: bool = False  # It improved, or broke nothing and made a check pass for the first time.
 
 
 @dataclass(frozen=True)
@@ -77,7 +74,7 @@ def _rows(log: Log) -> Iterator[Row]:
             continue
         error = reads_as_error(call.result) if call.error is None else call.error
         as_before = last_results.get(call.action) == call.result
-        unchanged = (call.in_vain or as_before) and not (moved.gained or moved.broke)
+        unchanged = (call.in_vain or as_before) and not moved.causes
         last_results[call.action] = call.result
         empty = is_empty(call.result)
         yield Row(number, call, moved, error, empty, unchanged, next(repeated), useful)
@@ -87,6 +84,7 @@ def _movements(log: Log) -> Iterator[Movement]:
     """Without a verdict of the start, the first one has nothing to be compared with."""
     best, checks = (log.start.score, dict(log.start.checks)) if log.start else (None, {})
     seen_at = dict.fromkeys(checks, 0)
+    ever_held = {name for name in checks if checks[name]}
     score, scored_at = best, 0
     for number, call in enumerate(log.calls, 1):
         if (verdict := call.verdict) is None:
@@ -95,13 +93,13 @@ def _movements(log: Log) -> Iterator[Movement]:
         flipped = [name for name, held in verdict.checks.items() if checks.get(name, held) != held]
         since = 1 + min([scored_at, *(seen_at[name] for name in flipped)])
         changed = flipped or score not in (None, verdict.score)
-        yield Movement(
-            _against(best, verdict.score),
-            best,
-            made_pass=tuple(name for name in flipped if verdict.checks[name]),
-            broke=tuple(name for name in flipped if not verdict.checks[name]),
-            causes=_suspects(log.calls, range(since, number + 1)) if changed else (),
-        )
+        causes = _suspects(log.calls, range(since, number + 1)) if changed else ()
+        made_pass = tuple(name for name in flipped if verdict.checks[name])
+        broke = tuple(name for name in flipped if not verdict.checks[name])
+        progress = _against(best, verdict.score)
+        gained = progress == "improved" or (not broke and not ever_held.issuperset(made_pass))
+        yield Movement(progress, best, made_pass, broke, causes, gained)
+        ever_held |= {name for name, held in verdict.checks.items() if held}
         best, score, scored_at = max(best or 0, verdict.score), verdict.score, number
         checks |= verdict.checks
         seen_at |= dict.fromkeys(verdict.checks, number)

@@ -8,7 +8,7 @@ from typing import Any
 from harness_jax.agents.environment import Problem
 from harness_jax.episode import Episode, Step, Verdict
 from harness_jax.errors import InputError
-from harness_jax.logs.guesses import kind_of_action, kind_of_shell
+from harness_jax.logs.guesses import kind_of_action
 from harness_jax.logs.log import Call, Log, Logs
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Record
@@ -62,8 +62,7 @@ def _group(record: Record, contexts: int, environment: str) -> list[Log]:
 
 
 def _call(number: int, step: Step, reached: str | None, environment: str) -> Call:
-    in_shell = environment == "terminal" and step.action
-    kind = kind_of_shell(step.action) if in_shell else kind_of_action(step.action)
+    kind = kind_of_action(step.action)
     # Where observations name the states, two equal ones do not show that nothing changed.
     stayed = reached == step.state and reached != (step.observation or "(nothing)")
     in_vain = stayed and (kind == "write" or (kind, environment) == ("read", "search"))

@@ -39,7 +39,7 @@ def _log(place: str, record: Record, remarks: Counter[str]) -> Log:
     talk = Conversation(remarks)
     talk.read(record["messages"])
     calls = [_call(n, each) for n, reply in enumerate(talk.replies) for each in reply.requests]
-    start = verdict(given(record, "start")[1] or {})
+    start = verdict(given(record, "start_verdict")[1] or {})
     if not (start or any(call.verdict for call in calls)) and any(tests := verdicts_in(calls)):
         remarks["Transcripts whose scores and checks are read from pytest's output: {}."] += 1
         calls = [replace(call, verdict=each) for call, each in zip(calls, tests, strict=True)]

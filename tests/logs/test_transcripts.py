@@ -1,0 +1,138 @@
+"""Transcripts as APIs, frameworks and people save them."""
+
+import gzip
+import json
+
+import pytest
+
+from harness_jax.episode import Verdict
+from harness_jax.errors import InputError
+from harness_jax.logs.transcripts import read_transcripts
+from tests.commands import write_jsonl
+from tests.logs.made_up_logs import answers, asks, transcript
+
+TWO = [transcript(("ls", "café")), transcript(("pwd", "/app"), ("id", "me"))]
+LINES = "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in TWO)
+BARE = [each["messages"] for each in TWO]
+SAVED = {
+    "lines.jsonl": LINES.encode(),
+    "windows.jsonl": (LINES + "\n").replace("\n", "\r\n").encode("utf-8-sig"),
+    "powershell.txt": LINES.encode("utf-16"),
+    "western.jsonl": LINES.encode("cp1252"),
+    "packed.jsonl.gz": gzip.compress(LINES.encode()),
+    "array.json": json.dumps(TWO, indent=2).encode(),
+    "wrapped.json": json.dumps({"data": TWO}).encode(),
+    "bare.json": json.dumps(BARE).encode(),
+    "bare.jsonl": "\n".join(map(json.dumps, BARE)).encode(),
+    "text.json": json.dumps([{"role": "a", "messages": json.dumps(m)} for m in BARE]).encode(),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    return lambda *records: read_transcripts(write_jsonl(tmp_path / "logs.jsonl", records))
+
+
+def calls_of(logs):
+    return [[(call.action, call.result) for call in log.calls] for log in logs.episodes]
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_every_way_of_saving_reads_the_same(tmp_path, name):
+    (tmp_path / name).write_bytes(SAVED[name])
+    wanted = [[("bash ls", "café")], [("bash pwd", "/app"), ("bash id", "me")]]
+    assert calls_of(read_transcripts(tmp_path / name)) == wanted
+
+
+def test_a_folder_may_hold_a_file_for_each_with_a_message_on_each_line(tmp_path):
+    for name, messages in zip("ab", BARE, strict=True):
+        write_jsonl(tmp_path / f"{name}.jsonl", messages)
+    (tmp_path / "config.json").write_text('{"model": "m"}')
+    logs = read_transcripts(tmp_path)
+    assert [(log.name, len(log.calls)) for log in logs.episodes] == [
+        ("a.jsonl#1", 1),
+        ("b.jsonl#1", 2),
+    ]
+    assert len(logs.groups) == 1  # By their prompt.
+    assert logs.remarks["Records without messages, which are left out: {}."] == 1
+
+
+def test_parallel_calls_share_a_step_and_find_their_results_by_id(read):
+    messages = [
+        asks(("a", "get", {"city": "Oslo"}), ("b", "get", {"day": 2, "city": "Rome"})),
+        answers("b", [{"type": "text", "text": "hot"}]),
+        answers("a", [{"type": "snow", "cm": 3}]),
+        answers("z", "stray"),
+        asks(("a", "get", {}), ("c", "put", {})),
+        answers("a", None),
+    ]
+    logs = read({"messages": messages})
+    assert calls_of(logs) == [
+        [
+            ("get Oslo", '[{"type": "snow", "cm": 3}]'),
+            ("get city=Rome day=2", "hot"),
+            ("get", ""),
+            ("put", None),
+        ]
+    ]
+    assert [call.step for call in logs.episodes[0].calls] == [0, 0, 1, 1]
+    assert logs.remarks["Results that answer no call, which are left out: {}."] == 1
+
+
+def test_the_older_and_the_newer_api_and_a_logged_response(read):
+    call, user = {"name": "get", "arguments": '{"city": "Os'}, {"role": "user", "content": "Hi"}
+    older = [
+        {"role": "assistant", "function_call": call},
+        {"role": "function", "name": "get", "content": "cold"},
+    ]
+    newer = [
+        {"type": "reasoning", "summary": []},
+        {"type": "function_call", "call_id": "a", **call},
+        {"type": "function_call_output", "call_id": "a", "output": "cold"},
+    ]
+    response = {"choices": [{"message": older[0]}]}
+    logs = read({"messages": older}, {"input": newer}, {"messages": [user], "response": response})
+    assert calls_of(logs) == [[('get {"city": "Os', result)] for result in ("cold", "cold", None)]
+
+
+def test_outcomes_and_scores_are_read_as_given(read):
+    checked = {"checks": {"a": True, "b": "false"}, "is_error": True}
+    first, second, third = read(
+        transcript(("ls", "a", checked), ("id", "b", {"score": 1.0, "error": {}}), reward=1.0),
+        transcript(("ls", "a"), metadata={"passed": "False"}, start_verdict={"score": 0.25}),
+        transcript(("ls", "a")),
+    ).episodes
+    assert [(call.verdict, call.error) for call in first.calls] == [
+        (Verdict(0.5, {"a": True, "b": False}), True),
+        (Verdict(1), False),
+    ]
+    outcomes = [(log.passed, log.episode.reward) for log in (first, second, third)]
+    assert outcomes == [(True, 1), (False, 0), (None, None)]
+    assert second.start == Verdict(0.25)
+
+
+def test_rewards_on_another_scale_do_not_say_who_passed(read):
+    logs = read(*(transcript(("ls", "a"), reward=reward) for reward in (1, 10)))
+    assert [(log.passed, log.episode.reward) for log in logs.episodes] == [(None, 1), (None, 10)]
+
+
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [
+        (transcript(("ls", "a"), passed="maybe"), "#2: `passed` is 'maybe'"),
+        (transcript(("ls", "a", {"score": 80})), "#2: a call's `score` is 80"),
+        (transcript(("ls", "a"), reward="high"), "#2: `reward` is 'high'"),
+        ({"messages": [{"role": "gpt"}]}, "#2: message 1: its role is 'gpt'"),
+        ({"messages": [{"role": "assistant", "tool_calls": [3]}]}, "3 names no function"),
+        ({"messages": [{"role": "assistant", "content": [{"type": "tool_use"}]}]}, "Anthropic"),
+    ],
+)
+def test_what_would_be_misread_is_refused_with_its_place(read, record, cause):
+    with pytest.raises(InputError, match=cause):
+        read(TWO[0], record)
+
+
+def test_a_file_that_was_cut_short_names_the_line(tmp_path):
+    (tmp_path / "cut.jsonl").write_bytes(LINES.encode()[:-20])
+    with pytest.raises(InputError, match="line 2: cut short"):
+        read_transcripts(tmp_path / "cut.jsonl")
