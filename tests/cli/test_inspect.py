@@ -189,8 +189,8 @@ def test_a_run_of_searches_brings_its_own_signals(tmp_path, inspect):
 
 @pytest.fixture
 def guesses(tmp_path):
-    """The first secret is 18."""
-    game, scripts = OwnEnvironment(GAME, "GuessingGame"), [["9", "18"], ["9", "9"]]
+    game = OwnEnvironment(GAME, "GuessingGame")
+    scripts = [["0", asyncio.run(game.problem(0)).gold], ["0", "0"]]
     named = f"{tmp_path / 'gone.py'}:GuessingGame"
     played = journal_run(tmp_path / "run", game, scripts, (2, 0, 2), False, environment=named)
     return asyncio.run(played)
