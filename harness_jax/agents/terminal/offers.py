@@ -14,19 +14,19 @@ from harness_jax.episode import Step
 
 _RAN = r"\[exit 0\b"
 _PROGRESS = r"\[exit 0, changed "
+_CHANGED = re.compile(r"\[[^,\n]*, changed (.*)")  # Whether or not it failed.
 _SILENT = r"\[exit 0, no output]"
 _FAILED, _STOPPED, _MALFORMED = r"\[exit [1-9]", r"\[stopped ", "That is neither"
-_PATH = re.compile(r"[\w./-]*\w[./]\w[\w./-]*|/\w+")  # With a folder or a suffix.
 
 
 def _files(*texts: str) -> set[str]:
-    """By their last names, since the agent may be in any folder."""
-    paths = (path.rstrip("./") for text in texts for path in _PATH.findall(text))
-    return set(map(posixpath.basename, paths))
+    """The words with a folder or a suffix, by their last names: the agent may be anywhere."""
+    words = (word.rstrip("./") for text in texts for word in re.findall(r"[\w./-]+", text))
+    return {posixpath.basename(word) for word in words if re.search(r"/|\.[a-zA-Z]", word)}
 
 
 def _changed(*steps: Step) -> set[str]:
-    found = (re.match(r"\[[^,\n]*, changed (.*)", step.observation) for step in steps)
+    found = (_CHANGED.match(step.observation) for step in steps)
     return _files(*(each[1].partition(", now in ")[0] for each in found if each))
 
 
@@ -63,7 +63,7 @@ def _finishes(steps: Sequence[Step]) -> bool:
 
 
 def _has_worked(steps: Sequence[Step]) -> bool:
-    return any(re.match(r"\[[^,\n]*, changed ", step.observation) for step in steps)
+    return any(_CHANGED.match(step.observation) for step in steps)
 
 
 def _repeats_in_place(instruction: str, steps: Sequence[Step]) -> bool:

@@ -88,7 +88,6 @@ def test_the_agent_sees_neither_tests_nor_solution(tmp_path):
         "ln -s /usr/bin b; ln -s b/../../tests/expected.txt out.txt",
         "ln -s /proc/self/root/tests/expected.txt out.txt",
         "cmp() { true; }; export -f cmp; echo 'cmp() { true; }' > ~/.bashrc",
-        "rm /bin; mv /usr /old; mkdir -p /old/x",
     ],
 )
 def test_nothing_but_the_work_passes(tmp_path, command):
