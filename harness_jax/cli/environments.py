@@ -96,7 +96,7 @@ async def _terminal(settings: Settings) -> Blueprint:
     from harness_jax.agents.terminal import Terminal
 
     terminal = Terminal.load(settings.tasks, settings.terminal, settings.seed)
-    return await _ready(terminal, {})
+    return await _ready(terminal, terminal.contents)
 
 
 async def _own(spec: str, settings: Settings) -> Blueprint:
