@@ -101,7 +101,10 @@ def test_python_takes_the_workbench_and_no_other_environment(tmp_path):
             workdir=tmp_path / "run",
             solver=lambda messages: careful_solver({"messages": messages}),
             proposer=lambda messages: learns_from_its_test({"messages": messages}),
-            environment=environment, rounds=1, candidates=1, overrides=SIZES,
+            environment=environment,
+            rounds=1,
+            candidates=1,
+            overrides=SIZES,
         )
 
     with pytest.raises(api.InputError, match="Give --environment=workbench"):
