@@ -1,5 +1,6 @@
 """The episodes that `train` has journalled. Each step is one call."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,6 +14,8 @@ from harness_jax.logs.log import Call, Log, Logs
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Record
 from harness_jax.tasks.load import is_terminal
+
+_FENCED = re.compile(r"\A```\w*\n((?:(?!```).)*)\n```\Z", re.DOTALL)  # One block, and no more.
 
 
 def read_run(folder: RunFolder) -> Logs:
@@ -66,5 +69,5 @@ def _call(number: int, step: Step, reached: str | None, environment: str) -> Cal
     # Where observations name the states, two equal ones do not show that nothing changed.
     stayed = reached == step.state and reached != (step.observation or "(nothing)")
     in_vain = stayed and (kind == "write" or (kind, environment) == ("read", "search"))
-    action = step.action or step.reply
+    action = _FENCED.sub(r"\1", step.action) or step.reply
     return Call(action, step.observation, number, kind, step.error, step.verdict, in_vain)
