@@ -26,7 +26,7 @@ _COLOURS = {  # Okabe and Ito's.
     "Multistep": "#009E73",
     **dict.fromkeys(("Shuffled", "Shuffled rewards", "RL, misled"), "#CC79A7"),
 }
-_LAP = 5  # Updates that visit every training family once.
+_BLOCK = 5  # Updates in one point of a training curve.
 
 
 def with_tables(page: str, results: Results) -> str:
@@ -78,9 +78,9 @@ def training(results: Results) -> Figure:
     figure = Figure((10, 2.7), layout="constrained")
     for axes, (name, title) in zip(figure.subplots(1, len(titles)), titles.items(), strict=True):
         for label, style in zip((*SEEDS, "Shuffled"), ("o-", "s--", "^-"), strict=True):
-            laps = np.reshape(results.stored["training"][label][name], (-1, _LAP)).mean(axis=1)
-            updates = _LAP * np.arange(1, len(laps) + 1)
-            axes.plot(updates, laps, style, color=_COLOURS[label], markersize=4, label=label)
+            means = np.reshape(results.stored["training"][label][name], (-1, _BLOCK)).mean(axis=1)
+            updates = _BLOCK * np.arange(1, len(means) + 1)
+            axes.plot(updates, means, style, color=_COLOURS[label], markersize=4, label=label)
         axes.set(title=title, xlabel="Update", xticks=updates)
         axes.set_ylim(bottom=0)
     figure.axes[0].legend(frameon=False)
