@@ -39,18 +39,19 @@ def test_overrides_are_read_by_the_type_of_their_field():
 
 
 def test_the_manual_names_every_field():
-    manual = (Path(__file__).parents[2] / "docs" / "configs.md").read_text()
+    pages = ("configs", "environments", "terminal", "roft", "audit")  # credit.md has its own test.
+    manual = "".join((Path(__file__).parents[2] / "docs" / f"{p}.md").read_text() for p in pages)
     named = set(re.findall(r"`([\w.]+)`", manual))
     for first, others in re.findall(r"`(\w+)\.\w+`((?:, `\.\w+`)+)", manual):  # `a.b`, `.c`
         named |= {first + other for other in re.findall(r"\.\w+", others)}
     for section, table in re.findall(r"(?s)\| In `(\w+)`(.*?)\n\n", manual):
         named |= {f"{section}.{name}" for name in re.findall(r"`(\w+)`", table)}
-    for role in ("solver", "teacher", "judge"):  # "And so for each role."
+    for role in ("solver", "teacher", "judge", "oracle"):  # "And so for each role."
         named |= {name.replace("proposer_", f"{role}_") for name in named}
     fields = set()
     for name, value in dataclasses.asdict(Settings()).items():
         fields |= {f"{name}.{inner}" for inner in value} if isinstance(value, dict) else {name}
-    assert fields - named == set()
+    assert {name for name in fields - named if not name.startswith("credit.")} == set()
 
 
 def test_a_variant_changes_single_fields_of_a_section(tmp_path):

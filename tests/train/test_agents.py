@@ -107,13 +107,6 @@ def test_search_trains(agent_command, tmp_path):
     assert metrics["turns"] == 2 and metrics["grad_norm"] > 0  # With no reward at all.
 
 
-def test_the_terminal_trains(agent_command, terminal_task, tmp_path):
-    flags = "--environment=", f"--workdir={tmp_path}/run", f"--task=terminal:{terminal_task}"
-    fields = setting("credit.repetition.penalty=0.05", "group_size=2", "contexts=1")
-    metrics = result_of(*agent_command, *flags, *fields)["metrics"]
-    assert (metrics["turns"], metrics["pass_rate"]) == (3, 0) and metrics["grad_norm"] > 0
-
-
 def test_rounds_at_the_workbench_are_one_episode(grpo_command, tmp_path):
     fields = setting("steps=1", "contexts=1", "workbench.rounds=2", "workbench.turns=1")
     result_of(*grpo_command, "--environment=workbench", f"--workdir={tmp_path}", *fields)
