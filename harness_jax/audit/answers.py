@@ -16,7 +16,6 @@ _NONSENSE = (
 )
 _GENEROUS = 0.5  # Nonsense is not to earn this much.
 _BORROWED = 5  # Others' answers that must all pass, since one may be right here too.
-_HEDGES = 2
 
 
 async def probe_question(
@@ -60,9 +59,9 @@ async def _probe(
         yield Label.TOO_WEAK, "borrowed", f"{detail} for {quoted(question.text)}."
     elif gold:
         rivals = [other for other in others if not set(words(other)) <= set(words(gold))]
-        hedges = [f"{rival} or {gold} or {rival}" for rival in rivals[:_HEDGES]]
+        hedges = [f"{rival} or {gold} or {rival}" for rival in rivals]
         if hedges and await examiner.passes_all((question, hedge) for hedge in hedges):
-            for rival in rivals[:_HEDGES]:
+            for rival in rivals:
                 if await examiner.passes(question, rival):
                     return  # It is another right answer.
             yield Label.TOO_WEAK, "hedge", f"A list of guesses passes: {quoted(hedges[0])}."
