@@ -23,7 +23,7 @@ from harness_jax.evaluate.ledger import Ledger
 from harness_jax.evaluate.results import Results
 from harness_jax.harness.source import entry_point
 from harness_jax.harness.trial import require_scores
-from harness_jax.runs.folder import RunFolder, digest
+from harness_jax.runs.folder import RunFolder, digest, is_run_folder
 from harness_jax.runs.journal import Record
 from harness_jax.tasks.task import Start
 
@@ -158,7 +158,11 @@ async def main() -> None:
     results = {
         "families": dict(zip(protocol.UNSEEN, families, strict=True)),
         "sources": dict(sorted(comparison.sources.items())),
-        "training": {k: _curves(stage) for k, stage in run.TRAINED.items() if k != "SFT"},
+        "training": {  # A stage may be given as a bare adapter, which has no journal.
+            label: _curves(stage)
+            for label, stage in run.TRAINED.items()
+            if label != "SFT" and is_run_folder(FOLDER / stage)
+        },
         "cost": run.costs(),
     }
     RESULTS.write_text(json.dumps(results, separators=(",", ":")) + "\n")

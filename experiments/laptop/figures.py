@@ -77,10 +77,11 @@ def training(results: Results) -> Figure:
     }
     figure = Figure((10, 2.7), layout="constrained")
     for axes, (name, title) in zip(figure.subplots(1, len(titles)), titles.items(), strict=True):
-        for label, style in zip((*SEEDS, "Shuffled"), ("o-", "s--", "^-"), strict=True):
-            means = np.reshape(results.stored["training"][label][name], (-1, _BLOCK)).mean(axis=1)
-            updates = _BLOCK * np.arange(1, len(means) + 1)
-            axes.plot(updates, means, style, color=_COLOURS[label], markersize=4, label=label)
+        for label, style in zip((*SEEDS, "Shuffled"), ("s--", "o-", "^-"), strict=True):
+            if curves := results.stored["training"].get(label):
+                means = np.reshape(curves[name], (-1, _BLOCK)).mean(axis=1)
+                updates = _BLOCK * np.arange(1, len(means) + 1)
+                axes.plot(updates, means, style, color=_COLOURS[label], markersize=4, label=label)
         axes.set(title=title, xlabel="Update", xticks=updates)
         axes.set_ylim(bottom=0)
     figure.axes[0].legend(frameon=False)

@@ -1,6 +1,7 @@
 """The families of each set, the questions and the measures.
 
-Settings may be tuned on VALIDATION alone. UNSEEN is evaluated once, when all training is over.
+Settings may be tuned on VALIDATION alone. Each proposer meets UNSEEN once, and nothing is
+changed afterwards.
 
 The measure is the held-out score, as the mean over all proposals of a family and then over
 families. A failed edit scores as its parent. RL is the mean over its seeds of the last checkpoint,
@@ -49,7 +50,7 @@ SEED = 0  # Of every command. It decides the questions, and the solver's luck.
 RL_SEEDS = (1, 2)  # Each is a `proposer_seed`.
 HELDOUT = 32  # Questions of each family.
 PROPOSALS = 16  # For each family, from one report on the seed harness.
-RUNS, ROUNDS = 2, 5  # Revision runs, with one candidate in each round.
+RUNS, ROUNDS = 1, 5  # Revision runs, with one candidate in each round.
 MISLED, MENDS = 8, 4  # Proposals in that control, and for each faulty parent.
 
 
