@@ -22,6 +22,7 @@ TRAINED = {"SFT": "sft2", **RL, "Multistep": "multistep", "Shuffled": "shuffled"
 
 _BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _COST = FOLDER / "cost.jsonl"
+_NARROW = "devices.dtype=bfloat16"  # Faster on a CPU with AVX-512 BF16.
 _MULTISTEP = (  # Each family's seed and two stored parents are visited once, and then advance.
     *("pool.size=60", "pool.revised_share=0.67", f"pool.parents={parents.FILE}"),
     *("pool.advance=offline", "pool.refresh_step=15", "steps=20"),
@@ -79,7 +80,8 @@ def _collect(stage: str, *fields: str) -> list[str]:
 
 
 def _sft(stage: str, corpus: str, *fields: str) -> list[str]:
-    return _command("train", "laptop_sft", stage, (), f"examples={FOLDER / corpus}", *fields)
+    fields = (f"examples={FOLDER / corpus}", _NARROW, *fields)
+    return _command("train", "laptop_sft", stage, (), *fields)
 
 
 def _grpo(stage: str, proposer: str, seed: int, tasks: Sequence[str], *fields: str) -> list[str]:

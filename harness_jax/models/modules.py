@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 
+from harness_jax.models.products import inner
+
 Axes = tuple[str | None, ...]
 Filled = Any
 """An array that is filled in with NumPy, and is JAX's inside the step that takes it."""
@@ -29,7 +31,7 @@ class Projection(nn.Module):
         if self.has_variable("views", "weight"):  # The same product, as views.py takes it.
             y = self.variables["views"]["weight"](x)
         else:
-            y = jnp.inner(x, weight(self, "weight", (self.features, x.shape[-1]), self.axes))
+            y = inner(x, weight(self, "weight", (self.features, x.shape[-1]), self.axes))
         if self.bias:
             y += weight(self, "bias", (self.features,), self.axes[:1])
         if self.has_variable("lora", "lora_A"):
