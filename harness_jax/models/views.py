@@ -9,14 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
-from harness_jax.models.products import inner
-
 Product = Callable[[jax.Array], jax.Array]
 
-_inner = jax.jit(inner)  # Traced once for all branches.
+_inner = jax.jit(jnp.inner)  # Traced once for all branches.
 
 
 def make_views(layers: dict[str, Any]) -> dict[str, Any] | None:
