@@ -3,20 +3,18 @@
 python -m experiments.laptop.figures
 """
 
-import re
-from pathlib import Path
 from statistics import fmean
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from experiments.laptop.measures import SEEDS, Results
 from experiments.laptop.tables import tables
+from experiments.pages import DOCS, fill, save
 from harness_jax.evaluate.estimates import standard_error
 
-PAGE = Path(__file__).parents[2] / "docs" / "laptop.md"
+PAGE = DOCS / "laptop.md"
 
 _GREY = "#999999"
 _COLOURS = {  # Okabe and Ito's.
@@ -27,12 +25,6 @@ _COLOURS = {  # Okabe and Ito's.
     **dict.fromkeys(("Shuffled", "Shuffled rewards", "RL, misled"), "#CC79A7"),
 }
 _BLOCK = 5  # Updates in one point of a training curve.
-
-
-def with_tables(page: str, results: Results) -> str:
-    """Each table stands under a comment that names it."""
-    made = tables(results)
-    return re.sub(r"(<!-- (\w+) -->\n)(?:\|.*\n)*", lambda found: found[1] + made[found[2]], page)
 
 
 def headline(results: Results) -> Figure:
@@ -88,14 +80,8 @@ def training(results: Results) -> Figure:
     return figure
 
 
-def main() -> None:
-    results = Results.read()
-    PAGE.write_text(with_tables(PAGE.read_text(), results))
-    mpl.rc("font", size=9)
-    mpl.rc("axes.spines", top=False, right=False)
-    for name, draw in {"laptop": headline, "laptop_training": training}.items():
-        draw(results).savefig(PAGE.parent / "images" / f"{name}.png", dpi=130)
-
-
 if __name__ == "__main__":
-    main()
+    stored = Results.read()
+    PAGE.write_text(fill(PAGE.read_text(), tables(stored)))
+    save("laptop", headline, stored)
+    save("laptop_training", training, stored)

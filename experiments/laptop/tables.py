@@ -1,12 +1,13 @@
 """The tables of docs/laptop.md, in Markdown."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 
 from experiments.laptop import protocol
 from experiments.laptop.families import FAMILIES
 from experiments.laptop.measures import Results, gain, pooled
+from experiments.pages import table
 
 _PROPOSERS = ("Base", "SFT", "RL", "Multistep")
 _DIFFERENCES = (
@@ -27,7 +28,7 @@ def tables(results: Results) -> dict[str, str]:
 
 def arms(results: Results) -> str:
     scores, strict = results.scores(), results.scores(strict=True)
-    return _table(
+    return table(
         ["Arm", "Score", "Strict", "Without near twins", "Less the seed (95%)"],
         [
             [
@@ -48,14 +49,14 @@ def differences(results: Results) -> str:
     for after, before in _DIFFERENCES:
         ahead = sum(a > b + 1e-9 for a, b in zip(scores[after], scores[before], strict=True))
         rows.append([after, before, _interval(*gain(scores[after], scores[before])), str(ahead)])
-    return _table(["Arm", "Less", "Difference (95%)", "Families ahead"], rows)
+    return table(["Arm", "Less", "Difference (95%)", "Families ahead"], rows)
 
 
 def families(results: Results) -> str:
     scores = results.scores()
     shown = {"Seed": "Seed", "Constant": "Best constant answer", "SFT": "SFT", "RL": "RL"}
     shown |= {"Oracle": "Best recipe (oracle)"}
-    return _table(
+    return table(
         ["Family", "Kind", "Near twin of", *shown],
         [
             [f"`{name}`", FAMILIES[name].kind, f"`{twin}`" if twin else ""]
@@ -78,7 +79,7 @@ def writing(results: Results) -> str:
         recipes = counts["all"] - counts["failed"] - counts["novel"]
         numbers = counts["all"], counts["failed"], recipes, counts["novel"], counts["good"]
         rows.append([label, *map(str, numbers)])
-    return _table(
+    return table(
         ["Proposer", "Proposals", "Failed edits", "A recipe", "Another", "Another that gains"], rows
     )
 
@@ -89,7 +90,7 @@ def mends(results: Results) -> str:
         for fault, mend in family.record["mends"].items():
             tries = [[None], *(pooled(mend["proposals"], label) for label in _PROPOSERS[1:])]
             scores[fault].append([family.score(each, mend["parent"]) for each in tries])
-    return _table(
+    return table(
         ["Fault", "Families", "Faulty parent", *_PROPOSERS[1:]],
         [
             [fault.capitalize(), str(len(rows)), *map(fmean, zip(*rows, strict=True))]
@@ -107,7 +108,7 @@ def room(results: Results) -> str:
         by_recipe[best.capitalize() if margin >= 0.4 else ""].append(f"`{name}` {margin:+.2f}")
     rows = [[recipe or "None gains 0.4", ", ".join(names)] for recipe, names in by_recipe.items()]
     rows.sort(key=lambda row: row[0].startswith("None"))
-    return _table(["Best recipe", "Families, with its score less the best constant's"], rows)
+    return table(["Best recipe", "Families, with its score less the best constant's"], rows)
 
 
 def cost(results: Results) -> str:
@@ -117,7 +118,7 @@ def cost(results: Results) -> str:
             seconds[stage] += start["seconds"]
             cpu[stage] += start["cpu"]
     stages = sorted(seconds, key=lambda stage: stage == "All")
-    return _table(
+    return table(
         ["Stage", *stages],
         [
             [name, *(f"{totals[stage] / 60:.0f}" for stage in stages)]
@@ -132,11 +133,3 @@ def _without_twins(scores: Sequence[float]) -> list[float]:
 
 def _interval(mean: float, low: float, high: float) -> str:
     return f"{mean:+.2f} ({low:+.2f} to {high:+.2f})"
-
-
-def _table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    def line(cells: Sequence[object]) -> str:
-        texts = (f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells)
-        return f"| {' | '.join(texts)} |\n"
-
-    return line(heads) + "|---" * len(heads) + "|\n" + "".join(map(line, rows))
