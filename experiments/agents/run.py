@@ -12,6 +12,7 @@ import sys
 import time
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 from experiments.agents import defects, judge, sets
 from harness_jax.cli.main import execute
@@ -21,10 +22,23 @@ from harness_jax.signals.methods import METHODS
 
 RESULTS = Path(__file__).with_name("results.json")
 SEEDS = (1, 2, 3)
+SETS = ("unaudited", "audited")
+_NAMES = ("GiGPO", "TurnSight", "ABSeeker", "AgentOPSD")
+
+
+class Arm(NamedTuple):
+    label: str
+    field: str
+
+
+def _spelt(method: str) -> str:
+    return next((name for name in _NAMES if name.lower() == method), method.upper())
+
+
 ARMS = {
-    **{name: f"credit.method={name}" for name in METHODS},
-    "repetition": "credit.repetition.penalty=0.05",
-    **{name: f"environment={sets.__file__}:{name}" for name in ("unaudited", "audited")},
+    **{name: Arm(_spelt(name), f"credit.method={name}") for name in METHODS},
+    "repetition": Arm("GRPO, repetition penalty", "credit.repetition.penalty=0.05"),
+    **{name: Arm(f"{name.title()} vaults", f"environment={sets.__file__}:{name}") for name in SETS},
 }
 
 
@@ -56,7 +70,11 @@ def train(arm: str, seed: int, judge_model: str) -> Record:
     started = time.process_time()
     result = harness_jax(
         *("train", f"--config={Path(__file__).with_name('vaults.py')}", f"--workdir={workdir}"),
-        *(f"--config.{ARMS[arm]}", f"--config.proposer_seed={seed}", f"--judge={judge_model}"),
+        *(
+            f"--config.{ARMS[arm].field}",
+            f"--config.proposer_seed={seed}",
+            f"--judge={judge_model}",
+        ),
     )
     journal = RunFolder.read(workdir).journal
     return {

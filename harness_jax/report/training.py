@@ -31,8 +31,11 @@ _CURVES = {  # Each chart's lines by metric. A name that ends in a slash stands 
 }
 _SFT_FIGURES = {"loss": "Loss", "entropy": "Entropy"}
 _FIGURES = {
-    "reward": "Reward", "reward/score": "Score", "failed_edit_rate": "Failed edits",
-    "pass_rate": "Passed", "turns": "Turns",
+    "reward": "Reward",
+    "reward/score": "Score",
+    "failed_edit_rate": "Failed edits",
+    "pass_rate": "Passed",
+    "turns": "Turns",
 }
 _COSTS = {
     "cost/responses": "Responses",
