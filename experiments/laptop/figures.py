@@ -74,7 +74,7 @@ def training(results: Results) -> Figure:
                 means = np.reshape(curves[name], (-1, _BLOCK)).mean(axis=1)
                 updates = _BLOCK * np.arange(1, len(means) + 1)
                 axes.plot(updates, means, style, color=_COLOURS[label], markersize=4, label=label)
-        axes.set(title=title, xlabel="Update", xticks=updates)
+        axes.set(title=title, xlabel="Update")
         axes.set_ylim(bottom=0)
     figure.axes[0].legend(frameon=False)
     return figure

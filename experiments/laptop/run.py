@@ -22,7 +22,10 @@ TRAINED = {"SFT": "sft2", **RL, "Multistep": "multistep", "Shuffled": "shuffled"
 
 _BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _COST = FOLDER / "cost.jsonl"
-_NARROW = "devices.dtype=bfloat16"  # Faster on a CPU with AVX-512 BF16.
+_NARROW = "devices.dtype=bfloat16"  # SFT is faster so, on a CPU with AVX-512 BF16.
+_SHUFFLED = (  # Half of RL's updates, whose learning rates have nearly the sum of RL's.
+    *("shuffle_rewards=true", "steps=20", "learner.schedule=constant"),
+)
 _MULTISTEP = (  # Each family's seed and two stored parents are visited once, and then advance.
     *("pool.size=60", "pool.revised_share=0.67", f"pool.parents={parents.FILE}"),
     *("pool.advance=offline", "pool.refresh_step=15", "steps=20"),
@@ -50,7 +53,7 @@ def stages() -> dict[str, list[str]]:
             "learner.learning_rate=2e-3",
         ),
         **{f"rl{seed}": _grpo(f"rl{seed}", "sft2", seed, wide) for seed in protocol.RL_SEEDS},
-        "shuffled": _grpo("shuffled", "sft2", first, wide, "shuffle_rewards=true"),
+        "shuffled": _grpo("shuffled", "sft2", first, wide, *_SHUFFLED),
         "multistep": _grpo("multistep", f"rl{first}", first, training, *_MULTISTEP),
         "proposals": _evaluate(
             "proposals",

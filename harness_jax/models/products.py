@@ -9,9 +9,10 @@ import jax.numpy as jnp
 
 def inner(x: jax.Array, weight: jax.Array) -> jax.Array:
     """`jnp.inner`, for x [..., in] and weight [out, in]."""
-    if x.dtype != jnp.bfloat16:
-        return jnp.inner(x, weight)
-    return jax.lax.platform_dependent(x, weight, cpu=_narrow, default=jnp.inner)
+    device = jax.typeof(weight).sharding.mesh.abstract_device
+    if x.dtype == jnp.bfloat16 and device and device.platform == "cpu":
+        return _narrow(x, weight)
+    return jnp.inner(x, weight)
 
 
 def _product(formula: str, a: jax.Array, b: jax.Array) -> jax.Array:
