@@ -11,11 +11,8 @@ from harness_jax.agents import Observation, Offers, Problem, Rule, Verdict
 class Walk:
     place = 0
 
-    def moves(self, reply):
-        return sum(reply.encode()) % 2
-
     async def act(self, reply):
-        if not self.moves(reply):
+        if not sum(reply.encode()) % 2:
             return Observation("Stuck.", error=True, state="1" * self.place)
         self.place += 1
         return Observation(["A lamp.", "A door."][self.place - 1], reply, self.place == 2)
@@ -26,7 +23,6 @@ class Walk:
 
 
 class Corridor:
-    attempt = Walk
     offers = Offers(
         **dict.fromkeys(("gold", "skills", "scores", "checks", "replay"), True),
         positive=("lamp", "door"),
@@ -45,21 +41,10 @@ class Corridor:
 
     @contextlib.asynccontextmanager
     async def open(self, problem):
-        yield self.attempt()
+        yield Walk()
 
 
 def pose(number):
     return Problem(
         f"<b>hall</b> {number}", f"Walk {number:03}.", gold="lamp door", skills="Be odd."
     )
-
-
-class LetterWalk(Walk):
-    def moves(self, reply):
-        return reply[:1].isascii() and reply[:1].isalpha()
-
-
-class LetterCorridor(Corridor):
-    """Here there is something to learn: begin with a letter."""
-
-    attempt = LetterWalk

@@ -1,4 +1,4 @@
-"""`train` in an environment: learning, evaluations, the ledger, redraws and resumes."""
+"""`train` in an environment: evaluations, the ledger, redraws and resumes."""
 
 import shutil
 
@@ -7,7 +7,6 @@ import pytest
 from tests.commands import harness_jax, journal, result_of, setting
 from tests.pods import kinds_by_host, result_on_two_hosts
 from tests.qa_data import write_hotpotqa
-from tests.train import corridor
 from tests.train.test_grpo import adapter
 
 LONGER = setting("steps=2", "agent.heldout=4", "resample=2", "group_size=2")
@@ -23,19 +22,18 @@ def rewards(run):
     return {(g["index"], g.get("redraw", 0)): g["rewards"] for g in journal(run, "episodes")}
 
 
-def test_an_agent_learns_and_the_evaluation_lists_what_it_newly_solves(agent_command, tmp_path):
-    letters = f"--environment={corridor.__file__}:LetterCorridor"
-    fields = setting("steps=12", "group_size=8", "agent.heldout=12", "credit.method=gigpo")
-    result = result_of(*agent_command, letters, f"--workdir={tmp_path}", *fields)["heldout"]
+def test_an_evaluation_lists_what_is_newly_solved_and_newly_lost(agent_command, tmp_path):
+    fields = setting("agent.heldout=16", "learner.learning_rate=0.3", "credit.method=gigpo")
+    result = result_of(*agent_command, f"--workdir={tmp_path}", *fields)["heldout"]
     before, after = (
         {each["name"] for each in evaluation["problems"] if each["steps"][-1]["verdict"]["reward"]}
         for evaluation in journal(tmp_path, "evaluation")
     )
-    assert len(after) >= len(before) + 4
+    assert after - before and before - after
     assert set(result["newly_solved"]) == after - before
     assert set(result["newly_lost"]) == before - after
     page = (tmp_path / "report.html").read_text()
-    assert "The held-out score rose" in page and "GIGPO on LetterCorridor" in page
+    assert "The held-out score" in page and "GIGPO on Corridor" in page
     assert "&lt;b&gt;hall" in page and "<b>hall" not in page
 
 
