@@ -41,7 +41,6 @@ def test_every_stage_is_a_sound_command_and_only_evaluations_see_unseen_families
 
 def test_a_failed_edit_counts_as_its_parent():
     assert FAMILY.score(["good", None]) == (1 + 0.25) / 2
-    assert FAMILY.score(["good", None], parent="half") == (1 + 0.75) / 2
     assert FAMILY.score(["half", None], strict=True) == (0.5 + 0) / 2
 
 

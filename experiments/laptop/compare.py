@@ -1,4 +1,4 @@
-"""Adds the recipes, the misled control and the mends to the two evaluations: `results.json`.
+"""Adds the recipes and the misled control to the two evaluations: `results.json`.
 
 There each arm is a list of programs, and each program has a score for each held-out question. A
 failed edit is null.
@@ -13,8 +13,6 @@ from experiments.laptop import protocol, run
 from experiments.laptop.bench import FOLDER, Bench, open_laptop
 from experiments.laptop.families import FAMILIES
 from experiments.laptop.measures import RESULTS
-from experiments.laptop.parents import faulty_parents
-from harness_jax.adapt.prompt import Context
 from harness_jax.adapt.reviser import Reviser
 from harness_jax.at_once import at_once
 from harness_jax.chat import address
@@ -27,7 +25,6 @@ from harness_jax.runs.folder import RunFolder, digest, is_run_folder
 from harness_jax.runs.journal import Record
 from harness_jax.tasks.task import Start
 
-_MENDERS = ("SFT", *run.RL, "Multistep")
 _CURVES = ("reward/score", "failed_edit_rate", "equal_reward_share", "entropy")
 
 
@@ -44,7 +41,7 @@ class Comparison:
         )
 
     async def family(self, name: str) -> Record:
-        start, number = self._starts[name], [*protocol.UNSEEN].index(name)
+        start = self._starts[name]
         tried = await self._bench.try_recipes(start.task, start.harness)
         recipes = {recipe: self._keep(each.source) for recipe, each in tried.items()}
         record = {
@@ -52,10 +49,6 @@ class Comparison:
             "recipes": recipes,
             **self._evaluated(name),
             "misled": await self._misled(start, self._starts[protocol.MISLED_BY[name]]),
-            "mends": {
-                fault: await self._mends(start, parent)
-                for fault, parent in (await faulty_parents(self._bench, start, number)).items()
-            },
         }
         programs = dict.fromkeys(_programs(record))
         shown = {_shape(self.sources[program]) for program in recipes.values() if program}
@@ -96,21 +89,14 @@ class Comparison:
         """Both have one seed, so the other's prompt differs in its description and report alone."""
         assert start.harness == other.harness
         context = await self._bench.reviser.context(other.task, other.harness, 0, split="scoring")
-        return await self._propose(context, run.RL, protocol.MISLED)
 
-    async def _mends(self, start: Start, parent: str) -> Record:
-        context = await self._bench.reviser.context(start.task, parent, 0)
-        proposals = await self._propose(context, _MENDERS, protocol.MENDS)
-        return {"parent": self._keep(parent), "proposals": proposals}
-
-    async def _propose(self, context: Context, labels: Iterable[str], count: int) -> Record:
         async def programs(reviser: Reviser) -> list[str | None]:
-            proposals = await reviser.propose(context, count, address("compare"))
+            proposals = await reviser.propose(context, protocol.MISLED, address("compare"))
             applied = [await reviser.apply(context, each.completion.text) for each in proposals]
             return [None if each.error else self._keep(each.source) for each in applied]
 
-        found = await asyncio.gather(*(programs(self._bench.proposers[each]) for each in labels))
-        return dict(zip(labels, found, strict=True))
+        found = await asyncio.gather(*(programs(self._bench.proposers[each]) for each in run.RL))
+        return dict(zip(run.RL, found, strict=True))
 
     async def _scores(self, name: str, program: str) -> list[float]:
         """On the questions of `evaluate`, and with its luck."""
@@ -152,7 +138,7 @@ def _curves(stage: str) -> Record:
 
 
 async def main() -> None:
-    async with open_laptop({each: str(FOLDER / run.TRAINED[each]) for each in _MENDERS}) as bench:
+    async with open_laptop({each: str(FOLDER / run.TRAINED[each]) for each in run.RL}) as bench:
         comparison = Comparison(bench)
         families = await at_once(2, comparison.family, [*protocol.UNSEEN])
     results = {

@@ -28,9 +28,9 @@ class Family:
 
     record: Mapping[str, Any]
 
-    def score(self, programs: Programs, parent: str = "", strict: bool = False) -> float:
-        """The mean over all of them. A failed edit scores as its parent, by default the seed."""
-        scores = (self.record["scores"][p or parent or self.record["seed"]] for p in programs)
+    def score(self, programs: Programs, strict: bool = False) -> float:
+        """The mean over all of them. A failed edit scores as its parent, the seed."""
+        scores = (self.record["scores"][p or self.record["seed"]] for p in programs)
         return fmean(fmean(s == 1 if strict else s for s in each) for each in scores)
 
     def arms(self, room: Room) -> dict[str, Programs]:

@@ -14,7 +14,7 @@ FILE = FOLDER / "parents.jsonl"
 _WORKS = 0.5  # Only a recipe that scores this is worth breaking, and a fault must cost this share.
 
 
-async def faulty_parents(bench: Bench, start: Start, number: int) -> dict[str, str]:
+async def _faulty(bench: Bench, start: Start, number: int) -> dict[str, str]:
     """A family's best recipe with each fault that harms it. Faults of extraction take turns."""
     best = max(await _gaining(bench, start), key=lambda each: each.score, default=None)
     if not (best and best.source and best.score >= _WORKS):
@@ -39,7 +39,7 @@ async def main() -> None:
     async with open_laptop() as bench:
         starts = load_starts(protocol.tasks(protocol.TRAINING), bench.reviser.settings)
         for number, (task, start) in enumerate(starts.items()):
-            sources = [*(await faulty_parents(bench, start, number)).values()]
+            sources = [*(await _faulty(bench, start, number)).values()]
             weak = [each for each in await _gaining(bench, start) if each.score < _WORKS]
             sources += [each.source for each in weak[:1] if each.source]
             rows += [{"task": task, "harness": source} for source in sources]

@@ -51,7 +51,7 @@ RL_SEEDS = (1, 2)  # Each is a `proposer_seed`.
 HELDOUT = 32  # Questions of each family.
 PROPOSALS = 16  # For each family, from one report on the seed harness.
 RUNS, ROUNDS = 1, 5  # Revision runs, with one candidate in each round.
-MISLED, MENDS = 8, 4  # Proposals in that control, and for each faulty parent.
+MISLED = 8  # Proposals in that control.
 
 
 def tasks(names: Iterable[str]) -> list[str]:

@@ -23,8 +23,8 @@ TRAINED = {"SFT": "sft2", **RL, "Multistep": "multistep", "Shuffled": "shuffled"
 _BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _COST = FOLDER / "cost.jsonl"
 _NARROW = "devices.dtype=bfloat16"  # SFT is faster so, on a CPU with AVX-512 BF16.
-_SHUFFLED = (  # Half of RL's updates, whose learning rates have nearly the sum of RL's.
-    *("shuffle_rewards=true", "steps=20", "learner.schedule=constant"),
+_SHUFFLED = (  # It is shorter than RL. Without decay, its rates add up to two thirds of RL's.
+    *("shuffle_rewards=true", "steps=15", "learner.schedule=constant"),
 )
 _MULTISTEP = (  # Each family's seed and two stored parents are visited once, and then advance.
     *("pool.size=60", "pool.revised_share=0.67", f"pool.parents={parents.FILE}"),

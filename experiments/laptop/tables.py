@@ -22,7 +22,7 @@ _DIFFERENCES = (
 
 
 def tables(results: Results) -> dict[str, str]:
-    makers = (arms, differences, families, writing, mends, room, cost)
+    makers = (arms, differences, families, writing, room, cost)
     return {make.__name__: make(results) for make in makers}
 
 
@@ -81,21 +81,6 @@ def writing(results: Results) -> str:
         rows.append([label, *map(str, numbers)])
     return table(
         ["Proposer", "Proposals", "Failed edits", "A recipe", "Another", "Another that gains"], rows
-    )
-
-
-def mends(results: Results) -> str:
-    scores = defaultdict(list)
-    for family in results.families.values():
-        for fault, mend in family.record["mends"].items():
-            tries = [[None], *(pooled(mend["proposals"], label) for label in _PROPOSERS[1:])]
-            scores[fault].append([family.score(each, mend["parent"]) for each in tries])
-    return table(
-        ["Fault", "Families", "Faulty parent", *_PROPOSERS[1:]],
-        [
-            [fault.capitalize(), str(len(rows)), *map(fmean, zip(*rows, strict=True))]
-            for fault, rows in scores.items()
-        ],
     )
 
 
