@@ -66,7 +66,7 @@ class Exam:
             "newly_solved": _gained(first, problems),
             "newly_lost": _gained(problems, first),
             "problems": problems,
-            "seconds": time.perf_counter() - started,
+            "seconds": max(folder.hosts.gather(time.perf_counter() - started)),
         }
         folder.journal.append_once("evaluation", **record)
         return record
