@@ -60,7 +60,7 @@ def pretrain(folder: Path) -> None:
     about = {"eos_token": _END, "chat_template": _TEMPLATE}
     (folder / "tokenizer_config.json").write_text(json.dumps(about))
     (folder / "config.json").write_text(json.dumps(raw))
-    tensors = {}
+    tensors: dict[str, np.ndarray] = {}
     for path, weight in jax.device_get(weights).items():
         stacked = path.startswith("layers.")
         names = layout.unstacked(path, config.periods, 1) if stacked else [path]

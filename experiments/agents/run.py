@@ -35,7 +35,7 @@ def _spelt(method: str) -> str:
     return next((name for name in _NAMES if name.lower() == method), method.upper())
 
 
-ARMS = {
+ARMS: dict[str, Arm] = {
     **{name: Arm(_spelt(name), f"credit.method={name}") for name in METHODS},
     "repetition": Arm("GRPO, repetition penalty", "credit.repetition.penalty=0.05"),
     **{name: Arm(f"{name.title()} vaults", f"environment={sets.__file__}:{name}") for name in SETS},

@@ -39,7 +39,7 @@ class _File:
         given = type(value).__name__
         self.require(isinstance(value, kind), f"`{origin}` must give {kind.__name__}, not {given}")
         for field in fields(value):
-            text = {str: str, str | None: str | None}.get(field.type, object)
+            text: Any = field.type if field.type in (str, str | None) else object
             self.require(
                 isinstance(getattr(value, field.name), text),
                 f"{kind.__name__}.{field.name} must be a string",

@@ -65,7 +65,7 @@ def _announcements(questions: Mapping[str, Question]) -> Iterator[Finding]:
             whole = (g for g in golds if rest.startswith(g) and _CLOSED.match(rest, len(g)))
             gold = next(whole, "")
             seen[cue, rest.partition(" ")[0]].append((name, gold and cue + gold))
-    places = defaultdict(list)
+    places: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for (cue, _), uses in seen.items():
         if len(uses) < _FEWEST or any(shown for _, shown in uses):
             places[cue] += uses

@@ -56,8 +56,8 @@ def _finish(trained: "Trained") -> Record:
     if trained.evaluations:
         result["heldout"] = progress_of(trained.evaluations)
     if solver:
-        ledger, path = costs.totals(solver.history), str(solver.folder.path)
-        result["solver"] = {"path": path, "metrics": solver.finish(), "ledger": ledger}
+        result["solver"] = {"path": str(solver.folder.path), "metrics": solver.finish()}
+        result["solver"]["ledger"] = costs.totals(solver.history)
     return result
 
 

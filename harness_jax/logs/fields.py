@@ -17,8 +17,8 @@ _TRUTHS = {
 def given(record: Record, *names: str) -> tuple[str, Any]:
     """The first that has a value, in the record or else in its `metadata`."""
     for source in (record, record.get("metadata")):
-        for name in names if isinstance(source, dict) else ():
-            if source.get(name) not in (None, ""):
+        for name in names:
+            if isinstance(source, dict) and source.get(name) not in (None, ""):
                 return name, source[name]
     return names[0], None
 

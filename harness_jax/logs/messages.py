@@ -108,7 +108,7 @@ def _request(call: Any) -> Request:
     inner = (call.get("function") or call.get("custom") or call) if isinstance(call, dict) else None
     if not isinstance(inner, dict) or not isinstance(inner.get("name"), str):
         raise ValueError(f"the tool call {call!r:.80} names no function")
-    arguments = inner.get("arguments") or inner.get("args") or inner.get("input")
+    arguments: Any = inner.get("arguments") or inner.get("args") or inner.get("input")
     with contextlib.suppress(TypeError, ValueError, RecursionError):  # Models write broken JSON.
         arguments = json.loads(arguments)
     return Request(call.get("call_id") or call.get("id"), inner["name"], arguments)

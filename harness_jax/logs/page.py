@@ -15,6 +15,7 @@ from harness_jax.report.story import Table, count
 
 PAGE_CALLS = 3000
 
+_Rows = list[Sequence[str | int]]
 _PAGE = Path(__file__).with_name("web") / "inspect.html"
 _STYLES = ("theme.css", "overview.css", "inspect.css")
 _SHADES = 4  # Of each sign, in inspect.css.
@@ -40,10 +41,10 @@ def page(inspection: Inspection, source: str, judge: str) -> str:
         method: max((abs(x) for each in shown for x in each.credits.get(method, ())), default=0)
         for method in inspection.methods
     }
-    tables = {
+    tables: dict[str, list[Table | None]] = {
         "Calls": [_calls(episodes), _useful(episodes)],
         "Checks": [_checks(episodes)],
-        "Judge": [inspection.agreement and _agreement(inspection.agreement, judge)],
+        "Judge": [_agreement(inspection.agreement, judge) if inspection.agreement else None],
         "Behaviour": [_behaviour(inspection.behaviour)],
     }
     return render(
@@ -80,7 +81,9 @@ def _heat(credit: float, largest: float) -> str:
 def _calls(episodes: Sequence[Inspected]) -> Table:
     passes, failures = ([e for e in episodes if e.log.passed is way] for way in (True, False))
     parts = [tally(each) for each in (episodes, passes, failures)]
-    rows = [(name, meaning, *(part[name] for part in parts)) for name, meaning in _MEANINGS.items()]
+    rows: _Rows = [
+        (name, text, *(part[name] for part in parts)) for name, text in _MEANINGS.items()
+    ]
     unscored = sum(not row.movement.progress for each in episodes for row in each.rows)
     note = f"Calls without a score, or without an earlier one to compare it with: {unscored:,}."
     header = "Mark", "Meaning", "Calls", "In passes", "In failures"
@@ -96,7 +99,7 @@ def _useful(episodes: Sequence[Inspected]) -> Table | None:
     ]
     note = "The outcome alone would count against these."
     note += f" They are the last {_LISTED} of {len(rows):,}." if rows[_LISTED:] else ""
-    table = [("Episode", "Action", "Call"), *rows[-_LISTED:]]
+    table: _Rows = [("Episode", "Action", "Call"), *rows[-_LISTED:]]
     return Table("Useful calls in failed episodes", table, note, labels=2) if rows else None
 
 
@@ -110,7 +113,7 @@ def _checks(episodes: Sequence[Inspected]) -> Table | None:
     if not (changes := made + broke):
         return None
     pairs = sorted(pair for pair, _ in changes.most_common(_LISTED))
-    rows = [(*map(_line, pair), made[pair], broke[pair]) for pair in pairs]
+    rows: _Rows = [(*map(_line, pair), made[pair], broke[pair]) for pair in pairs]
     note = f"The commonest {_LISTED} of {len(changes):,}." if len(changes) > _LISTED else ""
     header = "Check", "Action", "Made it pass", "Broke it"
     return Table("Which action changed which check", [header, *rows], note, labels=2)

@@ -38,7 +38,7 @@ def _extremes(record: Record, config: Record) -> Iterator[Transcript]:
     for member in dict.fromkeys(ranked[:1] + ranked[-1:]):
         episode, problem = Episode.from_json(record["episodes"][member]), record["problem"]
         steps = [
-            Exchange(*map(_short, (step.thought, step.reply, step.observation)), step.error)
+            Exchange(_short(step.thought), _short(step.reply), _short(step.observation), step.error)
             for step in episode.steps[:_MOST_STEPS]
         ]
         yield Transcript(

@@ -49,4 +49,5 @@ def _as_json(credit: Credit) -> Record:
 
 
 def _from_json(stored: Record) -> Credit:
-    return Credit(**{name: np.array(x) if isinstance(x, list) else x for name, x in stored.items()})
+    given: Record = {name: np.array(x) if isinstance(x, list) else x for name, x in stored.items()}
+    return Credit(**given)

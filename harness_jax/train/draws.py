@@ -38,7 +38,8 @@ class Draws:
         drawn: list[Record] = []
         while not (drawn and self._stays(drawn[-1])):
             place = Place(index, len(drawn))
-            drawn.append(self._finished.pop(place, None) or await self._source.sample(place))
+            finished = self._finished.pop(place, None)
+            drawn.append(finished or await self._source.sample(place))
         return drawn
 
     def _stays(self, record: Record) -> bool:

@@ -41,6 +41,7 @@ class Source(Protocol):
 
     async def begin(self, step: int) -> None:
         """Before an update's first group."""
+        return
 
     async def sample(self, place: Place) -> Record:
         """One group, which is journalled."""
@@ -48,6 +49,7 @@ class Source(Protocol):
 
     async def look_ahead(self, step: int, indices: Sequence[int]) -> None:
         """Whatever of the next update's groups need not wait for this update."""
+        return
 
     async def problem(self, record: Record) -> Problem: ...
 

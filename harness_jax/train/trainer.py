@@ -37,8 +37,7 @@ class Trainer:
         self._checkpoint_seconds, self._page = 0.0, LivePage(folder)
         self._tally, self._learning_seconds = Tally(), 0.0
         self.pool: Record | None = None  # Of parents, as the last update left it.
-        journalled = {each["step"]: each["metrics"] for each in folder.journal.read("update")}
-        self.history: list[Metrics] = [journalled[n] for n in sorted(journalled) if n <= self.step]
+        self.history = self._journalled()
         if self.step:
             stored = self._writer or Checkpoints(folder.path, read_only=True)
             self.state, self.pool = stored.state(self.step, config, mesh)
@@ -86,8 +85,12 @@ class Trainer:
             write_peft(self.folder.path / "adapter", self._base, lora.to_host(self.state.adapter))
         write_report(self.folder)
         self.folder.hosts.meet()
-        updates = self.folder.journal.read("update")
-        return {record["step"]: record["metrics"] for record in updates}.get(self.step, {})
+        self.history = self._journalled()  # So that all hosts have the first one's times.
+        return self.history[-1] if self.history else {}
+
+    def _journalled(self) -> list[Metrics]:
+        updates = {each["step"]: each["metrics"] for each in self.folder.journal.read("update")}
+        return [updates[step] for step in sorted(updates) if step <= self.step]
 
     def _save(self) -> None:
         started = time.perf_counter()

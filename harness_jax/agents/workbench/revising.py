@@ -30,6 +30,7 @@ class Revising:
         self._round, self._replies = 1, 0
         self._failure: Candidate | None = None
         self._made_a_choice = False
+        self._left: int  # Replies, in this round.
         self._begin(context)
 
     @property
@@ -47,7 +48,8 @@ class Revising:
         return replace(candidate, trials=trials)
 
     async def act(self, reply: str) -> Observation:
-        self._replies, self._left = self._replies + 1, self._left - 1
+        self._replies += 1
+        self._left -= 1
         applied = await self._reviser.apply(self._current, reply)
         move = read_move(applied)
         lines, error = await self._make(move, applied)
