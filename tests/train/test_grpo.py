@@ -141,7 +141,8 @@ def test_another_proposer_seed_draws_anew_on_the_same_questions(grpo_command, gr
     )
     assert [group["feedback"] for group in ours] == [group["feedback"] for group in theirs]
     assert [g["token_ids"] for g in ours[:2]] != [g["token_ids"] for g in theirs[:2]]
-    assert len(scoring_questions(tmp_path)) == 1 < len(scoring_questions(grpo_run))
+    scored = [group for group in ours if any(each["trials"] for each in group["candidates"])]
+    assert len(scoring_questions(tmp_path)) == 1 < len(scored)
 
 
 def test_shuffled_rewards_reach_the_learner_and_not_the_journal(
