@@ -4,7 +4,9 @@ import pytest
 
 from experiments.laptop import protocol, run
 from experiments.laptop.families import FAMILIES
-from experiments.laptop.measures import Family, best_in_training, gain
+from experiments.laptop.figures import PAGE
+from experiments.laptop.measures import Family, Results, best_in_training, gain
+from experiments.laptop.tables import tables
 from harness_jax.cli import collect, evaluate, train
 from harness_jax.cli.options import Options
 
@@ -37,6 +39,11 @@ def test_every_stage_is_a_sound_command_and_only_evaluations_see_unseen_families
             tasks = Options(name, commands[name].FLAGS, flags).settings.tasks
             seen |= {(name, task in protocol.tasks(protocol.UNSEEN)) for task in tasks}
     assert seen == {("collect", False), ("train", False), ("evaluate", True)}
+
+
+def test_the_page_shows_the_stored_results():
+    page = PAGE.read_text()
+    assert [name for name, table in tables(Results.read()).items() if table not in page] == []
 
 
 def test_a_failed_edit_counts_as_its_parent():

@@ -57,7 +57,7 @@ def _rounds(axes: Axes, results: Results) -> None:
         axes.fill_between(x, means - errors, means + errors, color=colour, alpha=0.1, linewidth=0)
     axes.set(title="Five rounds of one candidate", xlabel="Round", ylim=(0, 1))
     axes.set_ylabel("Held-out score, with one standard error")
-    axes.legend(frameon=False, loc="upper left", ncols=4, columnspacing=1)
+    axes.legend(frameon=False, loc="center right")
 
 
 def training(results: Results) -> Figure:
@@ -75,7 +75,7 @@ def training(results: Results) -> Figure:
                 updates = _BLOCK * np.arange(1, len(means) + 1)
                 axes.plot(updates, means, style, color=_COLOURS[label], markersize=4, label=label)
         axes.set(title=title, xlabel="Update")
-        axes.set_ylim(bottom=0)
+        axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
     figure.axes[0].legend(frameon=False)
     return figure
 

@@ -13,6 +13,7 @@ _PROPOSERS = ("Base", "SFT", "RL", "Multistep")
 _DIFFERENCES = (
     ("SFT", "Seed"),
     ("RL", "SFT"),
+    ("RL 2", "SFT"),
     ("RL", "Random recipe"),
     ("RL", "Best recipe in training"),
     ("Shuffled rewards", "SFT"),
@@ -117,4 +118,4 @@ def _without_twins(scores: Sequence[float]) -> list[float]:
 
 
 def _interval(mean: float, low: float, high: float) -> str:
-    return f"{mean:+.2f} ({low:+.2f} to {high:+.2f})"
+    return f"{mean:+z.2f} ({low:+z.2f} to {high:+z.2f})"
