@@ -1,4 +1,4 @@
-"""One run of the benchmark. Its learning rate was chosen for GRPO, on seed 0."""
+"""One run of the benchmark. Its learning rate is not tuned."""
 
 from ml_collections import ConfigDict
 
