@@ -24,6 +24,7 @@ _COLOURS = {  # Okabe and Ito's.
     "Multistep": "#009E73",
     **dict.fromkeys(("Shuffled", "Shuffled rewards", "RL, misled"), "#CC79A7"),
 }
+_STYLES = {"RL 1": "s--", "RL 2": "o-", "Multistep": "d-", "Shuffled": "^-"}
 _BLOCK = 5  # Updates in one point of a training curve.
 
 
@@ -69,7 +70,7 @@ def training(results: Results) -> Figure:
     }
     figure = Figure((10, 2.7), layout="constrained")
     for axes, (name, title) in zip(figure.subplots(1, len(titles)), titles.items(), strict=True):
-        for label, style in zip((*SEEDS, "Shuffled"), ("s--", "o-", "^-"), strict=True):
+        for label, style in _STYLES.items():
             if curves := results.stored["training"].get(label):
                 means = np.reshape(curves[name], (-1, _BLOCK)).mean(axis=1)
                 updates = _BLOCK * np.arange(1, len(means) + 1)
