@@ -87,7 +87,7 @@ def test_the_count_is_what_a_real_engine_puts_on_one_device(monkeypatch):
 @pytest.mark.parametrize(("prompt", "response"), [(100, 40), (17, 200), (2, 1)])
 def test_the_planned_shapes_are_the_learners_own(prompt, response):
     work = tiny(llama((2, 2)), prompt, response, group_size=6)
-    group = [Target(Turn((1,) * prompt, (2,) * response), 1.0)] * 6
+    group = [Target(Turn((1,) * prompt, (token,) * response), 1.0) for token in range(6)]
     (unit,) = make_units([group], work.mesh, work.settings.learner)
     real = jax.tree.leaves((unit.prompt, unit.micro_batches[0]))
     planned = jax.tree.leaves(steps._largest(work))
