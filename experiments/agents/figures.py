@@ -19,7 +19,7 @@ from harness_jax.runs.journal import Record
 
 PAGE: Path = DOCS / "agents_benchmark.md"
 
-_BLOCK = 3  # Updates in one point of a curve.
+_BLOCK = 5  # Updates in one point of a curve.
 _COSTS = {
     "Scoring passes": "scoring_passes",
     "Judge calls": "judge_calls",

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from pathlib import Path
 
 import jax
@@ -19,8 +20,9 @@ from harness_jax.models.config import ModelConfig, parse_config
 from harness_jax.models.decoder import Params, Tree, forward, log_probabilities
 from harness_jax.models.past import DensePast
 
-_EXAMPLES, _STEPS, _BATCH, _TOKENS = 20_000, 2500, 16, 160
+_EXAMPLES, _STEPS, _BATCH, _TOKENS = 20_000, 2500, 16, 112
 _SPECIAL = _UNKNOWN, _USER, _ASSISTANT, _END = "<unk>", "<user>", "<assistant>", "<end>"
+_WORD = r"<\w+>|[A-Za-z][A-Za-z+-]*:?"
 _TEMPLATE = (
     "{% for message in messages %}<{{ message.role }}> {{ message.content }} <end> {% endfor %}"
     "{% if add_generation_prompt %}<assistant>{% endif %}"
@@ -78,11 +80,13 @@ async def _texts() -> list[str]:
 
 def _codec(texts: list[str]) -> tokenizers.Tokenizer:
     """`amber+tin` is one token. Numbers and punctuation are not read."""
-    codec = tokenizers.Tokenizer(tokenizers.models.WordLevel(unk_token=_UNKNOWN))
-    words = tokenizers.Regex(r"<\w+>|[A-Za-z][A-Za-z+-]*:?")
-    codec.pre_tokenizer = tokenizers.pre_tokenizers.Split(words, "removed", invert=True)
-    trainer = tokenizers.trainers.WordLevelTrainer(special_tokens=[*_SPECIAL], show_progress=False)
-    codec.train_from_iterator([*texts, "Nothing happens"], trainer)
+    found = {word for text in (*texts, "Nothing happens") for word in re.findall(_WORD, text)}
+    words = [*_SPECIAL, *sorted(found - {*_SPECIAL})]
+    vocabulary = {word: number for number, word in enumerate(words)}
+    codec = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, _UNKNOWN))
+    pattern = tokenizers.Regex(_WORD)
+    codec.pre_tokenizer = tokenizers.pre_tokenizers.Split(pattern, "removed", invert=True)
+    codec.add_special_tokens([*_SPECIAL])
     return codec
 
 

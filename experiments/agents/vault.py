@@ -33,7 +33,7 @@ WORDS = (  # For each place in a code.
 TURNS = 6  # So two wrong keys are allowed.
 MARKER = "Answer:"
 TABLE = dict(zip(LOCKS, random.Random(0).sample(KEYS * 3, len(LOCKS)), strict=True))
-HELDOUT = 10**6  # The number of the first held-out vault.
+HELDOUT = 2 * 10**6  # The number of the first held-out vault.
 
 
 def layout(number: int) -> tuple[list[str], list[str]]:

@@ -1,4 +1,4 @@
-"""One run of the benchmark. Its learning rate is not tuned."""
+"""One run of the benchmark. The learning rate was chosen for GRPO, on a seed of its own."""
 
 from ml_collections import ConfigDict
 
@@ -12,13 +12,12 @@ def get_config() -> ConfigDict:
             "environment": "experiments/agents/sets.py:sound",
             "proposer": str(FOLDER / "policy"),
             "proposer_sampling": {"temperature": 1.0, "max_tokens": 5},
-            "steps": 30,
+            "steps": 60,
             "contexts": 4,
             "group_size": 8,
             "lora_rank": 8,
-            "agent": {"turns": TURNS, "heldout": 64, "evaluate_every": 10},
-            "learner": {"learning_rate": 2e-3},
+            "agent": {"turns": TURNS, "heldout": 128, "evaluate_every": 10},
+            "learner": {"learning_rate": 1e-2},
             "sampler": {"cache_tokens": 16_384},
-            "credit": {"adrs": {"first_update": 1}},  # The authors' 21 would leave it ten updates.
         }
     )
