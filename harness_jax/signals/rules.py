@@ -61,7 +61,7 @@ def action_mask(
     A reply without an action counts whole, or nothing could teach the policy to avoid it.
     """
     text = decode(ids)
-    start = text.rfind(step.action)
+    start = _place(step, text)
     if not step.action or start < 0:
         return [True] * len(ids)
 
@@ -73,6 +73,16 @@ def action_mask(
     first, end = spelling(start), spelling(start + len(step.action))
     if decode(ids[:first]) != text[:start]:  # One token holds what precedes it, and its start.
         first -= 1
-    if step.reply.rstrip().endswith(step.action.rstrip()):
+    if not text[start + len(step.action) :].strip():
         end = len(ids)
     return [first <= j < end for j in range(len(ids))]
+
+
+def _place(step: Step, text: str) -> int:
+    """Where the reply first has the action on lines of its own, or else its last mention.
+
+    A small model repeats its command, and the copies are neither chosen nor executed.
+    """
+    opening = max(text.rfind(step.reply.strip()), 0)  # After any reasoning.
+    alone = re.search(rf"(?m)^[^\w\n]*?({re.escape(step.action)})[^\w\n]*$", text[opening:])
+    return opening + alone.start(1) if alone else text.rfind(step.action)

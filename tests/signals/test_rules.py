@@ -6,7 +6,7 @@ from harness_jax.errors import InputError
 from harness_jax.signals.means import Means
 from harness_jax.signals.rules import action_mask, feedback
 from tests.credit.groups import assert_close, assert_rows, z
-from tests.signals.scripted import OFFERS, advantages, climbed, credits, episode, text_of
+from tests.signals.scripted import OFFERS, advantages, climbed, credits, episode, ids, text_of
 
 
 def test_patterns_give_a_sign_and_negative_ones_win():
@@ -52,6 +52,8 @@ def test_trca_trains_the_action_alone_unless_told_otherwise():
     [
         (b"I|'ll|\n|ls| -l|<end>", "ls -l", "000111"),
         (b"ls|?| Yes|:| ls|<end>", "ls", "000011"),  # The last mention, in a token with a space.
+        (b"ls|\n|ls|\n|ls|<end>", "ls", "100000"),  # The first was executed.
+        (b"lsof|?|\n|**|ls|**|\n|ls|<end>", "ls", "000010000"),
         (b"Run|(|ls|)| now|<end>", "ls", "001000"),
         (b"\xc3|\xa9| |\xc3|\xa9|t|.|<end>", "ét", "00011100"),  # Characters of two tokens.
         (b"no|thing|<end>", "", "111"),
@@ -61,9 +63,14 @@ def test_trca_trains_the_action_alone_unless_told_otherwise():
 def test_the_mask_covers_the_tokens_that_spell_the_action(tokens, action, mask):
     pieces = tokens.split(b"|")
 
-    def decode(ids):
-        return b"".join(pieces[n] for n in ids).decode(errors="replace").removesuffix("<end>")
+    def decode(places):
+        return b"".join(pieces[n] for n in places).decode(errors="replace").removesuffix("<end>")
 
-    ids = range(len(pieces))
-    step = Step(decode(ids), action, "")
-    assert action_mask(ids, step, decode) == [bit == "1" for bit in mask]
+    places = range(len(pieces))
+    step = Step(decode(places), action, "")
+    assert action_mask(places, step, decode) == [bit == "1" for bit in mask]
+
+
+def test_an_action_that_was_only_thought_of_is_not_trained():
+    step, text = Step("up", "up", "", thought="up"), "<think>\nup\n</think>\nup"
+    assert action_mask(ids(text), step, text_of) == [False] * (len(text) - 2) + [True] * 2
