@@ -30,8 +30,9 @@ class LocalScorer:
     async def score(
         self, messages: Sequence[Message], continuation: str | Sequence[int], prefill: str = ""
     ) -> list[float]:
-        """Text is scored as it stands, without an end of turn."""
-        prompt, _ = self._model.prompt(messages, Sampling(thinking=self._thinking, prefill=prefill))
+        """Text is an answer: no thought comes before it, and no end of turn after it."""
+        thinking = self._thinking and not isinstance(continuation, str)
+        prompt, _ = self._model.prompt(messages, Sampling(thinking=thinking, prefill=prefill))
         encode = self._model.tokenizer.encode
         ids = encode(continuation) if isinstance(continuation, str) else tuple(continuation)
         turn = Turn(encode(prompt), ids)

@@ -15,7 +15,7 @@ from tests.models.compilations import compilations
 from tests.models.loaded import ADAPTERS, WEIGHTS, llama
 from tests.sampler.test_local import HELLO, OPENING, local_model
 
-TEMPERATURE = 0.6
+TEMPERATURE, NO_THOUGHT = 0.6, "<think>\n\n</think>\n\n"
 
 
 @pytest.fixture
@@ -52,11 +52,16 @@ def test_a_sampled_reply_gets_the_samplers_own_values(model):
     assert scores == pytest.approx(turn.logprobs, abs=1e-4)
 
 
-@pytest.mark.parametrize(("thinking", "thought"), [(True, ""), (False, "<think>\n\n</think>\n\n")])
-def test_the_prompt_is_rendered_in_the_policys_thinking_mode(model, tmp_path, thinking, thought):
+@pytest.mark.parametrize(
+    ("thinking", "reply", "thought"),
+    [(True, [97], ""), (False, [97], NO_THOUGHT), (True, "a", NO_THOUGHT)],
+)
+def test_ids_follow_the_policys_thinking_mode_and_an_answer_follows_no_thought(
+    model, tmp_path, thinking, reply, thought
+):
     tiny.write_tokenizer(tmp_path, tiny.QWEN3)
     model = replace(model, tokenizer=type(model.tokenizer)(tmp_path))
-    scores = asyncio.run(scorer_of(model, thinking=thinking).score(HELLO, "a"))
+    scores = asyncio.run(scorer_of(model, thinking=thinking).score(HELLO, reply))
     assert scores == expected(OPENING + model.tokenizer.encode(thought), b"a")
 
 
