@@ -60,6 +60,7 @@ async def respond(job: Job, context: Context, index: int, member: int) -> Record
         return {
             **vars(completion.turn),
             "finish_reason": completion.finish_reason,
+            "thought": completion.reasoning,
             "candidate": asdict(candidate),
             "terms": None if candidate.unavailable else job.reward(candidate),
             "proposing_seconds": seconds,

@@ -7,12 +7,12 @@ import asyncio
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from harness_jax.adapt.candidate import Candidate
 from harness_jax.adapt.prompt import Context
 from harness_jax.agents.environment import Problem
-from harness_jax.episode import Episode, Group, Turn
+from harness_jax.episode import Ending, Episode, Group, Turn
 from harness_jax.errors import UnavailableError
 from harness_jax.harness import edits
 from harness_jax.harness.source import entry_name
@@ -66,8 +66,11 @@ class Revisions(Source):
             trials = [*map(read_trial, fields["trials"])]
             source = edits.apply(state.parent, fields["response"], entry).source
             step = as_step(fields["response"], source, fields["error"], trials, self._settings)
+            if "thoughts" in record:  # An older run's groups have none.
+                step = replace(step, thought=record["thoughts"][member])
             turn = Turn(prompt_ids, tuple(ids), tuple(logprobs))
-            group.append(Episode((turn,), record["rewards"][member], (step,)))
+            ending: Ending = "context" if record["finish_reasons"][member] == "length" else "done"
+            group.append(Episode((turn,), record["rewards"][member], (step,), ending))
         return tuple(group)
 
     def conclude(self, records: Sequence[Record]) -> tuple[Metrics, Record | None]:
@@ -113,6 +116,7 @@ async def sample_group(job: Job, pool: Pool, place: Place, made: Context | None)
             "token_ids": [each["token_ids"] for each in responses],
             "logprobs": [each["logprobs"] for each in responses],
             "finish_reasons": [each["finish_reason"] for each in responses],
+            "thoughts": [each["thought"] for each in responses],
             "candidates": [candidate.record(folder) for candidate in candidates],
             "terms": terms,
             "rewards": [None if each is None else math.fsum(each.values()) for each in terms],

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from harness_jax.sampler.local import LocalModel
+from harness_jax.train.roft.prompt import INSTRUCTION
 from tests.commands import harness_jax, journal, result_of, setting
 from tests.train import corridor
 from tests.train.test_grpo import adapter
@@ -26,6 +28,19 @@ def command(agent_command, sft_run):
 def trained(command, tmp_path_factory):
     run = tmp_path_factory.mktemp("roft")
     return run, result_of(*command, f"--workdir={run}", UNGUARDED, "--config.agent.heldout=2")
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """The texts of each request to a local model."""
+    requests, complete = [], LocalModel.complete
+
+    def listening(model, messages, sampling):
+        requests.append([message["content"] for message in messages])
+        return complete(model, messages, sampling)
+
+    monkeypatch.setattr(LocalModel, "complete", listening)
+    return requests
 
 
 def looks(run):
@@ -51,6 +66,21 @@ def test_no_reward_enters_the_update(command, trained, tmp_path):
     assert adapter(tmp_path / "run") == pytest.approx(adapter(trained[0]), abs=1e-6)
 
 
+def test_no_later_attempt_and_no_evaluation_reads_a_retrospection(command, asked, tmp_path):
+    result_of(*command, f"--workdir={tmp_path}", UNGUARDED, "--config.agent.heldout=2")
+    episodes = [(g["index"], e) for g in journal(tmp_path, "episodes") for e in g["episodes"]]
+    for evaluation in journal(tmp_path, "evaluation"):
+        episodes += enumerate(evaluation["problems"], 100)
+    expected = []
+    for number, episode in episodes:
+        texts = [corridor.pose(number).instruction]
+        for step in episode["steps"]:
+            expected.append(texts)
+            texts = [*texts, step["reply"], step["observation"]]
+    assert len(episodes) == 8 and any(look["target_ids"] for look in looks(tmp_path))
+    assert sorted(texts for texts in asked if texts[0] != INSTRUCTION) == sorted(expected)
+
+
 def test_a_collapse_stops_the_run_until_the_guard_is_changed(command, tmp_path):
     command = [*command, f"--workdir={tmp_path}", "--config.steps=3", "--json"]
     for _ in range(2):
@@ -70,3 +100,14 @@ def test_a_single_revision_is_an_attempt(grpo_command, tmp_path):
         (group,) = (g for g in journal(tmp_path, "group") if g["index"] == lesson["index"])
         prompt = bytes(i for i in lesson["notes"]["retrospections"][0]["prompt_ids"] if i < 256)
         assert group["candidates"][0]["response"].strip().encode() in prompt
+
+
+def test_a_revision_is_recalled_with_its_thought_and_as_cut_off(
+    grpo_command, asked, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("harness_jax.sampler.local.split_reasoning", lambda x, opened: ("Hm.", x))
+    fields = setting("steps=1", "proposer_sampling.max_tokens=2")
+    result_of(*grpo_command, *ROFT, *fields, f"--workdir={tmp_path}")
+    records = [texts[1] for texts in asked if texts[0] == INSTRUCTION]
+    assert len(records) == 6
+    assert all("Thought 1: Hm." in each and "ran out of room" in each for each in records)

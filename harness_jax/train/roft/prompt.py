@@ -1,4 +1,7 @@
-"""What the policy reads when it looks back on an attempt. No reward and no gold answer is in it."""
+"""What the policy reads when it looks back on an attempt.
+
+It has no reward, and a gold answer only where the verifier printed one.
+"""
 
 from collections.abc import Sequence
 from typing import TypeVar
