@@ -56,6 +56,14 @@ def test_equal_scores_give_no_advantage(group, score):
     assert not np.concatenate(got).any()
 
 
+@for_all(SHARES, between(0, 1.875), st.integers(1, 4))
+def test_no_discount_reduces_it_to_grpo(gamma, score, turns):
+    """GRPO gives two episodes of equal rewards nothing."""
+    scores = [[2] * turns, [score] * turns]
+    for better, worse in abseeker(scores, gamma), abseeker_released([1, 1], scores, gamma):
+        assert better[0] > 0 > worse[0]
+
+
 def test_a_score_of_zero_is_a_step_like_any_other():
     assert_rows(abseeker([[0, 2], [0, 2]], 0.25), [[-0.75, 1]] * 2, 1e-5)
 

@@ -5,14 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import strategies as st
 
 from harness_jax.errors import BadRequestError, InputError
 from harness_jax.signals.means import Means
-from tests.credit.groups import assert_close, assert_rows, flat, logistic, z
+from tests.credit.groups import assert_close, assert_rows, flat, for_all, logistic, some, z
 from tests.signals.scripted import PROBLEM, Scorer, advantages, credits, episode
 
 OPENING = "Be brief.|Reach the top."
 LOSS = episode(0, "x>")
+REPLIES = st.text("abc", min_size=1, max_size=10)
 
 
 def flat_scorer():
@@ -77,6 +79,14 @@ def test_pcsd_gives_the_reference_vector_whatever_the_other_turns_and_keeps_the_
     assert_close([turn.advantage for turn in flat(got)], [1, 1, 1, -1], 1e-5)
     assert policy.calls[1] == (f"{OPENING}|xx|seen", "", "abcde")
     assert all(PROBLEM.skills in context for context, _, _ in reference.calls)
+
+
+@for_all(REPLIES, some(REPLIES, 0, 2), some(REPLIES, 0, 2), REPLIES)
+def test_other_turns_and_episodes_do_not_affect_pcsd_s_weights(reply, before, after, other):
+    means = Means(policy=flat_scorer(), reference=teacher({"a": 0.8, "b": -0.2, "c": -2}))
+    among = credits("pcsd", [episode(0, other), episode(1, *before, reply, *after)], means)
+    ((alone,),) = credits("pcsd", [episode(1, reply)], means)
+    assert_close(among[1][len(before)].likelihood, alone.likelihood, 1e-12)
 
 
 def test_pcsd_does_not_imitate_a_turn_that_its_teacher_could_not_read():

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 import pytest
+from hypothesis import strategies as st
 
 from harness_jax.episode import Episode, Step, Verdict
 from harness_jax.signals.atoms import proof
-from tests.credit.groups import assert_close, assert_rows, z
+from tests.credit.groups import assert_close, assert_rows, for_all, some, z
 from tests.signals.scripted import PROBLEM, Ladder, advantages, climbed, credits, means_on
 
 GROUP = climbed("up wait up", "up down wait", "up wait wait")
@@ -14,16 +15,20 @@ GROUP = climbed("up wait up", "up down wait", "up wait wait")
 
 def surprising(group, i, k):
     turns = list(group[i].turns)
-    turns[k] = replace(
-        turns[k], logprobs=(-2.0,)
-    )  # The others have a lower sum, and a higher mean.
+    # The others have a lower sum, and a higher mean.
+    turns[k] = replace(turns[k], logprobs=(-2.0,))
     return [replace(each, turns=tuple(turns)) if n == i else each for n, each in enumerate(group)]
 
 
-def test_without_resampling_tcpo_makes_no_call():
-    means = means_on(ladder := Ladder())
-    got = advantages("tcpo", GROUP, means, resampled=0, discount=1)
+def test_without_resampling_tcpo_has_hindsight_alone():
+    got = advantages("tcpo", GROUP, means_on(Ladder()), resampled=0, discount=1)
     assert_close([row[1] for row in got], z([0.75, -0.75, 0]))  # The futures are 1, 0 and 0.5.
+
+
+@for_all(some(some(st.sampled_from(["up", "down", "wait"])).map(" ".join), 2, 4))
+def test_without_resampling_tcpo_makes_no_call(moves):
+    means = means_on(ladder := Ladder())
+    credits("tcpo", climbed(*moves), means, resampled=0)
     assert not (ladder.attempts or means.player.policy.calls or means.spent)
 
 

@@ -60,6 +60,15 @@ def test_a_method_learns_otherwise_than_grpo_from_the_same_attempts(
     assert paid == ({PAYS_FOR[method]} if method in PAYS_FOR else set())
 
 
+@pytest.mark.parametrize(
+    "field",
+    ["abseeker.form=released", "abseeker.form=sft", "adrs.level=token", "adrs.level=anchor"],
+)
+def test_so_does_each_other_form_of_a_method(field, train, baseline, tmp_path):
+    train(tmp_path, f"credit.method={field.partition('.')[0]}", f"credit.{field}")
+    assert 0 < gradient_norm(tmp_path) != pytest.approx(gradient_norm(baseline), rel=1e-5)
+
+
 @pytest.mark.parametrize("method", ["trace", "pcsd", "adrs", "vict"])
 def test_a_method_without_weight_takes_grpos_update(method, train, baseline, tmp_path):
     train(tmp_path, f"credit.method={method}", f"credit.{method}.weight=0")

@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 from harness_jax.agents.environment import Problem
 from harness_jax.chat import Completion, split_reasoning
 from harness_jax.episode import Episode, Step, Turn, Verdict
+from harness_jax.learner.batches import make_units
+from harness_jax.learner.gradient import unit_gradient
 from harness_jax.learner.update import State
 from harness_jax.models import lora
 from harness_jax.models.tokenizer import Tokenizer
@@ -226,6 +228,22 @@ def test_the_loss_is_four_times_the_mean_over_the_target_tokens_of_the_batch():
 def test_the_gradient_is_the_same_for_any_split(looks, at, tokens):
     split, whole = gradient([looks[:at], looks[at:]], micro_batch_tokens=tokens), gradient([LOOKS])
     assert np.linalg.norm(split[0] - whole[0]) < 1e-4 * np.linalg.norm(whole[0])
+
+
+@settings(quickly, max_examples=6)
+@given(st.integers(1, tiny.VOCAB_SIZE - 1))
+def test_the_loss_does_not_depend_on_the_labels_at_masked_positions(label):
+    model, options = llama(), LearnerSettings()
+    adapter = model.adapter(ADAPTERS["wide"])
+    (unit,) = make_units([roft.targets(LOOKS[::2], ROFT)], model.mesh, options)
+    (batch,) = unit.micro_batches
+    other = batch.replace(targets=batch.targets + label * ~batch.mask)
+    (one, sums, _), (two, other_sums, _) = (
+        unit_gradient(model.params, adapter, replace(unit, micro_batches=[each]), 1.0, options)
+        for each in (batch, other)
+    )
+    assert (batch.targets != other.targets).any() and sums["loss"] == other_sums["loss"] > 0
+    np.testing.assert_array_equal(flat(one), flat(two))
 
 
 @pytest.mark.parametrize("scale", [0.01, 4.0])
