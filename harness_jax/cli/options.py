@@ -91,6 +91,20 @@ _FLAGS = {
     "seed": _Flag("N", "Decides every draw.", "seed"),
     "json": _Flag("", "Print one JSON object.", define=flags.DEFINE_bool),
 }
+_OWN_HELP = {  # Where a flag means something else to one command.
+    "audit": {
+        "task": "A file of rows, a .py file, gym:FAMILY, terminal:FOLDER, and others.",
+        "description": "Tells the judge and the oracle what the job is.",
+        "judge": "Gives each item a verdict by the rubric, and grades for --grader=judge.",
+        "oracle": "A strong model, which gets two tries at each clean item.",
+        "out": "A file or folder for the items that are kept.",
+        "limit": "Audit only the first N items.",
+    },
+    "inspect": {
+        "workdir": "Where the report is written.",
+        "judge": "Says which episodes passed, and feeds ABSeeker and DRACO.",
+    },
+}
 TASK_FLAGS = (
     *("task", "corpus", "grader", "question_columns", "answer_columns", "answer_separator"),
     *("split_column", "sheet", "harness", "template", "tools"),
@@ -123,9 +137,8 @@ class Options:
         for name in names:
             field = _FLAGS[name].field
             if not (getattr(self.settings, field) if field else self[name]):
-                raise InputError(
-                    f"`{self._command}` needs --{name}={_FLAGS[name].form}. {_FLAGS[name].help}"
-                )
+                meaning = _help(self._command, name)
+                raise InputError(f"`{self._command}` needs --{name}={_FLAGS[name].form}. {meaning}")
 
     def with_tasks(self) -> Settings:
         """For a command that takes `tasks`, or else `task`. The flag takes precedence over both."""
@@ -152,6 +165,10 @@ class Options:
 def usage(command: str, summary: str, names: Sequence[str]) -> str:
     lines = [f"Usage: harness-jax {command} [flags]", "", summary, ""]
     for name in (*names, *_COMMON):
-        flag = _FLAGS[name]
-        lines.append(f"  {'='.join(filter(None, [f'--{name}', flag.form])):30}{flag.help}")
+        written = "=".join(filter(None, [f"--{name}", _FLAGS[name].form]))
+        lines.append(f"  {written:30}{_help(command, name)}")
     return "\n".join(lines)
+
+
+def _help(command: str, name: str) -> str:
+    return _OWN_HELP.get(command, {}).get(name, _FLAGS[name].help)

@@ -83,6 +83,6 @@ def _generated_or_prepared(kind: str, spec: str, description: str | None) -> Tas
         raise InputError(f"{path} is in a format that is not read. Save it as .xlsx or .csv.")
     raise InputError(
         f"{spec!r} is not a task. Use gym:FAMILY, hotpotqa:FILE, musique:FILE, 2wiki:FILE, "
-        f"tfds:NAME, a file of rows ({', '.join(SUFFIXES)}), or a .py file that defines "
-        "questions(seed, n)."
+        f"tfds:NAME, terminal:FOLDER, a file of rows ({', '.join(SUFFIXES)}), or a .py file that "
+        "defines questions(seed, n)."
     )

@@ -107,3 +107,8 @@ def test_the_process_exits_2_without_a_traceback():
 def test_help_lists_the_commands_and_their_flags(command):
     assert f"  {command} " in harness_jax("--help").stdout
     assert "--seed=N" in harness_jax(command, "--help").stdout
+
+
+def test_help_says_what_a_flag_means_to_that_command():
+    assert "rubric" in harness_jax("audit", "--help").stdout
+    assert "rubric" not in harness_jax("run", "--help").stdout
