@@ -1,5 +1,6 @@
 """What a transcript may say beside its messages. Each reader raises `ValueError` for nonsense."""
 
+import json
 import math
 import statistics
 from typing import Any
@@ -21,6 +22,14 @@ def given(record: Record, *names: str) -> tuple[str, Any]:
             if isinstance(source, dict) and source.get(name) not in (None, ""):
                 return name, source[name]
     return names[0], None
+
+
+def parsed(value: Any) -> Any:
+    """What a JSON text holds. Anything else stays as it is, since models write broken JSON."""
+    try:
+        return json.loads(value)
+    except (TypeError, ValueError, RecursionError):
+        return value
 
 
 def truth(name: str, value: Any) -> bool | None:

@@ -1,11 +1,15 @@
 """Finds the transcripts in files, however they were saved."""
 
+import gzip
+import json
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from harness_jax.errors import InputError
+from harness_jax.logs.fields import given
 from harness_jax.tasks.files import read_text
 from harness_jax.tasks.json_values import NotJsonError, json_values
 from harness_jax.tasks.records import Record, files_of, read_records
@@ -13,7 +17,11 @@ from harness_jax.tasks.records import Record, files_of, read_records
 MAX_BYTES = 250_000_000
 
 _PACKED = (".gz", ".tgz", ".bz2", ".tar", ".zip", ".parquet")
-_HOLDERS = ("messages", "traj", "trajectory", "history", "conversation", "input")
+_HOLDERS = (
+    *("messages", "traj", "trajectory", "history"),
+    *("conversation", "conversations", "input", "prompt"),
+)
+_SESSIONS = ("session_id", "conversation_id", "thread_id")
 
 Found = Iterator[tuple[str, Record]]
 
@@ -35,10 +43,11 @@ def find_transcripts(path: Path, besides: Path | None, remarks: Counter[str]) ->
 
 
 def _values(file: Path) -> Iterator[Any]:
-    if file.suffix.lower() in _PACKED:
+    name = file.name.lower()
+    if name.removesuffix(".gz").endswith(_PACKED):
         yield from read_records(file, dict)
         return
-    text = read_text(file, MAX_BYTES)
+    text = _unzipped(file) if name.endswith(".gz") else read_text(file, MAX_BYTES)
     try:
         values = [value for _, value in json_values(text)]
         if any(map(_is_message, values)):  # The brackets say where a transcript ends.
@@ -48,17 +57,39 @@ def _values(file: Path) -> Iterator[Any]:
     yield from values
 
 
+def _unzipped(file: Path) -> str:
+    try:
+        with gzip.open(file) as stream:
+            raw = stream.read(MAX_BYTES + 1)
+        if len(raw) <= MAX_BYTES:
+            return raw.decode(json.detect_encoding(raw))
+    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+        raise InputError(f"Cannot read {file} as gzipped text: {error}. Save it again.") from None
+    raise InputError(f"{file} unpacks to over {MAX_BYTES / 1e6:.0f} MB. Inspect a part of it.")
+
+
 def _transcripts(values: Iterator[Any], remarks: Counter[str]) -> Iterator[Record]:
-    loose = []
+    """Loose messages are parted by their session's id, and where the system prompt comes again."""
+    loose: dict[str, list[list[Record]]] = {}
+    session = ""
     for value in values:
         if _is_message(value):
-            loose.append(value)
+            if (named := given(value, *_SESSIONS)[1]) is not None:
+                session = str(named)
+            talks = loose.setdefault(session, [])
+            if not talks or _opens_again(value, talks[-1][0]):
+                talks.append([])
+            talks[-1].append(value)
         elif found := _within(value):
             yield from found
         else:
             remarks["Records without messages, which are left out: {}."] += 1
-    if loose:
-        yield {"messages": loose}
+    yield from ({"messages": talk} for talks in loose.values() for talk in talks)
+
+
+def _opens_again(message: Record, first: Record) -> bool:
+    same = all(message.get(key) == first.get(key) for key in ("role", "content"))
+    return same and first.get("role") in ("system", "developer")
 
 
 def _within(value: Any) -> list[Record]:
@@ -69,6 +100,8 @@ def _within(value: Any) -> list[Record]:
         return [record for each in value for record in _within(each)]
     if not isinstance(value, dict):
         return []
+    if isinstance(request := value.get("request") or value.get("body"), dict):
+        value = request | value
     for key in _HOLDERS:
         if any(map(_is_message, messages := _listed(value.get(key)))):
             return [value | {"messages": messages + _reply(value)}]
@@ -92,6 +125,8 @@ def _reply(record: Record) -> list[Any]:
         case {"choices": [{"message": message}, *_]}:
             return [message]
         case {"output": list(items)} if any(map(_is_message, items)):
+            return items
+        case {"completion": list(items)} if any(map(_is_message, items)):
             return items
     return []
 

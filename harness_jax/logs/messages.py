@@ -1,6 +1,5 @@
 """OpenAI's messages, of Chat Completions or of Responses, as replies with their tool calls."""
 
-import contextlib
 import json
 import re
 from collections import Counter
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harness_jax.chat import valid_text
+from harness_jax.logs.fields import parsed
 from harness_jax.tasks.records import Record
 
 _CALLS = ("function_call", "custom_tool_call")
@@ -66,7 +66,7 @@ class Conversation:
             raise ValueError(f"{message!r:.60} is not a JSON object")
         role, kind, text = message.get("role"), message.get("type"), _text(message.get("content"))
         if role == "assistant":
-            calls = message.get("tool_calls") or message.get("function_call") or []
+            calls = parsed(message.get("tool_calls") or message.get("function_call")) or []
             thought = _text(message.get("reasoning_content") or message.get("reasoning"))
             requests = list(map(_request, calls if isinstance(calls, list) else [calls]))
             self.replies.append(Reply(text or _text(message.get("refusal")), thought, requests))
@@ -105,12 +105,11 @@ class Conversation:
 
 
 def _request(call: Any) -> Request:
+    call = parsed(call)
     inner = (call.get("function") or call.get("custom") or call) if isinstance(call, dict) else None
     if not isinstance(inner, dict) or not isinstance(inner.get("name"), str):
         raise ValueError(f"the tool call {call!r:.80} names no function")
-    arguments: Any = inner.get("arguments") or inner.get("args") or inner.get("input")
-    with contextlib.suppress(TypeError, ValueError, RecursionError):  # Models write broken JSON.
-        arguments = json.loads(arguments)
+    arguments = parsed(inner.get("arguments") or inner.get("args") or inner.get("input"))
     return Request(call.get("call_id") or call.get("id"), inner["name"], arguments)
 
 

@@ -32,7 +32,8 @@ def read_transcripts(path: Path, besides: Path | None = None) -> Logs:
     if not any(log.calls for log in logs):
         lacking = "tool calls" if logs else "transcripts, and is not a run folder"
         raise InputError(f"{path} holds no {lacking}. Save each transcript as {_FORM}.")
-    return Logs([_settled(log) for log in _with_outcomes(logs, remarks)], remarks)
+    logs = _with_outcomes(_without_beginnings(logs, remarks), remarks)
+    return Logs([_settled(log) for log in logs], remarks)
 
 
 def _log(place: str, record: Record, remarks: Counter[str]) -> Log:
@@ -84,6 +85,23 @@ def _steps(
         state = (steps[-1].observation or "(nothing)") if steps else ""
         steps.append(Step(said, action, heard, reply.thought, n in failed, state, reached))
     return tuple(steps)
+
+
+def _without_beginnings(logs: Sequence[Log], remarks: Counter[str]) -> list[Log]:
+    """A log of requests holds an episode once for each turn, each time waiting for a result."""
+    continued, ends = set(), []
+    for log in logs:
+        key = address(log.group, log.problem.system, log.problem.instruction)
+        for step in log.episode.steps[:-1]:
+            continued.add(asked := address(key, step.reply))
+            key = address(asked, step.observation)
+        last = log.episode.steps[-1:]
+        waits = last and log.episode.reward is None and log.passed is None
+        ends.append(address(key, last[0].reply) if waits and not last[0].observation else None)
+    kept = [log for log, end in zip(logs, ends, strict=True) if end not in continued]
+    if dropped := len(logs) - len(kept):
+        remarks["Transcripts that only begin a longer one, which are left out: {}."] = dropped
+    return kept
 
 
 def _with_outcomes(logs: Sequence[Log], remarks: Counter[str]) -> list[Log]:

@@ -14,6 +14,17 @@ from tests.logs.made_up_logs import answers, asks, transcript
 TWO = [transcript(("ls", "café")), transcript(("pwd", "/app"), ("id", "me"))]
 LINES = "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in TWO)
 BARE = [each["messages"] for each in TWO]
+SYSTEM = {"role": "system", "content": "Be brief."}
+
+
+def lines(values):
+    return "\n".join(map(json.dumps, values)).encode()
+
+
+def with_calls_as_text(message):
+    return message | {"tool_calls": json.dumps(message.get("tool_calls"))}
+
+
 SAVED = {
     "lines.jsonl": LINES.encode(),
     "windows.jsonl": (LINES + "\n").replace("\n", "\r\n").encode("utf-8-sig"),
@@ -25,6 +36,13 @@ SAVED = {
     "bare.json": json.dumps(BARE).encode(),
     "bare.jsonl": "\n".join(map(json.dumps, BARE)).encode(),
     "text.json": json.dumps([{"role": "a", "messages": json.dumps(m)} for m in BARE]).encode(),
+    "bare.json.gz": gzip.compress(json.dumps(BARE).encode()),
+    "bare.jsonl.gz": gzip.compress(lines(BARE)),
+    "appended.jsonl": lines(message for m in BARE for message in (SYSTEM, *m)),
+    "sessions.jsonl": lines(each | {"session_id": n} for n, m in enumerate(BARE) for each in m),
+    "batch.jsonl": lines({"custom_id": "a", "body": each} for each in TWO),
+    "rollouts.jsonl": lines({"prompt": m[:1], "completion": m[1:]} for m in BARE),
+    "calls_as_text.jsonl": lines({"conversations": [*map(with_calls_as_text, m)]} for m in BARE),
 }
 
 
@@ -95,6 +113,19 @@ def test_the_older_and_the_newer_api_and_a_logged_response(read):
     assert calls_of(logs) == [[('get {"city": "Os', result)] for result in ("cold", "cold", None)]
 
 
+def test_a_log_of_requests_counts_each_call_once(read):
+    messages = [*BARE[1], {"role": "assistant", "content": "Mended."}]
+    requests = [
+        {"request": {"messages": messages[:n]}, "response": {"choices": [{"message": messages[n]}]}}
+        for n in (1, 3, 5)
+    ]
+    gave_up = {"messages": messages[:2], "passed": False}
+    whole = [("bash pwd", "/app"), ("bash id", "me")]
+    logs = read(*requests, *requests, gave_up)
+    assert calls_of(logs) == [whole, whole, [("bash pwd", None)]]
+    assert logs.remarks["Transcripts that only begin a longer one, which are left out: {}."] == 4
+
+
 def test_outcomes_and_scores_are_read_as_given(read):
     checked = {"checks": {"a": True, "b": "false"}, "is_error": True}
     first, second, third = read(
@@ -136,3 +167,13 @@ def test_a_file_that_was_cut_short_names_the_line(tmp_path):
     (tmp_path / "cut.jsonl").write_bytes(LINES.encode()[:-20])
     with pytest.raises(InputError, match="line 2: cut short"):
         read_transcripts(tmp_path / "cut.jsonl")
+
+
+def test_a_gzipped_file_is_refused_if_cut_short_or_too_large_unpacked(tmp_path, monkeypatch):
+    (path := tmp_path / "logs.jsonl.gz").write_bytes(SAVED["packed.jsonl.gz"][:-20])
+    with pytest.raises(InputError, match="as gzipped text"):
+        read_transcripts(path)
+    path.write_bytes(SAVED["packed.jsonl.gz"])
+    monkeypatch.setattr("harness_jax.logs.files.MAX_BYTES", len(LINES) - 9)
+    with pytest.raises(InputError, match="unpacks to over"):
+        read_transcripts(path)
