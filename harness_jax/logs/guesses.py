@@ -3,6 +3,8 @@
 import re
 from typing import Any, Literal
 
+from harness_jax.logs.fields import parsed
+
 Kind = Literal["read", "write", "run", "finish", "unknown"]
 
 _VERBS: dict[Kind, str] = {
@@ -66,6 +68,11 @@ def kind_of_action(action: str) -> Kind:
 
 
 def reads_as_error(result: str) -> bool:
+    match parsed(result):
+        case {"success": False} | {"ok": False} | {"isError": True} | {"status": "error"}:
+            return True
+        case {"error": str() | dict() as error} if error:
+            return True
     ends = result[:_ENDS].lstrip(), result[_ENDS:][-_ENDS:]
     text = "\n".join(ends)
     if _JSON_ERROR.match(text) and not _NO_ERROR.match(text):

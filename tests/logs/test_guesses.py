@@ -50,8 +50,12 @@ def test_an_error_is_told_from_talk_of_errors():
         "x" * 5000 + "\nTraceback (most recent call last):",
         '{"output": "", "exit_code": 2}',
         "bash: foo: command not found",
+        '{"success": false, "message": "no such order"}',
+        '{"status": "error"}',
+        '{"id": 1, "error": {"code": 404}}',
     ]
     others = ['{"error": null, "n": 1}', "exit code: 0", "errors.py", "a.py:3: raise ValueError"]
+    others += ['{"success": true, "error": ""}', '{"loss": 2, "error": 0.3}']
     assert [text for text in errors + others if reads_as_error(text)] == errors
 
 
