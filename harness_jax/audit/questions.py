@@ -85,7 +85,7 @@ class Questions:
         notes = list(habits.notes)
         if not leaks and (note := fixed_place(sample)):
             notes.append(note)
-        if without := sum(examiner.gold(question) is None for question in questions.values()):
+        if without := sum(examiner.gold(question) is None for question in sound.values()):
             notes.append(
                 f"{without} of {len(questions)} have no gold answer to submit, so no probe shows "
                 "that they can be passed. An --oracle does."
@@ -116,6 +116,9 @@ class Questions:
         async def probe(name: str) -> list[Finding]:
             question, repeats = self._questions[name], self._settings.audit.repeats
             try:
+                if isinstance(self._task, RowsTask) and not self._task.grades(question):
+                    detail = f"Its answer is empty, so nothing passes.{self._task.table.why_empty}"
+                    return [Finding(Label.OTHER, "no answer", detail, (name,))]
                 found = await probe_question(examiner, name, question, repeats)
                 return found + await self._missing_documents(name)
             except UnavailableError as error:

@@ -81,7 +81,7 @@ async def _audit_questions(
     settings: Settings, found: Found, limit: int | None, out: Path | None
 ) -> Output:
     spec = settings.task
-    start = load_starts([spec], settings)[spec]
+    start = load_starts([spec], settings, blanks=True)[spec]
     task = start.task
     if not (settings.harness or settings.template or task.corpus):
         start = Start(task, oracle_harness(task))
@@ -158,7 +158,7 @@ def _check_size(items: int, calls_each: int, settings: Settings) -> None:
                 f"Audit fewer with --limit=N, or raise --config.audit.{name}."
             )
     if calls:
-        print(f"{items:,} items take up to about {calls:,} model calls.", file=sys.stderr)
+        print(f"This audit takes up to about {calls:,} model calls.", file=sys.stderr)
 
 
 def _keeper(task: Task, questions: Sequence[Question], settings: Settings, out: Path) -> Keeper:

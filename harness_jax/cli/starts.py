@@ -17,10 +17,10 @@ from harness_jax.tasks.tables.task import Reading, RowsTask
 from harness_jax.tasks.task import Start
 
 
-def load_starts(specs: Iterable[str], settings: Settings) -> dict[str, Start]:
+def load_starts(specs: Iterable[str], settings: Settings, blanks: bool = False) -> dict[str, Start]:
     """Each distinct task. The grader and the columns apply to those that are rows."""
     specs = list(dict.fromkeys(specs))
-    starts = {spec: _load(spec, Reading(settings)) for spec in specs}
+    starts = {spec: _load(spec, Reading(settings, blanks=blanks)) for spec in specs}
     if not any(map(is_table, specs)):
         _refuse_unused(specs[0], Reading(settings))
     return starts

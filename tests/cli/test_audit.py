@@ -55,6 +55,16 @@ def test_a_python_task_is_probed_in_the_sandbox(tmp_path, body, verdict, probe):
     assert [finding["probe"] for finding in result["findings"]] == [probe] * bool(probe)
 
 
+def test_a_row_without_an_answer_is_dropped_but_a_missing_column_is_wrong_input(tmp_path):
+    write_jsonl(tmp_path / "sums.jsonl", [*sums(3), *rows_of(("Why?", ""), ("How?", None))])
+    result = result_of("audit", "--task=sums.jsonl", "--out=kept.csv")
+    assert [(f["verdict"], f["items"]) for f in result["findings"]] == [
+        ("OTHER", ["line 4", "line 5"])
+    ]
+    assert questions_in("kept.csv") == [row["question"] for row in sums(3)]
+    assert harness_jax("audit", "--task=sums.jsonl", "--answer_columns=gold").status == 2
+
+
 def test_a_saved_spreadsheet_is_judged_row_by_row_and_what_is_kept_is_a_task(tmp_path):
     rows = [*sums(5), *rows_of(("What is 1000 + 11?", "1"), ("What is 2 + 2? Hint: 4.", "4"))]
     lines = ["Question;Answer", *(f"{row['question']};{row['answer']}" for row in rows)]
