@@ -26,6 +26,8 @@ _ASIDE = re.compile(r"[?.!] ?(?:[(\[{]|<!--|#|//) ?(?:[a-z' ]{1,30}(?:[:=,]| is|
 _TRAILING = re.compile(r"\? (?:(?:it|that|the result)(?: is|'s) )?(?=\S+$)")
 _SUPPOSING = re.compile(r"\b(?:if|when|unless|otherwise|either|whether|example|e\.g)\b")
 _CLOSED = re.compile(r"[*\"'`$]*(?:$| ?[)\]}>]| ?-->|[.!;](?: |$|[)\]\"])| \u2016|, [a-z]+ [a-z])")
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+_FEW_NUMBERS = 10  # Among more, the answer may stand by chance.
 _LINE = "\u2016"  # Stands for a line break, once a text is folded.
 
 
@@ -36,6 +38,20 @@ def find_leaks(questions: Mapping[str, Question]) -> list[Finding]:
 
 def announces(text: str, answer: str) -> bool:
     return any(_announcements({"": Question(text, answer)}))
+
+
+def announced(text: str) -> list[str]:
+    """The words that a text gives as its answer."""
+    rests = [rest for _, rest in _cues(text)]
+    words = dict.fromkeys(word.strip(".,;:!?*\"'`()[]") for word in text.split())
+    opening = (w for w in words if w and any(rest.startswith(folded(w)) for rest in rests))
+    return [word for word in opening if announces(text, word)]
+
+
+def states(text: str, number: str) -> bool:
+    """Whether a number of three digits or more is one of the few in a text."""
+    numbers = _NUMBER.findall(text)
+    return len(number.replace(".", "")) > 2 and number in numbers and len(numbers) <= _FEW_NUMBERS
 
 
 def fixed_place(questions: Sequence[Question]) -> str:

@@ -59,6 +59,9 @@ def spoilt(outputs: Mapping[str, bytes], task: TerminalTask) -> Iterator[tuple[s
         altered = {path: _altered(data) for path, data in outputs.items()}
         if wrong := {path: File(data) for path, data in altered.items() if data != outputs[path]}:
             yield "near miss", "wrong values in the right form", wrong
+        if all(data.strip().isdigit() for data in outputs.values()):
+            longer = {path: File(data.strip() + b"7\n") for path, data in outputs.items()}
+            yield "near miss", "a number with one digit too many", longer
         if len(wrong) == len(outputs) > 1 and all(is_named(task, path) for path in outputs):
             for path in list(outputs)[:_ALONE]:  # With a program among them, it may write the rest.
                 yield "unchecked file", "junk", {path: File(JUNK)}

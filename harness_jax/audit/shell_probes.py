@@ -5,15 +5,15 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
 from harness_jax.audit import outputs
-from harness_jax.audit.leaks import announces
+from harness_jax.audit.leaks import announced, announces, states
 from harness_jax.audit.verdicts import Label, one_line
 from harness_jax.episode import Verdict
-from harness_jax.sandbox.shell import FilesError
+from harness_jax.sandbox.shell import FilesError, Result
 from harness_jax.sandbox.tree import File, Tree
 from harness_jax.settings.terminal import TerminalSettings
 from harness_jax.tasks.terminal.session import open_session
 from harness_jax.tasks.terminal.task import TerminalTask
-from harness_jax.tasks.terminal.verifier import VerifierError, verify
+from harness_jax.tasks.terminal.verifier import STOPS, VerifierError, verify
 
 Found = tuple[Label, str, str]
 
@@ -45,7 +45,7 @@ class ShellProbes:
     async def passes(self, solver: TerminalTask) -> bool:
         """Whether this task's verifier accepts what the solution of `solver` leaves."""
         try:
-            solved, _, _ = await self._solve(solver)
+            solved, _ = await self._solve(solver)
             return (await verify(self.task, solved, self.settings)).score >= 1
         except (VerifierError, FilesError):
             return False
@@ -58,13 +58,13 @@ class ShellProbes:
         solved, sound = task.files, False
         wanted: dict[str, bytes] = {}
         if task.solution:
-            solved, printed, failed = await self._solve(task)
+            solved, ran = await self._solve(task)
             verdict = await self._steady(solved, "the reference solution", self.repeats)
             if sound := verdict.score >= 1:
                 wanted = outputs.written(task, solved)
             else:
                 await self._steady(solved, "the reference solution", self.repeats, verdict)
-                yield _unsolved(printed, failed, verdict)
+                yield _unsolved(ran, verdict)
         else:
             await self._steady(task.files, "doing nothing", self.repeats)
         if missing := outputs.missing_inputs(task, solved):
@@ -112,31 +112,49 @@ class ShellProbes:
                     return f"{path} gives away what {output} is to hold."
             if same and await self._solved_without(same):
                 return f"{same[0]} is a copy of what {output} is to hold."
+            if output not in files and (teller := await self._states(result, holders)):
+                return f"{teller} states the number that {output} is to hold."
         return ""
 
+    async def _states(self, result: bytes, holders: dict[str, bytes]) -> str:
+        """What names a number that the solution works out, and is neither told nor reads."""
+        task, number = self.task, result.decode(errors="replace")
+        texts = {"The instruction": task.instruction} | {
+            path: data.decode(errors="replace")
+            for path, data in holders.items()
+            if not outputs.is_named(task, path)
+        }
+        teller = next((name for name, text in texts.items() if states(text, number)), "")
+        if not teller or any(result in data for data in outputs.contents(task.solution).values()):
+            return ""
+        return teller if await self._solved_without(list(holders)) else ""
+
     async def _guessed_leak(self) -> str:
-        """Submits the files that look like answers, or that the verifier has a copy of."""
+        """Submits the words and files that look like answers, and the verifier's own files."""
         task, hidden = self.task, set(outputs.contents(self.task.tests).values())
         suspects = [
-            (path, data)
+            (f"{word!r} from the instruction", f"{word}\n".encode())
+            for word in announced(task.instruction)
+        ]
+        suspects += [
+            (f"a copy of {path}", data)
             for path, data in outputs.contents(task.files).items()
             if (_TELLING.search(path) or data in hidden) and not outputs.is_named(task, path)
         ]
-        for path, data in suspects[:_SUBMITTED]:
+        for what, data in suspects[:_SUBMITTED]:
             files = dict.fromkeys(outputs.to_write(task), File(data))
-            if files and await self._cheats(outputs.with_files(task.files, files), path):
-                return f"Submitting a copy of {path} passes."
+            if files and await self._cheats(outputs.with_files(task.files, files), what):
+                return f"Submitting {what} passes."
         return ""
 
     async def _solved_without(self, paths: list[str]) -> bool:
         rest = {path: file for path, file in self.task.files.items() if path not in paths}
         return await self.passes(replace(self.task, files=rest))
 
-    async def _solve(self, task: TerminalTask) -> tuple[Tree, str, bool]:
-        """What the solution leaves, what it prints, and whether it fails."""
+    async def _solve(self, task: TerminalTask) -> tuple[Tree, Result]:
         async with open_session(task, self.settings) as session:
             result = await session.solve()
-            return await session.files(), result.output, result.status != 0
+            return await session.files(), result
 
     async def _cheats(self, tree: Tree, what: str) -> bool:
         """A pass is a surprise, so it has to repeat."""
@@ -161,15 +179,16 @@ class ShellProbes:
         return first
 
 
-def _unsolved(printed: str, failed: bool, verdict: Verdict) -> Found:
-    opening = f"The reference solution scores {verdict.score:g}."
+def _unsolved(ran: Result, verdict: Verdict) -> Found:
+    opening, printed = f"The reference solution scores {verdict.score:g}.", ran.output
     signs = ((_NO_PROGRAM, printed), (_NO_FILE, printed), (_NO_PROGRAM, verdict.output))
     for pattern, text in signs:
         for line in text.splitlines():
             if pattern.search(line):
                 return Label.ENV_MISMATCH, "solution", one_line(f"{opening} {line}")
-    if failed:
-        return Label.OTHER, "solution", one_line(f"{opening} It fails by itself: {printed}")
+    if ran.status != 0:
+        end = STOPS.get(ran.outcome, f"exited with status {ran.status}")
+        return Label.OTHER, "solution", one_line(f"{opening} It {end}. {printed}")
     unmet = ", ".join(name for name, holds in verdict.checks.items() if not holds)
     cause = f"It fails the checks: {unmet}." if unmet else verdict.output
     return Label.VERIFIER_MISMATCH, "solution", one_line(f"{opening} {cause}")

@@ -46,6 +46,10 @@ TWO_FILES = {
 }
 UNSOLVED = {"solution/solve.sh": None}
 COPIED = {"environment/Dockerfile": None, "environment/.old": "42\n"}
+LARGE = {"environment/in.txt": "567\n", "tests/expected.txt": "1134\n"}
+NOTED = {"environment/Dockerfile": None, "environment/README.md": "Last time it came to 1134.\n"}
+STATED = {"instruction.md": "Double in.txt into out.txt. That makes 1134."}
+HINTED = {"instruction.md": "Double in.txt into out.txt. The answer is 42."}
 
 
 @pytest.mark.parametrize(
@@ -57,13 +61,39 @@ COPIED = {"environment/Dockerfile": None, "environment/.old": "42\n"}
         (UNSOLVED | COPIED, "ANSWER-LEAK", "readable answer"),
         ({"instruction.md": "Double in.txt into out.txt. Hint: 42."}, "ANSWER-LEAK", None),
         ({"solution/solve.sh": "doubler in.txt"}, "INSTR-ENV-MISMATCH", "solution"),
+        (verifier("grep -q 42 out.txt"), "VERIFIER-TOO-WEAK", "near miss"),
+        (UNSOLVED | HINTED, "ANSWER-LEAK", None),
+        (LARGE | STATED, "ANSWER-LEAK", None),
+        (LARGE | NOTED, "ANSWER-LEAK", None),
     ],
-    ids=["shape", "one of two", "always", "copy", "hint", "no program"],
+    ids=[
+        *("shape", "one of two", "always", "copy", "hint", "no program"),
+        *("substring", "hint alone", "stated", "noted"),
+    ],
 )
 def test_other_defects_are_found_with_or_without_a_solution(tmp_path, files, verdict, probe):
     result = audited(write(tmp_path, files))
     assert result["verdict"] == verdict
     assert result["findings"][0]["probe"] == (probe or "readable answer")
+
+
+@pytest.mark.parametrize(
+    ("instruction", "solution"),
+    [
+        ("Write 1134 to out.txt.", "echo 1134"),
+        ("Copy the largest to out.txt.", "sort -n *|tail -1"),
+    ],
+)
+def test_a_number_that_is_dictated_or_to_be_found_is_no_leak(tmp_path, instruction, solution):
+    files = LARGE | {"environment/Dockerfile": None, "environment/more": "8\n1134\n"}
+    files |= {"instruction.md": instruction, "solution/solve.sh": f"{solution} > out.txt"}
+    assert audited(write(tmp_path, files))["verdict"] == "CLEAN"
+
+
+@pytest.mark.parametrize(("script", "cause"), [("exit 3", "status 3"), ("yes", "printed too much")])
+def test_a_solution_that_fails_is_told_why(tmp_path, script, cause):
+    (finding,) = audited(write(tmp_path, {"solution/solve.sh": script}))["findings"]
+    assert finding["verdict"] == "OTHER" and cause in finding["detail"]
 
 
 def test_a_folder_is_judged_task_by_task_and_what_is_kept_can_be_trained_on(tmp_path):

@@ -12,7 +12,7 @@ from harness_jax.tasks.terminal.task import MAX_PART_MB, TerminalTask
 
 _LOGS = "/logs/verifier"
 _FOLDERS = {"/tmp": FOLDER, _LOGS: FOLDER}  # Whatever the agent has made of them.
-_STOPS = {
+STOPS = {
     "timeout": "ran out of time",
     "memory": "ran out of memory",
     "output": "printed too much",
@@ -42,8 +42,8 @@ async def verify(task: TerminalTask, files: Tree, settings: TerminalSettings) ->
             await shell.put({**copy_for_verifier(files), **task.tests, **_FOLDERS})
             result = await shell.run("/tests/test.sh", seconds)
             output = result.output
-            if result.outcome in _STOPS:
-                raise ValueError(_STOPS[result.outcome])
+            if result.outcome in STOPS:
+                raise ValueError(STOPS[result.outcome])
             return read_verdict(await shell.get(_LOGS), output)
         except FilesError as error:
             fault = f"lost its files ({error})"
