@@ -32,7 +32,7 @@ _SHARE_OF_TIME = 0.01
 def rebuild(folder: RunFolder) -> epath.Path:
     if folder.command not in _STORIES:
         raise InputError(
-            f"{folder.path} holds a run of `{folder.command}`, which has no page. "
+            f"{folder.path} holds a run of `{folder.command}`, which has no page to rebuild. "
             "Name the workdir of `adapt`, `train` or `evaluate`."
         )
     folder.write(_NAME, _render(Snapshot(folder)))
