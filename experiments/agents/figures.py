@@ -25,6 +25,7 @@ _COSTS = {
     "Judge calls": "judge_calls",
     "Resampled turns": "resampled_turns",
 }
+_METHODS = [name for name, arm in ARMS.items() if arm.vaults not in SETS]
 Runs = Mapping[str, Record]  # By seed.
 
 
@@ -33,7 +34,7 @@ def tables(results: Record) -> dict[str, str]:
     return {
         "methods": table(
             ["Method", "Held-out", "Each seed", "While training", *_COSTS, "CPU seconds"],
-            [[ARMS[a].label, *_scores(runs[a]), *_costs(runs[a])] for a in ARMS if a not in SETS],
+            [[ARMS[a].label, *_scores(runs[a]), *_costs(runs[a])] for a in _METHODS],
         ),
         "verdicts": table(
             ["Planted defect", "Verdicts"],
@@ -43,8 +44,12 @@ def tables(results: Record) -> dict[str, str]:
             ],
         ),
         "sets": table(
-            ["Trained on", "Held-out", "Each seed", "While training"],
-            [[ARMS[arm].label, *_scores(runs[arm])] for arm in SETS],
+            ["Method", "Vaults", "Held-out", "Each seed", "While training"],
+            [
+                [arm.label, arm.vaults.capitalize(), *_scores(runs[name])]
+                for name, arm in ARMS.items()
+                if arm.vaults in SETS
+            ],
         ),
     }
 
@@ -64,16 +69,16 @@ def _costs(runs: Runs) -> list[str]:
 def curves(results: Record) -> Figure:
     runs, figure = results["runs"], Figure((10, 7), layout="constrained")
     panels = figure.subplots(4, 4, sharex=True, sharey=True).flat
-    methods = [arm for arm in ARMS if arm not in SETS]
-    for axes, arm in zip(panels, methods, strict=False):
+    for axes, arm in zip(panels, _METHODS, strict=False):
         _rewards(axes, runs["grpo"], "#999999", seeds=False)
         _rewards(axes, runs[arm], "#0072B2")
         axes.set(title=ARMS[arm].label, ylim=(0, 1))
     last = figure.axes[-1]
-    for arm, colour in zip(SETS, ("#D55E00", "#009E73"), strict=True):
-        heldout = [run["heldout"] for run in runs[arm].values()]
+    for vaults, colour in zip(SETS, ("#D55E00", "#009E73"), strict=True):
+        arms = [name for name, arm in ARMS.items() if arm.vaults == vaults]
+        heldout = [run["heldout"] for name in arms for run in runs[name].values()]
         _lines(last, [*map(int, heldout[0])], [[*each.values()] for each in heldout], colour)
-        last.lines[-1].set_label(arm.capitalize())
+        last.lines[-1].set_label(vaults.capitalize())
     last.set(title="Planted defects: held-out")
     last.legend(frameon=False)
     figure.supxlabel("Update, of 32 attempts")

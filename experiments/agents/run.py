@@ -22,13 +22,14 @@ from harness_jax.signals.methods import METHODS
 
 RESULTS = Path(__file__).with_name("results.json")
 SEEDS = (1, 2, 3)
-SETS = ("unaudited", "audited")
+SETS, SET_METHODS = ("unaudited", "audited"), ("grpo", "gigpo")
 _NAMES = ("GiGPO", "TurnSight", "ABSeeker", "AgentOPSD")
 
 
 class Arm(NamedTuple):
     label: str
     field: str
+    vaults: str = "sound"
 
 
 def _spelt(method: str) -> str:
@@ -38,7 +39,11 @@ def _spelt(method: str) -> str:
 ARMS: dict[str, Arm] = {
     **{name: Arm(_spelt(name), f"credit.method={name}") for name in METHODS},
     "repetition": Arm("GRPO, repetition penalty", "credit.repetition.penalty=0.05"),
-    **{name: Arm(f"{name.title()} vaults", f"environment={sets.__file__}:{name}") for name in SETS},
+    **{
+        f"{name}_{vaults}": Arm(_spelt(name), f"credit.method={name}", vaults)
+        for name in SET_METHODS
+        for vaults in SETS
+    },
 }
 
 
@@ -70,11 +75,8 @@ def train(arm: str, seed: int, judge_model: str) -> Record:
     started = time.process_time()
     result = harness_jax(
         *("train", f"--config={Path(__file__).with_name('vaults.py')}", f"--workdir={workdir}"),
-        *(
-            f"--config.{ARMS[arm].field}",
-            f"--config.proposer_seed={seed}",
-            f"--judge={judge_model}",
-        ),
+        *(f"--environment={sets.__file__}:{ARMS[arm].vaults}", f"--config.{ARMS[arm].field}"),
+        *(f"--config.proposer_seed={seed}", f"--judge={judge_model}"),
     )
     journal = RunFolder.read(workdir).journal
     return {
