@@ -68,12 +68,11 @@ def _costs(runs: Runs) -> list[str]:
 
 def curves(results: Record) -> Figure:
     runs, figure = results["runs"], Figure((10, 7), layout="constrained")
-    panels = figure.subplots(4, 4, sharex=True, sharey=True).flat
-    for axes, arm in zip(panels, _METHODS, strict=False):
+    *panels, last = figure.subplots(4, 4, sharex=True, sharey=True).flat
+    for axes, arm in zip(panels, [arm for arm in _METHODS if arm != "half_rate"], strict=True):
         _rewards(axes, runs["grpo"], "#999999", seeds=False)
         _rewards(axes, runs[arm], "#0072B2")
         axes.set(title=ARMS[arm].label, ylim=(0, 1))
-    last = figure.axes[-1]
     for vaults, colour in zip(SETS, ("#D55E00", "#009E73"), strict=True):
         arms = [name for name, arm in ARMS.items() if arm.vaults == vaults]
         heldout = [run["heldout"] for name in arms for run in runs[name].values()]
@@ -82,7 +81,7 @@ def curves(results: Record) -> Figure:
     last.set(title="Planted defects: held-out")
     last.legend(frameon=False)
     figure.supxlabel("Update, of 32 attempts")
-    figure.supylabel("Share of attempts that tell the code")
+    figure.supylabel("Share of attempts that pass")
     return figure
 
 

@@ -39,6 +39,7 @@ def _spelt(method: str) -> str:
 ARMS: dict[str, Arm] = {
     **{name: Arm(_spelt(name), f"credit.method={name}") for name in METHODS},
     "repetition": Arm("GRPO, repetition penalty", "credit.repetition.penalty=0.05"),
+    "half_rate": Arm("GRPO, half the learning rate", "learner.learning_rate=5e-3"),
     **{
         f"{name}_{vaults}": Arm(_spelt(name), f"credit.method={name}", vaults)
         for name in SET_METHODS
