@@ -1,10 +1,11 @@
 """The vaults on which the credit methods are compared. No model runs."""
 
 import asyncio
+import json
 
 import pytest
 
-from experiments.agents import defects, sets, vault
+from experiments.agents import defects, figures, run, sets, vault
 
 
 def play(item, replies):
@@ -20,6 +21,11 @@ def play(item, replies):
 def solution(number):
     locks, code = vault.layout(number)
     return [*(f"turn {lock} {vault.TABLE[lock]}" for lock in locks), f"Answer: {' '.join(code)}"]
+
+
+def test_the_page_shows_the_stored_results():
+    tables, page = figures.tables(json.loads(run.RESULTS.read_text())), figures.PAGE.read_text()
+    assert [name for name, table in tables.items() if table not in page] == []
 
 
 def test_progress_is_scored_and_only_the_code_is_rewarded():
