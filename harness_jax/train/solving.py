@@ -4,12 +4,14 @@ A group is G trials of one harness on one question. Each is an episode, whose tu
 solver's replies and whose reward is the trial's score.
 """
 
-from collections.abc import Sequence
+import ast
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from harness_jax.agents.environment import Problem
 from harness_jax.chat import Completion, Feature, LanguageModel, Message, Sampling, address
 from harness_jax.episode import Episode, Step, Verdict
+from harness_jax.harness.analysis import syntax
 from harness_jax.harness.trial import require_scores
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Record
@@ -31,7 +33,8 @@ class Solving(Attempts):
         """A feedback question, since the scoring ones are what rewards the proposer."""
         group = self._groups[place.index]
         task = self._job.starts[group["start"]].task
-        sample, harness = address("solver", place.number), best_caller(group)
+        sample = address("solver", place.number)
+        harness = best_caller(group, self._job.folder.harness)
         (question,) = task.draw("feedback", 1, self._settings.seed, sample)
         name, item = f"{task.name}, harness {harness}", (harness, task, question)
         return Problem(name, question.text, gold=question.expected or "", item=item)
@@ -55,15 +58,21 @@ class Solving(Attempts):
         return Episode(turns, trial.score, tuple(steps))
 
 
-def best_caller(group: Record) -> str:
-    """The best revision that asks the solver anything, or else the parent."""
+def best_caller(group: Record, source_of: Callable[[str], str]) -> str:
+    """The best revision whose calls the solver can learn from, or else the parent."""
     callers = [
         each
         for each in group["candidates"]
         if each["score"] is not None
         and any(call["kind"] == "model" for trial in each["trials"] for call in trial["calls"])
+        and not _sets_temperature(source_of(each["harness"]))
     ]
     return max(callers, key=lambda each: each["score"])["harness"] if callers else group["parent"]
+
+
+def _sets_temperature(source: str) -> bool:
+    nodes = ast.walk(syntax.parse(source))
+    return any(isinstance(node, ast.keyword) and node.arg == "temperature" for node in nodes)
 
 
 @dataclass(frozen=True)

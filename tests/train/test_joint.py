@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from harness_jax.train.solving import best_caller
 from tests.commands import harness_jax, journal, result_of, setting
 from tests.train.test_grpo import adapter
 
@@ -33,6 +34,21 @@ def test_both_learn_from_what_their_own_adapter_wrote(joint):
     for group in journal(run / "solver", "episodes"):
         assert len({str(episode["turns"]) for episode in group["episodes"]}) > 1
     assert "The solver&#39;s GRPO" in (run / "solver" / "report.html").read_text()
+
+
+def test_the_solver_plays_in_the_best_revision_that_it_can_learn_from():
+    def revision(body, score):
+        calls = [{"kind": "model"}] * ("model(" in body)
+        return {"harness": body, "score": score, "trials": [{"calls": calls}]}
+
+    def chosen(*candidates):
+        group = {"parent": "the parent", "candidates": candidates}
+        return best_caller(group, "def solve(model, question): return {}".format)
+
+    silent, warm = revision("'42'", 1.0), revision("model(question, temperature=0.7)", 0.9)
+    good, poor = revision("model(question)", 0.5), revision("model('Hello')", 0.1)
+    assert chosen(silent, warm, poor, good) == "model(question)"
+    assert chosen(silent, warm) == "the parent"
 
 
 def test_the_solvers_run_is_a_model(joint, files):
