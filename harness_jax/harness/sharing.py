@@ -30,6 +30,8 @@ class Shared(Generic[T]):
         running = self._running.get(key)
         if running is None or running.task.done():
             running = self._running[key] = _Running(asyncio.create_task(self._keep(key, work)))
+            # asyncio would print an error that comes after the last waiter has left.
+            running.task.add_done_callback(lambda done: done.cancelled() or done.exception())
         running.waiters += 1
         try:
             return await asyncio.shield(running.task)

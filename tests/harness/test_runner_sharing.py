@@ -1,4 +1,5 @@
 import asyncio
+import gc
 
 from harness_jax.harness.sharing import Shared
 
@@ -32,6 +33,24 @@ def test_the_work_stops_with_its_last_waiter_and_can_be_asked_for_again():
         return len(asyncio.all_tasks()), await shared.get(0, lambda: asyncio.sleep(0, "new"))
 
     assert asyncio.run(main()) == (1, "new")
+
+
+def test_work_that_fails_as_its_last_waiter_leaves_prints_no_traceback(caplog):
+    async def work():
+        try:
+            await asyncio.sleep(30)
+        finally:
+            raise OSError("The disk is full.")
+
+    async def main():
+        waiter = asyncio.create_task(Shared(4).get(0, work))
+        await asyncio.sleep(0.01)
+        waiter.cancel()
+        await asyncio.wait([waiter])
+
+    asyncio.run(main())
+    gc.collect()  # A failed task speaks up when it is collected.
+    assert "The disk is full" not in caplog.text
 
 
 def test_only_the_results_last_used_are_kept():
