@@ -14,6 +14,7 @@ from etils import epath
 
 from harness_jax.chat import Completion, Feature, LanguageModel, Message, Sampling, address
 from harness_jax.errors import InputError
+from harness_jax.harness.sharing import quiet_task
 from harness_jax.runs import storage
 
 
@@ -44,8 +45,7 @@ class ReplyCache:
                 del self._under_way[key]
 
         if key not in self._under_way:
-            task = self._under_way[key] = asyncio.create_task(ask_and_store())
-            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+            self._under_way[key] = quiet_task(ask_and_store())
         return await asyncio.shield(self._under_way[key])
 
     async def settle(self, seconds: float) -> None:

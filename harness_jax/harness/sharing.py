@@ -9,6 +9,13 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
+def quiet_task(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Its error reaches those who wait. If they have all left, asyncio does not print it."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return task
+
+
 @dataclass
 class _Running(Generic[T]):
     task: asyncio.Task[T]
@@ -29,9 +36,7 @@ class Shared(Generic[T]):
             return self._finished[key]
         running = self._running.get(key)
         if running is None or running.task.done():
-            running = self._running[key] = _Running(asyncio.create_task(self._keep(key, work)))
-            # asyncio would print an error that comes after the last waiter has left.
-            running.task.add_done_callback(lambda done: done.cancelled() or done.exception())
+            running = self._running[key] = _Running(quiet_task(self._keep(key, work)))
         running.waiters += 1
         try:
             return await asyncio.shield(running.task)
