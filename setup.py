@@ -26,6 +26,7 @@ setup(
     install_requires=[
         "absl-py>=2.1",
         "bm25s>=0.3",
+        "chardet>=7.8",
         "chex>=0.1.90",
         "etils[epath]>=1.13",
         "flax>=0.12",

@@ -14,6 +14,7 @@ from etils import epath
 
 from harness_jax.errors import InputError
 from harness_jax.runs.storage import write_whole
+from harness_jax.settings import TableSettings
 from harness_jax.tasks.tables.cells import cell_text
 from harness_jax.tasks.tables.read import SUFFIXES, read_table
 from harness_jax.tasks.tables.rows import Table
@@ -76,7 +77,7 @@ class KeptRows:
 
     def _read(self, path: Path) -> list[str] | None:
         try:
-            table = read_table(path, self.table.columns, self.sheet)
+            table = read_table(path, self.table.columns, TableSettings(sheet=self.sheet))
         except InputError:
             return None
         return self._texts(table.rows) if set(table.columns) <= set(self.table.columns) else None

@@ -17,6 +17,7 @@ _FRAMING = ("content-length", "transfer-encoding")
 
 class Credentials:
     def __init__(self, key_variable: str, headers: Sequence[str], url: httpx.URL) -> None:
+        key_variable = "OPENAI_API_KEY" if key_variable == "auto" else key_variable
         key = _environment(key_variable)
         self.headers = httpx.Headers({"Authorization": f"Bearer {key}"} if key else {})
         secrets = [key, *(value for _, value in url.params.multi_items())]

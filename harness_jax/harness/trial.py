@@ -9,7 +9,12 @@ from harness_jax.errors import UnavailableError
 from harness_jax.runs.journal import Record
 from harness_jax.tasks.task import Mark
 
-Outcome = Literal["ok", "error", "timeout", "memory", "budget", "unavailable"]
+Outcome = Literal["ok", "error", "timeout", "memory", "budget", "refused", "unavailable"]
+"""`refused`: the provider works, and will not serve this one question, as when it filters it.
+
+Such a trial earns 0 where harnesses are chosen or rewarded, so that none gains by being refused.
+A reported score leaves it out, and names its row.
+"""
 
 Origin = Literal["reply", "python", "passages", "computed"]
 """Where some of a prompt came from, other than the question and the harness's own wording."""
@@ -32,7 +37,7 @@ class Call:
 class Trial:
     question: str
     expected: str | None
-    answer: str | None  # None unless the outcome is "ok".
+    answer: str | None  # None if the harness gave none.
     score: float | None  # None exactly when the outcome is "unavailable".
     outcome: Outcome
     detail: str = ""  # The cause of a bad outcome, or the grader's feedback.
@@ -41,6 +46,7 @@ class Trial:
     found: tuple[str, ...] = ()  # The titles of the supporting documents that were retrieved,
     missed: tuple[str, ...] = ()  # and of those that were not.
     fields: tuple[Mark, ...] = ()  # If the grader goes field by field.
+    refusal: str = ""  # What a model said of the first call that it refused, whatever came of it.
 
     @property
     def model_calls(self) -> int:

@@ -201,8 +201,8 @@ class Settings:
     seed: Annotated[int, Range(0, 2**63 - 1)] = 0
     proposer: str = ""
     solver: str = ""
-    proposer_key_variable: str = "OPENAI_API_KEY"  # Where an endpoint's key is.
-    solver_key_variable: str = "OPENAI_API_KEY"
+    proposer_key_variable: str = "auto"  # Holds an endpoint's key. See docs/endpoints.md.
+    solver_key_variable: str = "auto"
     corpus: str = ""  # Documents for `retrieve`, in place of a task's own.
     index_folder: str = "~/.cache/harness-jax/indexes"
     harness: str = ""  # The parent's file. Empty is the seed harness.
@@ -231,13 +231,13 @@ class Settings:
     # `collect`
     teacher: str = ""
     judge: str = ""  # Reviews what the teacher's revisions do on fresh questions.
-    teacher_key_variable: str = "OPENAI_API_KEY"
-    judge_key_variable: str = "OPENAI_API_KEY"
+    teacher_key_variable: str = "auto"
+    judge_key_variable: str = "auto"
     collect: CollectSettings = CollectSettings()
 
     # `audit`
     oracle: str = ""  # A strong model, which has to be able to pass a task.
-    oracle_key_variable: str = "OPENAI_API_KEY"
+    oracle_key_variable: str = "auto"
     audit: AuditSettings = AuditSettings()
 
     # Episodes of several turns

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from harness_jax.errors import InputError
+from harness_jax.settings import TableSettings
 from harness_jax.tasks.tables.delimited import read_delimited
 from harness_jax.tasks.tables.objects import read_json, read_parquet
 from harness_jax.tasks.tables.rows import Table
@@ -11,9 +12,9 @@ from harness_jax.tasks.tables.rows import Table
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".json", ".parquet")
 
 
-def read_table(path: Path, wanted: Collection[str], sheet: str = "") -> Table:
+def read_table(path: Path, wanted: Collection[str], settings: TableSettings) -> Table:
     """`wanted` columns show where the header is, and which delimiter or sheet is meant."""
-    suffix = path.suffix.lower()
+    suffix, sheet = path.suffix.lower(), settings.sheet
     if suffix == ".xlsx":
         from harness_jax.tasks.tables.workbook import read_workbook  # openpyxl is slow to import.
 

@@ -49,7 +49,7 @@ class RowsTask:
         names = column_names(settings.table, reading.template_columns)
         if self.has_file:
             wanted = [name for some in names.values() for name in some]
-            self.table = read_table(path, wanted, settings.table.sheet)
+            self.table = read_table(path, wanted, settings.table)
         else:
             self.table = from_memory(self.name, reading.rows)
         can_go_without = bool(reading.grader) or not needs_answers(settings.grader)
