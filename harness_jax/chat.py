@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypedDict
@@ -109,12 +110,72 @@ def find_stop(reply: str, stops: Sequence[str]) -> int | None:
     return min((reply.index(stop) for stop in stops if stop and stop in reply), default=None)
 
 
+THINKING_TAGS = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "[THINK]": "[/THINK]",
+}
+_OPENING = "|".join(map(re.escape, THINKING_TAGS))
+_CLOSING = "|".join(map(re.escape, THINKING_TAGS.values()))
+_QUOTED = re.compile(
+    r"""
+      (?:^[ \t]*```[^`\n]* | ```\w+[ \t\r]*) \n (?:(?!^[ \t]*```\w).)*? ```[ \t\r]*$  # A fence.
+    | <{5}[ ]?SEARCH (?:(?!<{5}).)*? >{5}[ ]?REPLACE  # An edit.
+    | (?<!`)(`{1,2}) [^`\n]+ \1
+    | (?<!\w)[rfb]{0,2} (?:"[^"\n]*" | '[^'\n]*' | “[^”\n]*”) (?!\w)
+    """,
+    re.VERBOSE | re.MULTILINE | re.DOTALL,
+)
+# These two tell a tag that is used from one that is a word of a sentence.
+_STARTS_THOUGHT = re.compile(rf"\s*({_OPENING})(?! (?:tags?|blocks?|and|is)\b|(?:\.\.\.|…)[<\[])")
+_ENDS_THOUGHT = re.compile(
+    rf"""
+    (?: (?<=[^\s(/])  # It touches the thought's last word,
+      | (?:^|(?<=[.!?。\d]))[ ]{{0,3}} (?!\S+[ ][a-z]+[ ]\S)  # or follows it, and leads no clause.
+    ) ({_CLOSING}) (?![.,;:)]+(?:\s|$))
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+_LATE_THOUGHT = re.compile(rf"^(?:{_OPENING})(?! )(.*?)(?:{_CLOSING})[ \t\r]*$\n*", re.M | re.S)
+
+
 def split_reasoning(reply: str, *, opened: bool = False) -> tuple[str, str]:
     """Splits a reply into (reasoning, answer). Unfinished thinking is not an answer.
 
-    `opened` says that the prompt itself ended in `<think>`.
+    A closing tag alone ends thinking too, since a chat template may write the opening one.
+    `opened` says that it did. Tags in code, in quotation marks or within a sentence are text.
+    Splitting the answer again leaves it as it is.
     """
-    if not opened and not reply.lstrip().startswith("<think>"):
-        return "", reply
-    reasoning, _, answer = reply.lstrip().removeprefix("<think>").partition("</think>")
-    return reasoning.strip(), answer.lstrip("\n")
+    thoughts: list[str] = []
+    while parts := _first_thought(reply, opened):
+        thought, rest = parts
+        if thoughts and not rest.strip() and not _STARTS_THOUGHT.match(reply):
+            thought, rest = "", thought.rstrip()  # A stray closing tag follows the answer.
+        thoughts.append(thought.strip())
+        reply, opened = rest, False
+    return "\n\n".join(filter(None, thoughts)), reply
+
+
+def _first_thought(reply: str, opened: bool) -> tuple[str, str] | None:
+    """The first thought and the reply without it, if there is one."""
+    if start := _STARTS_THOUGHT.match(reply):
+        reply = reply[start.end() :]
+    prose = _QUOTED.sub(lambda quoted: "_" * len(quoted[0]), reply)
+    ends = (end.span(1) for end in _ENDS_THOUGHT.finditer(prose))
+    if start or opened:
+        tag = THINKING_TAGS[start[1] if start else "<think>"]
+        at = next((at for at, _ in ends if prose.startswith(tag, at)), prose.find(tag))
+        if at < 0:  # A fence that the thought left open may hide its end.
+            at = f"{reply}\n{tag}".index(f"\n{tag}") + 1
+        return reply[:at], _after_tag(reply[at + len(tag) :])
+    for at, end in ends:
+        if len(re.findall(_OPENING, prose[:at])) <= len(re.findall(_CLOSING, prose[:at])):
+            return reply[:at], _after_tag(reply[end:])
+    if late := _LATE_THOUGHT.search(prose):
+        return reply[late.start(1) : late.end(1)], reply[: late.start()] + reply[late.end() :]
+    return None
+
+
+def _after_tag(text: str) -> str:
+    return text.lstrip(" \t").lstrip("\r\n")

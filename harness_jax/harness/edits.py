@@ -45,7 +45,7 @@ class _EditError(Exception):
 
 def apply(parent: str, response: str, entry: Entry = "solve") -> Revision:
     """Applies all of a response's edits, or none. Any text gives a `Revision`."""
-    answer = _final_answer(response.replace("\r\n", "\n"))
+    _, answer = split_reasoning(response.replace("\r\n", "\n"))
     openings = (pattern.search(answer) for pattern in (_MARKER, _FENCE, _NO_CHANGE))
     diagnosis = answer[: min((m.start() for m in openings if m), default=None)].strip()
     original = parent.replace("\r\n", "\n")
@@ -73,14 +73,6 @@ def apply(parent: str, response: str, entry: Entry = "solve") -> Revision:
         # The very same text shares the parent's execution, so noise cannot pass for a gain.
         return Revision("no_change", parent, "The edit leaves the program as it was.", diagnosis)
     return Revision(status, source, diagnosis=diagnosis)
-
-
-def _final_answer(response: str) -> str:
-    """Drops the thinking, which has no opening tag if the chat template wrote that itself."""
-    before, tag, _ = response.partition("</think>")
-    in_code = len(_MARKER.findall(before)) % 2 or len(_FENCE.findall(before)) % 2
-    mentioned = (in_code and not before.endswith("\n")) or before.endswith(("`", '"', "'"))
-    return split_reasoning(response, opened=bool(tag) and not mentioned)[1]
 
 
 def _blocks(answer: str) -> list[str]:

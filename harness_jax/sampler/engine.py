@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 from jax.sharding import Mesh
 
-from harness_jax.chat import find_stop, split_reasoning
+from harness_jax.chat import THINKING_TAGS, find_stop, split_reasoning
 from harness_jax.models.decoder import Adapter, Params
 from harness_jax.sampler.pages import Pages
 from harness_jax.sampler.runner import Runner
@@ -99,12 +99,13 @@ class Engine:
         if not (stops := sequence.request.sampling.stop):
             return False
         assert self._to_text is not None
-        wanted = ("</think>",) if sequence.in_thought else stops
+        closing_tags = tuple(THINKING_TAGS.values())
+        wanted = closing_tags if sequence.in_thought else stops
         # A character is at most four bytes and a token at least one, so a new match is in here.
         window = min(4 * max(map(len, wanted)) + 1, len(sequence.logprobs))
         if find_stop(self._to_text(sequence.tokens[-window:]), wanted) is None:
             return False
         reply = self._to_text(sequence.drawn)
         _, answer = split_reasoning(reply, opened=sequence.request.opens_thought)
-        sequence.in_thought = answer != reply and "</think>" not in reply
+        sequence.in_thought = answer != reply and find_stop(reply, closing_tags) is None
         return find_stop(answer, stops) is not None

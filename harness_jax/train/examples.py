@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from harness_jax.chat import Message
+from harness_jax.chat import Message, split_reasoning
 from harness_jax.episode import Turn
 from harness_jax.errors import BadRequestError, InputError
 from harness_jax.models.tokenizer import Tokenizer
@@ -58,8 +58,9 @@ def teacher_turn(
         raise InputError("The proposer's tokenizer names no eos_token, so a reply could not end.")
     prompt, reply = tokenizer.render(messages[:-1], thinking=thinking), messages[-1]["content"]
     opened = prompt.rstrip().endswith("<think>")
-    if thinking and (reasoning or opened) and "</think>" not in reply:
-        reply = f"<think>\n{reasoning.strip()}\n</think>\n\n{reply}"
+    thought, answer = split_reasoning(reply)
+    if thinking and (reasoning or opened or answer != reply):
+        reply = f"<think>\n{thought or reasoning.strip()}\n</think>\n\n{answer}"
     if opened:
         reply = reply.removeprefix("<think>").removeprefix("\n")
     return Turn(tokenizer.encode(prompt), (*tokenizer.encode(reply), tokenizer.end_of_turn))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from harness_jax.adapt.candidate import Candidate
+from harness_jax.chat import split_reasoning
 
 _CODE_LINE = re.compile(r"^[ \t]*(?:`{3}|<{5}|>{5})[^\r\n]*", re.MULTILINE)
 _COMMAND = re.compile(
@@ -22,10 +23,10 @@ class Move:
 
 def read_move(applied: Candidate) -> Move:
     """Beside a revision, only SUBMIT counts, and only after its code."""
-    reply = applied.response
+    _, reply = split_reasoning(applied.response)
     code = list(_CODE_LINE.finditer(reply)) if applied.status != "no_edit" else []
     end = code[-1].end() if code else 0
-    *_, command = None, *_COMMAND.finditer(reply, max(end, reply.rfind("</think>")))
+    *_, command = None, *_COMMAND.finditer(reply, end)
     word = command[1].upper() if command else ""
     if code and applied.status != "no_change":
         if command and word == "SUBMIT":
