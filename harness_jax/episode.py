@@ -39,6 +39,7 @@ class Step:
     error: bool = False  # The action was malformed, was refused or failed.
     state: str = ""  # Names the state that it started from. The first has the empty name.
     verdict: Verdict | None = None  # Of the state that it reached, if that was asked for.
+    cut_off: bool = False  # The reply ran into its token limit.
 
 
 @dataclass(frozen=True)

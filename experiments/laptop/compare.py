@@ -92,7 +92,7 @@ class Comparison:
 
         async def programs(reviser: Reviser) -> list[str | None]:
             proposals = await reviser.propose(context, protocol.MISLED, address("compare"))
-            applied = [await reviser.apply(context, each.completion.text) for each in proposals]
+            applied = [await reviser.apply(context, each.completion) for each in proposals]
             return [None if each.error else self._keep(each.source) for each in applied]
 
         found = await asyncio.gather(*(programs(self._bench.proposers[each]) for each in run.RL))

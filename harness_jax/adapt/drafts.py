@@ -36,5 +36,5 @@ Drafter = Callable[[Reviser, Context, int], Awaitable[list[Draft]]]
 async def single_revisions(reviser: Reviser, context: Context, number: int) -> list[Draft]:
     proposals = await reviser.propose(context, reviser.settings.candidates, number)
     said = [proposal.completion for proposal in proposals]
-    applied = await asyncio.gather(*(reviser.apply(context, each.text) for each in said))
+    applied = await asyncio.gather(*(reviser.apply(context, each) for each in said))
     return [Draft(candidate, [each]) for candidate, each in zip(applied, said, strict=True)]

@@ -84,11 +84,11 @@ class Reviser:
                 settings = eased
 
     async def score(
-        self, context: Context, responses: Sequence[str], index: int
+        self, context: Context, responses: Sequence[Completion | str], index: int
     ) -> list[Candidate]:
         """Applies each response, and runs what loads. All get the same questions and luck."""
 
-        async def score_one(response: str) -> Candidate:
+        async def score_one(response: Completion | str) -> Candidate:
             candidate = await self.apply(context, response)
             if candidate.source is None or candidate.error:
                 return candidate
@@ -97,9 +97,15 @@ class Reviser:
 
         return await asyncio.gather(*map(score_one, responses))
 
-    async def apply(self, context: Context, response: str) -> Candidate:
-        """A candidate without trials. Its `error` is empty if it can be run."""
-        revision = edits.apply(context.parent, response, entry_name(context.task))
+    async def apply(self, context: Context, response: Completion | str) -> Candidate:
+        """A candidate without trials. Its `error` is empty if it can be run.
+
+        A model's response is given as its completion, which knows whether it was cut off.
+        """
+        cut_off = False
+        if isinstance(response, Completion):
+            response, cut_off = response.text, response.finish_reason == "length"
+        revision = edits.apply(context.parent, response, entry_name(context.task), cut_off=cut_off)
         source, most = revision.source, self.settings.revision.max_lines
         if source is None:
             error = revision.detail
@@ -114,10 +120,10 @@ class Reviser:
         sampling = Sampling(**asdict(settings.proposer_sampling), key=key)
         completion, attempts = await self.proposer.complete(messages, sampling), 1
         while attempts < settings.revision.attempts:
-            if not (error := (await self.apply(context, completion.text)).error):
+            if not (error := (await self.apply(context, completion)).error):
                 break
             if completion.finish_reason == "length":
-                error += " The response ran into its token limit, so be briefer."
+                error += " Be briefer."
             again = prompt.retry(messages, completion.text, error)
             try:
                 luck = replace(sampling, key=address(key, attempts))

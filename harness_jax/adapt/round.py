@@ -69,8 +69,8 @@ async def play(
 ) -> Round:
     """Rounds with one `scoring_index` share their questions, so a harness is scored once."""
     proposals = await reviser.propose(context, count, index)
-    responses = ["NO CHANGE", *(proposal.completion.text for proposal in proposals)]
-    parent, *candidates = await reviser.score(context, responses, scoring_index)
+    said = [proposal.completion for proposal in proposals]
+    parent, *candidates = await reviser.score(context, ["NO CHANGE", *said], scoring_index)
     played = Round(context, parent, candidates, always_move)
     played.require_scored()
     return played

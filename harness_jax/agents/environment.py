@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from harness_jax.episode import Step, Verdict
 
@@ -60,6 +60,13 @@ class Attempt(Protocol):
     async def act(self, reply: str) -> Observation: ...
 
     async def verify(self) -> Verdict: ...
+
+
+@runtime_checkable
+class NeedsWholeReplies(Protocol):
+    """An attempt that is told of a reply which ran into its token limit, in place of `act`."""
+
+    async def refuse_cut_off(self, reply: str) -> Observation: ...
 
 
 class Environment(Protocol):

@@ -3,7 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from harness_jax.agents.environment import Environment, Observation, Problem
+from harness_jax.agents.environment import (
+    Attempt,
+    Environment,
+    NeedsWholeReplies,
+    Observation,
+    Problem,
+)
 from harness_jax.chat import Completion, LanguageModel, Message, Sampling, address
 from harness_jax.episode import Ending, Episode, Step, Turn
 from harness_jax.errors import BadRequestError, InputError
@@ -28,7 +34,7 @@ class Player:
         ending: Ending = "turns"
         async with self.environment.open(problem) as attempt:
             for step in after:
-                state = _reached(await attempt.act(step.reply))
+                state = _reached(await act(attempt, step.reply, step.cut_off))
             while ending == "turns" and len(steps) < self.turns:
                 luck = replace(self.sampling, key=address(key, len(steps)))
                 try:
@@ -40,7 +46,7 @@ class Player:
                     if after:
                         raise
                     raise InputError(f"The policy refuses {problem.name}. {error}") from None
-                seen = await attempt.act(said.text)
+                seen = await act(attempt, said.text, said.finish_reason == "length")
                 verdict = await attempt.verify() if self.verify_turns else None
                 turns += [said.turn] if said.turn else []
                 steps.append(replace(step_of(said, seen), state=state, verdict=verdict))
@@ -51,8 +57,15 @@ class Player:
         return Episode(tuple(turns), reward, tuple(steps), ending)
 
 
+async def act(attempt: Attempt, reply: str, cut_off: bool) -> Observation:
+    if cut_off and isinstance(attempt, NeedsWholeReplies):
+        return await attempt.refuse_cut_off(reply)
+    return await attempt.act(reply)
+
+
 def step_of(said: Completion, seen: Observation) -> Step:
-    return Step(said.text, seen.action, seen.text, said.reasoning, seen.error)
+    cut_off = said.finish_reason == "length"
+    return Step(said.text, seen.action, seen.text, said.reasoning, seen.error, cut_off=cut_off)
 
 
 def conversation(problem: Problem, steps: Sequence[Step]) -> list[Message]:

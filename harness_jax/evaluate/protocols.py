@@ -24,7 +24,7 @@ async def independent(reviser: RememberingReviser, start: Start, report: int) ->
     ledger, index = reviser.ledger, address("independent", report)
     context = await _context(reviser, start.task, start.harness, index)
     proposals = await reviser.propose(context, reviser.settings.evaluate.proposals, index)
-    applied = await asyncio.gather(*(reviser.apply(context, p.completion.text) for p in proposals))
+    applied = await asyncio.gather(*(reviser.apply(context, p.completion) for p in proposals))
     records = [
         _record(candidate, ledger.folder)
         | {"attempts": proposal.attempts, "finish_reason": proposal.completion.finish_reason}

@@ -63,8 +63,8 @@ async def _context(collector: Collector, start: Start, index: int) -> Record:
     reviser, settings = collector.reviser, collector.reviser.settings
     context = await reviser.context(start.task, start.harness, index)
     proposals = await collector.teacher(context, index)
-    responses = ["NO CHANGE", *(proposal.completion.text for proposal in proposals)]
-    parent, *candidates = await reviser.score(context, responses, 0)
+    said = [proposal.completion for proposal in proposals]
+    parent, *candidates = await reviser.score(context, ["NO CHANGE", *said], 0)
     require_scores(trial for each in (parent, *candidates) for trial in each.trials)
 
     shown = start.task.draw("feedback", settings.questions.feedback, settings.seed, index)

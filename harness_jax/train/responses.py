@@ -55,7 +55,7 @@ async def respond(job: Job, context: Context, index: int, member: int) -> Record
         started = time.perf_counter()
         (proposal,) = await job.reviser.propose(context, 1, index, first=member)
         completion, seconds = proposal.completion, time.perf_counter() - started
-        (candidate,) = await job.reviser.score(context, [completion.text], scoring_index)
+        (candidate,) = await job.reviser.score(context, [completion], scoring_index)
         assert completion.turn
         return {
             **vars(completion.turn),

@@ -14,8 +14,6 @@ from harness_jax.adapt.prompt import Context
 from harness_jax.agents.environment import Problem
 from harness_jax.episode import Ending, Episode, Group, Turn
 from harness_jax.errors import UnavailableError
-from harness_jax.harness import edits
-from harness_jax.harness.source import entry_name
 from harness_jax.harness.trial import read_trial
 from harness_jax.runs.journal import Record
 from harness_jax.train import multistep
@@ -59,12 +57,11 @@ class Revisions(Source):
 
     def episodes(self, record: Record) -> Group:
         """The very ids that were sampled: text is never encoded again."""
-        state, prompt_ids = self._state(record), tuple(record["prompt_ids"])
-        entry, group = entry_name(self.job.starts[state.task].task), []
+        prompt_ids, group = tuple(record["prompt_ids"]), []
         for member, fields in enumerate(record["candidates"]):
             ids, logprobs = record["token_ids"][member], record["logprobs"][member]
             trials = [*map(read_trial, fields["trials"])]
-            source = edits.apply(state.parent, fields["response"], entry).source
+            source = fields["harness"] and self.job.folder.harness(fields["harness"])
             step = as_step(fields["response"], source, fields["error"], trials, self._settings)
             if "thoughts" in record:  # An older run's groups have none.
                 step = replace(step, thought=record["thoughts"][member])

@@ -30,7 +30,7 @@ async def _revise(job: Job, start: Start, index: int) -> Outcome:
     context = await reviser.context(start.task, start.harness, index)
     require_scores(context.feedback)  # Or this evaluation's prompt would differ from the others'.
     (proposal,) = await reviser.propose(context, 1, index)
-    candidate = await reviser.apply(context, proposal.completion.text)
+    candidate = await reviser.apply(context, proposal.completion)
     before, after = [], []
     if candidate.source and not candidate.error:
         sources = start.harness, candidate.source

@@ -207,3 +207,19 @@ def test_a_report_that_leaves_the_proposer_no_room_is_shortened(run, bench):
     assert [each.instruction.count("Question:") for each in (whole, short)] == [2, 1]
     ((messages, sampling),) = proposer.calls
     assert (messages, sampling.max_tokens) == (conversation(short, []), 1)
+
+
+@pytest.mark.parametrize("text", [GOOD, f"{GOOD}\nSUBMIT", "SUBMIT", ""])
+def test_a_reply_that_was_cut_off_fails_whatever_it_holds_also_in_a_replay(run, bench, text):
+    workbench, cut_off = bench(turns=2), Completion(text, "length", 7, 3)
+    episode, _ = run(play(workbench, cut_off))
+    assert [(step.error, step.state) for step in episode.steps] == [(True, "")] * 2
+    assert "token limit" in episode.steps[0].observation and episode.reward == 0
+    player = Player(workbench, Script("SUBMIT"), Sampling(), 1)
+    replayed = run(player.play(run(workbench.problem(0)), 0, after=episode.steps[:1]))
+    assert news(replayed) == ["Submitted the program unchanged."]
+
+
+def test_a_fence_at_the_end_of_a_line_is_a_revision_here_too(run, bench):
+    episode, _ = run(play(bench(), f"So: ```python\n{CALCULATOR.rstrip()}```\nSUBMIT"))
+    assert (news(episode), episode.verdict.score) == (["Submitted an untested revision."], 1)

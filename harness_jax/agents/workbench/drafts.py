@@ -49,7 +49,8 @@ async def _go_on(
     revising, said = Revising(reviser, context, number, 0), [proposal.completion]
     steps: list[Step] = []
     while True:
-        seen = await revising.act(said[-1].text)
+        act = revising.refuse_cut_off if said[-1].finish_reason == "length" else revising.act
+        seen = await act(said[-1].text)
         steps.append(step_of(said[-1], seen))
         if seen.done:
             break

@@ -7,7 +7,10 @@ from typing import Literal
 from harness_jax.adapt.candidate import Candidate
 from harness_jax.chat import split_reasoning
 
-_CODE_LINE = re.compile(r"^[ \t]*(?:`{3}|<{5}|>{5})[^\r\n]*", re.MULTILINE)
+_CODE_LINE = re.compile(
+    r"^[ \t]*(?:`{3}|~{3}|<{4}|>{4})[^\r\n]*|(?:`{3,}\S*|[<>]{4,} ?\w+\S*)(?=[ \t\r]*$)",
+    re.MULTILINE,
+)
 _COMMAND = re.compile(
     r"^[ \t*`#]*(SUBMIT|NO[ _]CHANGE|UNDO|TRACE[ \t]+(\d{1,9}))[ \t*`.\r]*$", re.MULTILINE | re.I
 )

@@ -9,7 +9,7 @@ from harness_jax.adapt.round import Round
 from harness_jax.agents.environment import Observation
 from harness_jax.agents.workbench import wording
 from harness_jax.agents.workbench.moves import Move, read_move
-from harness_jax.chat import address
+from harness_jax.chat import Completion, address
 from harness_jax.harness.trial import require_scores
 from harness_jax.runs.folder import digest
 from harness_jax.tasks.task import Split
@@ -48,10 +48,17 @@ class Revising:
         return replace(candidate, trials=trials)
 
     async def act(self, reply: str) -> Observation:
+        applied = await self._reviser.apply(self._current, reply)
+        return await self._take_turn(read_move(applied), applied)
+
+    async def refuse_cut_off(self, reply: str) -> Observation:
+        """The reply is a failed revision, whatever edits or commands it got as far as."""
+        applied = await self._reviser.apply(self._current, Completion(reply, "length", 0, 0))
+        return await self._take_turn(Move("test", revises=True), applied)
+
+    async def _take_turn(self, move: Move, applied: Candidate) -> Observation:
         self._replies += 1
         self._left -= 1
-        applied = await self._reviser.apply(self._current, reply)
-        move = read_move(applied)
         lines, error = await self._make(move, applied)
         done = False
         if not self._left or (move.kind == "submit" and not error):
