@@ -4,11 +4,14 @@ import contextlib
 import hashlib
 from collections.abc import Iterable, Mapping
 
+from harness_jax.chat import address
 from harness_jax.errors import InputError
 from harness_jax.runs.folder import RunFolder, is_run_folder
 from harness_jax.settings import Settings
 from harness_jax.tasks.load import task_file
 from harness_jax.tasks.records import files_of
+from harness_jax.tasks.splits import Rule
+from harness_jax.tasks.table import splits_of
 from harness_jax.tasks.tables.task import RowsTask
 from harness_jax.tasks.task import Start, Task
 
@@ -16,14 +19,12 @@ from harness_jax.tasks.task import Start, Task
 async def contents(
     command: str, workdir: str, starts: Mapping[str, Start], settings: Settings
 ) -> dict[str, object]:
-    """For `open_workdir`. A run that began before splits were stratified keeps its own."""
+    """For `open_workdir`. A stored run's tasks are given the splits that it began with."""
     inputs: dict[str, object] = {"harness": next(iter(starts.values())).harness}
-    tables = rows_tasks(starts.values())
-    if older := bool(tables) and _is_unstratified(workdir):
-        for task in tables:
-            task.keep_unstratified()
-    elif tables:
-        inputs["splits"] = "stratified"
+    rule = keep_splits(workdir, starts.values())
+    older = rule == "unstratified"
+    if not older and any(splits_of(start.task) for start in starts.values()):
+        inputs["splits"] = rule
     prints = {
         spec: await _fingerprint(spec, start.task, settings, by_file=older)
         for spec, start in starts.items()
@@ -31,6 +32,17 @@ async def contents(
     if command == "adapt":
         return inputs | {"task": prints[settings.task]}
     return inputs | {"tasks": [prints[spec] for spec in settings.tasks]}
+
+
+def keep_splits(workdir: str, starts: Iterable[Start]) -> Rule:
+    """Makes the tasks deal their rows by the rule that the run began with, and returns it."""
+    rule: Rule = "unstratified" if _is_unstratified(workdir) else "grouped"
+    if (_stored_contents(workdir) or {}).get("splits") == f"{address('stratified'):016x}":
+        rule = "stratified"
+    for start in starts:
+        if splits := splits_of(start.task):
+            splits.use(rule)
+    return rule
 
 
 def save_splits(starts: Iterable[Start], folder: RunFolder, seed: int) -> None:
@@ -44,11 +56,16 @@ def rows_tasks(starts: Iterable[Start]) -> list[RowsTask]:
 
 
 def _is_unstratified(workdir: str) -> bool:
+    stored = _stored_contents(workdir)
+    return stored is not None and "splits" not in stored
+
+
+def _stored_contents(workdir: str) -> Mapping[str, str] | None:
+    """None unless the folder holds a run that has done some work."""
     with contextlib.suppress(InputError, OSError):  # Opening the folder says what is wrong.
-        if is_run_folder(workdir):
-            stored = RunFolder.read(workdir)
-            return len(stored.journal) > 0 and "splits" not in stored.config.get("contents", {})
-    return False
+        if is_run_folder(workdir) and len((stored := RunFolder.read(workdir)).journal):
+            return stored.config.get("contents", {})
+    return None
 
 
 async def _fingerprint(spec: str, task: Task, settings: Settings, by_file: bool) -> object:

@@ -5,10 +5,13 @@ import itertools
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 from harness_jax.chat import address
 from harness_jax.errors import InputError
+from harness_jax.tasks.duplicates import duplicate_groups
+from harness_jax.tasks.records import tell
 from harness_jax.tasks.task import Question, Split
 
 GIVEN = {  # What a split column may say.
@@ -18,72 +21,146 @@ GIVEN = {  # What a split column may say.
 }
 
 _SPLITS: tuple[Split, ...] = ("heldout", "scoring", "feedback")
+_NAMES: dict[Split, str] = {"heldout": "held-out", "scoring": "scoring"}
 _FIRST_BATCH = 128
+
+Rule = Literal["grouped", "stratified", "unstratified"]
+"""How rows are dealt. A stored run may have begun with one of the last two, and must keep it.
+
+They join only questions that differ in case or spacing, and the last also ignores the labels.
+"""
+
+_Group = list[Question]
+_Rows = dict[Split, list[Question]]
+
+
+class _Deal(NamedTuple):
+    rows: _Rows
+    usable: _Rows
 
 
 class ListSplits:
     """A seeded shuffle into about 20% feedback, 40% scoring and 40% held-out.
 
-    A question's `item` may hold its `stratum`, a given `split`, and the `inputs` of its text.
+    Near-duplicates stay together. A question's `item` may hold its `stratum`, a given `split`, and
+    the `inputs` of its text.
     """
 
-    def __init__(self, name: str, questions: Sequence[Question], stratified: bool = True) -> None:
-        self._name, self._questions, self._stratified = name, questions, stratified
+    def __init__(self, name: str, questions: Sequence[Question]) -> None:
+        self._name, self._questions = name, questions
+        self._rule: Rule = "grouped"
         self._dealt = functools.lru_cache(4)(self._deal)
 
+    def use(self, rule: Rule) -> None:
+        if rule != self._rule:
+            self._rule = rule
+            self._dealt.cache_clear()
+
+    @functools.cached_property
+    def duplicates(self) -> dict[str, int]:
+        """Each question's group of near-duplicates, by its text."""
+        return duplicate_groups(self._questions)
+
     def draw(self, split: Split, count: int, seed: int, index: int) -> list[Question]:
-        questions = self._dealt(seed)[split].copy()
+        questions = self._dealt(seed).usable[split].copy()
+        if not questions:
+            raise InputError(
+                f"{self._name}: every held-out row has a near-duplicate in another split, so none "
+                "can test a harness. Mend the split column, or leave --split_column out."
+            )
         luck = random.Random(address(seed, split, index))
         luck.shuffle(questions)
         order = self._spread([_stratum(question) for question in questions], luck.random)
         return [questions[n] for n in order[:count]]
 
+    def rows(self, split: Split, seed: int) -> list[Question]:
+        """All the different questions of a split, with those that are never drawn."""
+        return self._dealt(seed).rows[split]
+
     def of_each(self, seed: int) -> list[Split]:
         """The split of every question, in their order."""
-        splits = {_alike(q): split for split, some in self._dealt(seed).items() for q in some}
+        splits = {_alike(q): split for split in _SPLITS for q in self.rows(split, seed)}
         return [splits[_alike(question)] for question in self._questions]
 
-    def _deal(self, seed: int) -> dict[Split, list[Question]]:
+    def _deal(self, seed: int) -> _Deal:
         groups = self._groups()
         random.Random(address(seed)).shuffle(groups)
-        splits: list[Any] = [group[0].item.get("split") for group in groups]
-        if not any(splits):
-            first = max(1, round(len(groups) / 5))
-            self._cut(groups, splits, None, first, (first + len(groups)) // 2)
+        given: dict[str | None, list[_Group]] = defaultdict(list)
+        for group in groups:
+            given[group[0].item.get("split")].append(group)
+        if free := given[None]:
+            total = sum(map(self._size, free))
+            first = max(1, round(total / 5))
+            second = (first + total) // 2
         else:  # Beside a scoring split, `train` is feedback. Without one, it is both.
-            train = splits.count("train")
-            first = train if "scoring" in splits else max(1, round(train / 3))
-            self._cut(groups, splits, "train", first, train)
-        dealt: dict[Split, list[Question]] = {split: [] for split in _SPLITS}
-        for group, split in zip(groups, splits, strict=True):
-            dealt[split] += group
-        if empty := [split for split in _SPLITS if not dealt[split]]:
+            free = given["train"]
+            second = total = sum(map(self._size, free))
+            first = total if given["scoring"] else min(max(1, round(total / 3)), total)
+        room: dict[Split, float] = {
+            "feedback": first,
+            "scoring": second - first,
+            "heldout": total - second,
+        }
+        places = iter(self._cut(free, room))
+        rows: dict[Split, list[Question]] = {split: [] for split in _SPLITS}
+        for group in groups:
+            split = group[0].item.get("split")
+            rows[split if split in rows else next(places)] += group
+        if empty := [split for split in _SPLITS if not rows[split]]:
             raise InputError(f"{self._name} gives no row to {empty[0]}. Mend its split column.")
-        return dealt
+        return _Deal(rows, self._without_duplicates(rows) if self._rule == "grouped" else rows)
 
-    def _cut(
-        self, groups: list[list[Question]], splits: list[Any], mark: object, first: int, second: int
-    ) -> None:
-        """Of the groups whose split is `mark`, `first` are feedback, and up to `second` scoring."""
-        free = [n for n, split in enumerate(splits) if split == mark]
-        order = self._spread([min(map(_stratum, groups[n])) for n in free], lambda: 0.5)
-        for rank, n in enumerate(order):
-            split = "feedback" if rank < first else "scoring" if rank < second else "heldout"
-            splits[free[n]] = split
+    def _cut(self, groups: list[_Group], room: dict[Split, float]) -> list[Split]:
+        """The split of each group. `room` is how many rows each split should get."""
+        sizes = [self._size(group) for group in groups]
+        room = {split: rows for split, rows in room.items() if rows}
+        places: dict[int, Split] = {}
+        # A large group goes first to where it fits best, and the rest share what room is left.
+        bar = max(sum(sizes) / 10, 2 * sum(sizes) / max(len(sizes), 1))
+        for n in sorted((n for n, size in enumerate(sizes) if size > bar), key=lambda n: -sizes[n]):
+            places[n] = max(room, key=room.__getitem__)
+            room[places[n]] -= sizes[n]
+        spare = sum(rows for rows in room.values() if rows > 0)
+        room = {split: rows * sum(room.values()) / spare for split, rows in room.items()}
+        empty = [split for split in room if split not in places.values()]
+        for n in self._spread([min(map(_stratum, group)) for group in groups], lambda: 0.5):
+            if n not in places:
+                needed = empty if len(empty) >= len(groups) - len(places) else []
+                fits = [split for split, rows in room.items() if rows >= sizes[n] / 2]
+                places[n] = split = next(iter(needed or fits), max(room, key=room.__getitem__))
+                room[split] -= sizes[n]
+                empty = [each for each in empty if each != split]
+        return [places[n] for n in range(len(groups))]
+
+    def _size(self, group: _Group) -> int:
+        return len(group) if self._rule == "grouped" else 1
+
+    def _without_duplicates(self, rows: _Rows) -> _Rows:
+        """Given splits may part near-duplicates. Then only those in the earliest split are used."""
+        usable, earlier = {}, set[int]()
+        for split in reversed(_SPLITS):
+            usable[split] = [q for q in rows[split] if self.duplicates[q.text] not in earlier]
+            earlier |= {self.duplicates[question.text] for question in rows[split]}
+        usable["scoring"] = usable["scoring"] or rows["scoring"]  # They only choose a harness.
+        remark = "rows left out, as near-duplicates of rows in another split: {}"
+        lost = {f"{name} {remark}": len(rows[s]) - len(usable[s]) for s, name in _NAMES.items()}
+        tell(Path(self._name), Counter(lost))
+        return usable
 
     def _spread(self, strata: list[str], offset: Callable[[], float]) -> list[int]:
         """An order that spreads each stratum evenly, so that every slice of it is stratified."""
         sizes, members = Counter(strata), defaultdict(list)
+        stratified = self._rule != "unstratified"
         for n, stratum in enumerate(strata):
-            members[stratum if self._stratified and sizes[stratum] > 1 else None].append(n)
+            members[stratum if stratified and sizes[stratum] > 1 else None].append(n)
         places: dict[int, float] = {}
         for some in members.values():
             start = offset()
             places |= {n: (rank + start) / len(some) for rank, n in enumerate(some)}
         return sorted(places, key=places.__getitem__)
 
-    def _groups(self) -> list[list[Question]]:
-        """The different texts of each wording, in an order that the rows' does not decide."""
+    def _groups(self) -> list[_Group]:
+        """The texts that must share a split, in an order that the rows' does not decide."""
         alike: dict[str, dict[str, Question]] = {}
         for question in self._questions:
             group = alike.setdefault(_alike(question), {})
@@ -94,12 +171,20 @@ class ListSplits:
                     "same in different splits. Move or remove one."
                 )
             group.setdefault(question.text, question)
-        if len(alike) < len(_SPLITS):
+        groups: dict[object, _Group] = defaultdict(list)
+        for words in sorted(alike):
+            some = list(alike[words].values())
+            if self._rule == "grouped":
+                some.sort(key=lambda question: question.text)
+                groups[self.duplicates[some[0].text], some[0].item.get("split")] += some
+            else:
+                groups[words] = some
+        if len(groups) < len(_SPLITS):
             raise InputError(
                 f"{self._name} needs at least 3 rows with different questions (feedback, scoring "
-                f"and held-out), and has {len(alike)}. Add rows."
+                f"and held-out), and has {len(groups)}. Near-duplicates count once. Add rows."
             )
-        return [list(alike[words].values()) for words in sorted(alike)]
+        return list(groups.values())
 
 
 class GeneratorSplits:

@@ -17,13 +17,13 @@ class TableTask:
         self.name = name
         self.description = description or "Answer each question. Only an exact match counts."
         self._rows = rows
-        self._splits = ListSplits(name, rows)
+        self.splits = ListSplits(name, rows)
 
     def questions(self, limit: int | None, seed: int) -> list[Question]:
         return list(self._rows[:limit])
 
     def draw(self, split: Split, count: int, seed: int, index: int = 0) -> list[Question]:
-        return self._splits.draw(split, count, seed, index)
+        return self.splits.draw(split, count, seed, index)
 
     async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
         return exact_match(question, answer)
@@ -32,6 +32,11 @@ class TableTask:
 def table_of(task: Task) -> Table | None:
     """Its rows are in the order of `task.questions`."""
     return task.table if isinstance(task, RowsTask) else None
+
+
+def splits_of(task: Task) -> ListSplits | None:
+    """None if the task is not a fixed list of rows."""
+    return task.splits if isinstance(task, RowsTask | TableTask) else None
 
 
 def is_graded(task: Task, question: Question) -> bool:

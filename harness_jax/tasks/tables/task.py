@@ -4,7 +4,7 @@ import inspect
 import json
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,13 @@ from harness_jax.errors import InputError
 from harness_jax.runs.progress import printable
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import Settings
-from harness_jax.tasks.graders.choose import make_grader, needs_answers
-from harness_jax.tasks.graders.fields import JSON
+from harness_jax.tasks.graders.choose import default_grader, make_grader, needs_answers
+from harness_jax.tasks.graders.fields import JSON_RULE, commonest_fields
 from harness_jax.tasks.graders.function import FileFunction, OwnFunction
-from harness_jax.tasks.graders.grader import Grader
+from harness_jax.tasks.graders.grader import Comparison, Grader
 from harness_jax.tasks.graders.judge import Judge
-from harness_jax.tasks.graders.text import EXACT
+from harness_jax.tasks.graders.numeric import is_worked
+from harness_jax.tasks.graders.text import EXACT_RULE, is_stated
 from harness_jax.tasks.records import tell
 from harness_jax.tasks.splits import ListSplits
 from harness_jax.tasks.tables.objects import from_memory
@@ -61,7 +62,8 @@ class RowsTask:
         self._grades_all = optional and not self.layout.answers
         self.grader = self._choose_grader(reading)
         self._check_golds()
-        self.answer_fields = self._answer_fields() if self.grader is JSON else ()
+        self.answer_fields = self._answer_fields() if self.grader.rule == JSON_RULE else ()
+        self.multiline = any(map(self._needs_lines, self._questions))
         self.description = " ".join(self._describe(description))
         self.splits = ListSplits(self.table.source, self._questions)
         tell(Path(self.table.source), self._remarks())
@@ -84,7 +86,19 @@ class RowsTask:
         """A judge is paid for, so exact match stands in for it."""
         if not isinstance(self.grader, Judge):
             return await self.grade(sandbox, question, answer)
-        return await EXACT.grade(sandbox, question, answer) if question.expected else Grade(0.0)
+        matches = (is_stated(answer, gold) for gold in question.item["answers"])
+        return Grade(float(any(matches)))
+
+    def right_answers(self, question: Question) -> dict[Hashable, str]:
+        """Its accepted answers, by a key that is equal where the grader sees one answer."""
+        key = self.grader.key if isinstance(self.grader, Comparison) else str.casefold
+        return {key(gold): gold for gold in question.item["answers"]}
+
+    @property
+    def constants(self) -> list[str]:
+        """Further answers for `best_constant` to try."""
+        golds = [question.expected for question in self._questions if question.expected]
+        return [commonest_fields(golds)] if self.grader.rule == JSON_RULE and golds else []
 
     async def try_grader(self, sandbox: Sandbox) -> None:
         """A grader that cannot run confined is refused before any model is paid."""
@@ -94,10 +108,6 @@ class RowsTask:
             if grade.fault and first.expected:
                 where = f"{self.table.source}, {first.item['place']}"
                 print(printable(f"{where}, on its own answer: {grade.feedback}"), file=sys.stderr)
-
-    def keep_unstratified(self) -> None:
-        """For a run that began with such splits."""
-        self.splits = ListSplits(self.table.source, self._questions, stratified=False)
 
     def saved_splits(self, seed: int) -> str:
         """JSON lines that give this task again, with `--split_column`. Unused columns stay out."""
@@ -117,8 +127,8 @@ class RowsTask:
             return OwnFunction(reading.grader)
         columns = list(self.layout.answers.values())
         objects = any(isinstance(row.get(c), dict) for row in self.table.rows for c in columns)
-        usual = "json" if objects or len(reading.settings.table.answer_columns) > 1 else "exact"
         golds = {gold for question in self._questions for gold in question.item["answers"]}
+        usual = default_grader(golds, objects or len(reading.settings.table.answer_columns) > 1)
         return make_grader(reading.settings.grader or usual, golds, reading.settings)
 
     def _check_golds(self) -> None:
@@ -129,6 +139,11 @@ class RowsTask:
             except ValueError as error:
                 where = f"{self.table.source}, {question.item['place']}"
                 raise InputError(f"{where}: the answer {error}") from None
+
+    def _needs_lines(self, question: Question) -> bool:
+        """Whether no answer of one line can be right. Workings that end in a number need none."""
+        golds = question.item["answers"]
+        return bool(golds) and all("\n" in gold.strip() and not is_worked(gold) for gold in golds)
 
     def _answer_fields(self) -> Sequence[str]:
         """The proposer reads them, and a rare key may be part of a held-out answer."""
@@ -143,7 +158,7 @@ class RowsTask:
         yield description or "Answer each question."
         if len(self.layout.inputs) > 1:
             yield f"A question is a JSON object with the keys {json.dumps([*self.layout.inputs])}."
-        if not description or self.grader is not EXACT:
+        if not description or self.grader.rule != EXACT_RULE:
             yield self.grader.rule
         if self.answer_fields:
             yield f"Its keys are {json.dumps(self.answer_fields)}."
@@ -152,7 +167,7 @@ class RowsTask:
         answers = defaultdict(set)
         for question in self._questions:
             answers[question.text].add(question.item["stratum"])
-        literal = self.grader is EXACT and not self.layout.separator
+        literal = self.grader.rule == EXACT_RULE and not self.layout.separator
         return Counter(
             {
                 "questions asked again with another answer: {}": sum(
