@@ -6,6 +6,7 @@ A request's random key is part of its address, so votes still differ. A file hol
 import asyncio
 import contextlib
 import json
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -16,6 +17,8 @@ from harness_jax.chat import Completion, Feature, LanguageModel, Message, Sampli
 from harness_jax.errors import InputError
 from harness_jax.harness.sharing import quiet_task
 from harness_jax.runs import storage
+
+GRACE_SECONDS = 10.0  # For an endpoint's replies that are under way, and so paid for, at a stop.
 
 
 class ReplyCache:
@@ -48,9 +51,13 @@ class ReplyCache:
             self._under_way[key] = quiet_task(ask_and_store())
         return await asyncio.shield(self._under_way[key])
 
-    async def settle(self, seconds: float) -> None:
+    async def settle(self, seconds: float, *, announce: bool = False) -> None:
         """Waits that long for the replies under way, and gives up on the rest."""
         if tasks := list(self._under_way.values()):
+            if announce and seconds >= 1:
+                print(
+                    f"Waiting up to {seconds:.0f} seconds for replies under way.", file=sys.stderr
+                )
             try:
                 await asyncio.wait(tasks, timeout=seconds)
             finally:

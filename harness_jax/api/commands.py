@@ -8,6 +8,7 @@ from harness_jax.api.keywords import Flags, Keywords, Model, PathLike, Rows
 from harness_jax.cli import adapt, run
 from harness_jax.cli.adaptation import adapt_task
 from harness_jax.cli.options import Output
+from harness_jax.cli.scored_settings import scored_settings
 from harness_jax.errors import UnavailableError
 from harness_jax.harness.trial import Trial, read_trial
 from harness_jax.runs.progress import printable
@@ -35,7 +36,7 @@ class _Result:
 
 @dataclass(frozen=True, kw_only=True)
 class RunResult(_Result):
-    score: float | None  # None if no row has an answer.
+    score: float | None  # Over the trials that have one. None if no row has an answer.
     trials: tuple[Trial, ...] = field(repr=False)
 
 
@@ -61,10 +62,14 @@ def run_harness(
     keywords = Keywords("run", run.FLAGS, given)
     keywords.options.require("task")
     with keywords.checked():
+        keywords.settings = keywords.options.settings = scored_settings(keywords.options)
         start, tools = keywords.start(unanswered=bool(out)), keywords.tools()
         work = run.run_task(keywords.options, start, keywords.models("solver"), tools)
         json, text = _unless_failed(Background(work).result())
-    trials = tuple(map(read_trial, json["trials"]))
+    trials = tuple(
+        read_trial({name: value for name, value in trial.items() if name != "place"})
+        for trial in json["trials"]
+    )
     return RunResult(score=json["score"], trials=trials, json=json, text=text)
 
 

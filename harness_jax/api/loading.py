@@ -5,6 +5,7 @@ import contextlib
 import functools
 import itertools
 import os
+import secrets
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from pathlib import Path
@@ -16,13 +17,14 @@ from harness_jax.api.keywords import Functions, Keywords, Model, PathLike
 from harness_jax.api.service import Service
 from harness_jax.cli import run
 from harness_jax.cli.models import is_local, open_models
+from harness_jax.cli.run_score import refused_if_cut_off
 from harness_jax.cli.runners import check_loads, check_tools, make_runner, make_sandbox
+from harness_jax.cli.scored_columns import Columns, scored_columns
+from harness_jax.cli.scored_settings import find_run, is_given, scored_settings
 from harness_jax.errors import HarnessError, InputError
 from harness_jax.harness.source import read_harness
 from harness_jax.harness.tools import Tools
-from harness_jax.runs.folder import RunFolder, is_run_folder
 from harness_jax.settings import Settings
-from harness_jax.tasks.tables.cells import question_text
 from harness_jax.tasks.task import Start, Task
 
 _Answer = Callable[[str], Awaitable[str]]
@@ -34,20 +36,20 @@ class Harness:
     A call raises `HarnessError` if the harness fails, and `UnavailableError` if its solver does.
     """
 
-    def __init__(self, service: Service[_Answer]) -> None:
+    def __init__(self, service: Service[_Answer], columns: Columns) -> None:
         """Private: use `load_harness`."""
-        self._service = service
+        self._service, self._columns = service, columns
         # At exit there is nothing to do, since the sandbox ends with its socket.
         weakref.finalize(self, service.close, wait=False).atexit = False  # type: ignore[misc]
 
     def __call__(self, question: str | Mapping[str, Any]) -> str:
-        """A task with several input columns takes a mapping of them."""
-        text = _text(question)
+        """A task with several input columns takes a mapping of them, in any order."""
+        text = self._columns.question(question)
         return self._service.call(lambda answer: answer(text))
 
     async def acall(self, question: str | Mapping[str, Any]) -> str:
         """The same, leaving the caller's event loop free. Cancelling it ends the trial."""
-        text, loop = _text(question), asyncio.get_running_loop()
+        text, loop = self._columns.question(question), asyncio.get_running_loop()
 
         def ask(answer: _Answer) -> Awaitable[str]:
             CALLERS_LOOP.set(loop)
@@ -87,11 +89,9 @@ def load_harness(
 ) -> Harness:
     """The harness in a file, or in the workdir of `adapt`. The keywords are flags of `run`.
 
+    One from a workdir runs with the settings and the columns that it was scored with.
     Each call runs it in a fresh confined process, within the limits of a trial.
     """
-    if os.path.isdir(os.path.expanduser(path)):  # noqa: PTH111, PTH112 (These never raise.)
-        stored = {} if config else _scored_with(Path(path).expanduser())
-        path, overrides = Path(path, "harness.py"), {**stored, **(overrides or {})}
     given = {
         "harness": path,
         "solver": solver,
@@ -106,24 +106,19 @@ def load_harness(
     }
     keywords = Keywords("run", run.FLAGS, given)
     with keywords.checked():
-        start = _read(keywords.settings)
-        service = Service(functools.partial(_open, keywords, start, keywords.tools(), os.getpid()))
+        repeatable = is_given(keywords.options, "seed")
+        keywords.settings = scored_settings(keywords.options)
+        start, run_folder = _read(keywords.settings), find_run(keywords.settings.harness)
+        columns = scored_columns(run_folder) if run_folder else Columns()
+        service = Service(
+            functools.partial(_open, keywords, start, keywords.tools(), os.getpid(), repeatable)
+        )
         try:
             service.call(lambda _: asyncio.sleep(0))  # What is wrong shows now, not in service.
         except BaseException:
             service.close()
             raise
-    return Harness(service)
-
-
-def _scored_with(workdir: Path) -> dict[str, Any]:
-    """A run's sampling and limits, without which its held-out score would not carry over."""
-    config = RunFolder.read(workdir).config if is_run_folder(workdir) else {}
-    return {
-        f"{section}.{name}": value
-        for section in ("solver_sampling", "trial")
-        for name, value in config.get(section, {}).items()
-    }
+    return Harness(service, columns)
 
 
 def _read(settings: Settings) -> Start:
@@ -138,15 +133,17 @@ def _read(settings: Settings) -> Start:
 
 @contextlib.asynccontextmanager
 async def _open(
-    keywords: Keywords, start: Start, tools: Tools | None, loaded_in: int
+    keywords: Keywords, start: Start, tools: Tools | None, loaded_in: int, repeatable: bool
 ) -> AsyncIterator[_Answer]:
-    settings, found, draws = keywords.settings, keywords.models("solver"), itertools.count()
-    if os.getpid() != loaded_in and any(map(is_local, found.values())):
+    settings, found, forked = keywords.settings, keywords.models("solver"), os.getpid() != loaded_in
+    draws = itertools.count(0 if repeatable and not forked else secrets.randbits(62))
+    if forked and any(map(is_local, found.values())):
         raise InputError("JAX does not survive a fork. Load a local solver after forking.")
 
     async def answer(question: str) -> str:
         runner = make_runner(sandbox, models.get("solver"), settings, tools)  # It keeps replies.
         trial = await runner.answer(start.harness, question, start.task.corpus, next(draws))
+        trial = refused_if_cut_off(trial)
         if trial.answer is None:
             raise HarnessError(trial.outcome, trial.detail)
         return trial.answer
@@ -156,14 +153,3 @@ async def _open(
         check_tools(start, settings, tools)
         async with open_models(found, settings) as models:
             yield answer
-
-
-def _text(question: object) -> str:
-    if isinstance(question, str):
-        return question
-    if not isinstance(question, Mapping):
-        raise InputError(f"A question is a string or a mapping, not {type(question).__name__}.")
-    try:
-        return question_text(question)
-    except ValueError as error:
-        raise InputError(f"This question cannot be read: {error}.") from None

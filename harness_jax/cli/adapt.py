@@ -1,11 +1,8 @@
 """`harness-jax adapt`: revise a harness."""
 
-import asyncio
 import contextlib
-import signal
-import threading
-from collections.abc import Iterator
 
+from harness_jax.cli.interrupts import patient_interrupt
 from harness_jax.cli.options import TASK_FLAGS, Options, Output
 
 FLAGS = (
@@ -27,27 +24,5 @@ async def execute(options: Options) -> Output:
         return await estimate_task(settings)
     options.require("workdir")
     paid = any(map(is_endpoint, (settings.solver, settings.proposer, settings.judge)))
-    hears_signals = threading.current_thread() is threading.main_thread()
-    with _patient_interrupt() if paid and hears_signals else contextlib.nullcontext():
+    with patient_interrupt() if paid else contextlib.nullcontext():
         return await adapt_task(settings, options["workdir"])
-
-
-@contextlib.contextmanager
-def _patient_interrupt() -> Iterator[None]:
-    """The first Ctrl-C cancels the run, which stores the replies under way. A second ends it."""
-    task, loop = asyncio.current_task(), asyncio.get_running_loop()
-    assert task is not None
-
-    def cancel(*_: object) -> None:
-        signal.signal(signal.SIGINT, impatient)
-        loop.call_soon_threadsafe(task.cancel)
-
-    impatient = signal.signal(signal.SIGINT, cancel)
-    try:
-        yield
-    except asyncio.CancelledError:
-        if signal.getsignal(signal.SIGINT) is cancel:
-            raise
-        raise KeyboardInterrupt from None
-    finally:
-        signal.signal(signal.SIGINT, impatient)

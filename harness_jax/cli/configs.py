@@ -24,9 +24,22 @@ _SHIPPED = (_PACKAGE / "configs", _PACKAGE.parent / "configs")  # In a wheel, an
 
 def read_settings(config: str | None, overrides: Mapping[str, Any]) -> Settings:
     """The defaults, then the config, then `overrides`, which are by dotted name and may be text."""
-    fields = dict(_flatten(_read_config(config))) if config else {}
-    settings = Settings()
-    for name, value in (fields | dict(overrides)).items():
+    return with_fields(Settings(), config_fields(config) | dict(overrides))
+
+
+def config_fields(config: str | None) -> dict[str, Any]:
+    """The fields that a config sets, by dotted name."""
+    return dotted(_read_config(config)) if config else {}
+
+
+def dotted(sections: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested fields by dotted name."""
+    return dict(_flatten(sections))
+
+
+def with_fields(settings: Settings, fields: Mapping[str, Any]) -> Settings:
+    """The settings with these fields, which are by dotted name, checked and set."""
+    for name, value in fields.items():
         settings = _set(settings, name.split("."), value, name)
     return settings
 
@@ -36,7 +49,7 @@ def extend(config: str, changes: Mapping[str, Any]) -> "ConfigDict":
     from ml_collections import ConfigDict  # A command without a config need not wait for it.
 
     merged: dict[str, Any] = {}
-    for name, value in (dict(_flatten(_read_config(config))) | dict(_flatten(changes))).items():
+    for name, value in (config_fields(config) | dotted(changes)).items():
         *sections, field = name.split(".")
         place = merged
         for section in sections:
@@ -76,7 +89,7 @@ def _set(section: Any, path: list[str], value: Any, name: str) -> Any:
     kinds = typing.get_type_hints(type(section), include_extras=True)
     head, *rest = path
     if head not in kinds or bool(rest) != dataclasses.is_dataclass(kinds[head]):
-        known = dict(_flatten(dataclasses.asdict(Settings())))
+        known = dotted(dataclasses.asdict(Settings()))
         close = [field for field in known if field.endswith(f".{name}")]
         close += difflib.get_close_matches(name, known, n=1)
         mend = f"Did you mean {close[0]}?" if close else "docs/configs.md lists them all."

@@ -28,6 +28,7 @@ _COMMANDS = {
     "sample": "Draw one completion from a model.",
     "plan": "Compile a config for a TPU that is not there, and report its memory.",
 }
+_RESUME = ("adapt", "collect", "train", "evaluate")
 
 
 def main() -> NoReturn:
@@ -37,7 +38,7 @@ def main() -> NoReturn:
         sys.exit(execute(sys.argv[1:]))
     except KeyboardInterrupt:
         # Runs survive even `kill -9`, so there is no need to wait for the devices' thread.
-        os._exit(_fail("Interrupted. A run with a --workdir resumes with the same command.", 1))
+        os._exit(_fail(_interrupted(*sys.argv[1:]), 1))
 
 
 def execute(arguments: list[str]) -> int:
@@ -71,6 +72,13 @@ def _dispatch(arguments: list[str]) -> int:
         output = asyncio.run(command.execute(options))
     print(json.dumps(output.json, allow_nan=False) if options["json"] else printable(output.text))
     return _fail(output.failure, 1) if output.failure else 0
+
+
+def _interrupted(command: str = "", *arguments: str) -> str:
+    given = {argument.lstrip("-").partition("=")[0] for argument in arguments}
+    if (command in _RESUME and "workdir" in given) or (command == "run" and "out" in given):
+        return "Interrupted. The same command resumes."
+    return "Interrupted." + " With --out, `run` keeps its replies and resumes." * (command == "run")
 
 
 def _fail(message: str, status: int) -> int:

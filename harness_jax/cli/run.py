@@ -1,25 +1,22 @@
 """`harness-jax run`: score one harness, and write its predictions."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, replace
-from typing import Any
+import contextlib
 
 from harness_jax.chat import address
+from harness_jax.cli.interrupts import patient_interrupt
 from harness_jax.cli.models import Found, find_models
 from harness_jax.cli.options import TASK_FLAGS, Options, Output
-from harness_jax.cli.predictions import check_out, write_predictions
+from harness_jax.cli.predictions import Predictions
+from harness_jax.cli.run_replies import RunReplies
+from harness_jax.cli.run_score import Score
 from harness_jax.cli.runners import make_runner
+from harness_jax.cli.scored_settings import scored_settings
 from harness_jax.cli.trials import load_start, open_bench
+from harness_jax.endpoint import is_endpoint
 from harness_jax.errors import InputError
-from harness_jax.harness.report import excerpt
 from harness_jax.harness.tools import Tools
-from harness_jax.harness.trial import Trial, mean_score, recall, strict_score
 from harness_jax.runs.progress import progress
-from harness_jax.tasks.constant import Constant, best_constant
-from harness_jax.tasks.graders.tally import describe, tally
 from harness_jax.tasks.load import task_file
-from harness_jax.tasks.table import is_graded
 from harness_jax.tasks.task import Start
 
 FLAGS = (
@@ -27,13 +24,17 @@ FLAGS = (
     *("solver", "judge", "out", "limit", "solver_key_variable", "judge_key_variable"),
     *("trial_timeout", "unconfined"),
 )
-_FAILURES_SHOWN = 5
 
 
 async def execute(options: Options) -> Output:
     options.require("task")
-    start = load_start(options.settings, unanswered=bool(options["out"]))
-    return await run_task(options, start, find_models(options.settings, "solver"))
+    settings = options.settings = scored_settings(options)
+    start = load_start(settings, unanswered=bool(options["out"]))
+    found = find_models(settings, "solver")
+    paid = any(map(is_endpoint, (settings.solver, settings.judge)))
+    keeps = options["out"] or settings.reply_cache
+    with patient_interrupt() if paid and keeps else contextlib.nullcontext():
+        return await run_task(options, start, found)
 
 
 async def run_task(
@@ -44,69 +45,43 @@ async def run_task(
         raise InputError(f"--limit is {limit}, and must be at least 1.")
     if not settings.harness:
         options.require("solver")
-    out = check_out(options["out"], task_file(settings.task)) if options["out"] else None
-    questions = task.questions(limit, settings.seed)
+    questions, name = task.questions(limit, settings.seed), options["out"]
+    out = Predictions(name, task, questions, task_file(settings.task)) if name else None
+    replies = RunReplies(settings, out and out.path)
+    keep = replies.keeping if out or settings.reply_cache else None
 
-    async with open_bench([start], found, settings) as bench:
-        runner = make_runner(bench.sandbox, bench.models.get("solver"), settings, tools)
-        with progress("Trials", total=len(questions)) as bar:
-            trials = await runner.trials(
-                start.harness, task, questions, address("run"), lambda _: bar.advance()
-            )
-        trials = [
-            trial if is_graded(task, question) else replace(trial, score=None)
-            for question, trial in zip(questions, trials, strict=True)
-        ]
-        outage = all(trial.outcome == "unavailable" for trial in trials)
-        if out and not outage:  # Earlier predictions are worth more than none.
-            write_predictions(out, task, trials)
-        graded = [question for question in questions if is_graded(task, question)]
-        constant = await best_constant(task, bench.sandbox, graded) if graded else None
+    try:
+        async with open_bench([start], found, settings, keep) as bench:
+            runner = make_runner(bench.sandbox, bench.models.get("solver"), settings, tools)
+            with progress("Trials", total=len(questions)) as bar:
+                trials = await runner.trials(
+                    start.harness, task, questions, address("run"), lambda _: bar.advance()
+                )
+            score = await Score.of(task, questions, trials, bench.sandbox)
+    except BaseException:
+        replies.tell_kept()
+        raise
 
-    result: dict[str, Any] = {
-        "score": mean_score(trials),
-        "strict": strict_score(trials),
-        "constant": asdict(constant) if constant else None,
-        "recall": recall(trials),
-        "trials": [asdict(trial) for trial in trials],
-    }
-    if outage:
-        return Output(result, "No score.", failure=f"No trial could be run: {trials[0].detail}")
-    lines = [*_failures(trials), *_summary(trials, len(graded), constant)]
-    if out:
-        result["path"] = str(out)
-        lines.append(f"Wrote {len(trials)} predictions to {out}")
-    return Output(result, "\n".join(lines))
-
-
-def _failures(trials: Sequence[Trial]) -> list[str]:
-    failed = [t for t in trials if t.outcome != "ok" or t.score not in (1, None)]
-    lines = []
-    for trial in failed[:_FAILURES_SHOWN]:
-        lines.append(f"Question  {excerpt(' '.join(trial.question.split()), 160)}")
-        lines.append(f"Expected  {excerpt(repr(trial.expected), 160)}")
-        if trial.answer is not None:
-            lines.append(f"Got       {excerpt(repr(trial.answer), 160)}")
-        if trial.detail:
-            label = "Grader" if trial.outcome == "ok" else trial.outcome.capitalize()
-            lines.append(f"{label:9} {excerpt(trial.detail, 800)}")
-        lines.append("")
-    return lines
-
-
-def _summary(trials: Sequence[Trial], graded: int, constant: Constant | None) -> list[str]:
-    counts = Counter("grader fault" if each.grader_fault else each.outcome for each in trials)
-    outcomes = ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
-    unscored = f"{len(trials) - graded} of {len(trials)} rows have no answer to score against"
-    if constant is None or (score := mean_score(trials)) is None:
-        return [f"No score: {unscored} ({outcomes})"]
-    lines = describe(tally(t.fields for t in trials if t.score is not None)).splitlines()
-    if (found := recall(trials)) is not None:
-        lines.append(f"Supporting documents retrieved {found:.3f}")
-    if graded < len(trials):
-        lines.append(unscored)
-    lines.append(
-        f"Strict score {strict_score(trials):.3f}; always answering "
-        f"{excerpt(repr(constant.answer), 60)} scores {constant.score:.3f}"
-    )
-    return [*lines, f"Score {score:.3f} on {graded} questions ({outcomes})"]
+    result, lines = score.json() | {"reused": replies.reused}, score.lines()
+    failures, complete = [score.failure], not score.failure
+    if out and any(trial.outcome != "unavailable" for trial in trials):
+        written = out.write(score.trials)
+        failures.append(written.failure)
+        complete &= written.path is not None
+        if written.path:
+            result["path"] = str(written.path)
+            lines.append(f"Wrote {len(trials)} predictions to {written.path}")
+        if written.backup:
+            lines.append(f"The file that it replaced is kept as {written.backup}")
+    if complete:
+        replies.discard()
+    else:
+        replies.tell_kept()
+    if replies.reused:
+        remove = f"remove {replies.folder} and " * (not complete or bool(settings.reply_cache))
+        lines.append(
+            f"Replies that an earlier command had paid for: {replies.reused}. "
+            f"If the model has changed since then, {remove}run again."
+        )
+    failure = "\n".join(filter(None, failures))
+    return Output(result | {"failure": failure or None}, "\n".join(lines), failure)

@@ -54,15 +54,21 @@ def with_judge(found: Found, starts: Iterable[Start], settings: Settings) -> Fou
 
 @contextlib.asynccontextmanager
 async def open_bench(
-    starts: Collection[Start], found: Found, settings: Settings
+    starts: Collection[Start],
+    found: Found,
+    settings: Settings,
+    keep: Callable[[Found, Models], contextlib.AbstractAsyncContextManager[Models]] | None = None,
 ) -> AsyncIterator[Bench]:
+    """`keep` stands between us and the open models, in place of the solver's `reply_cache`."""
     found = with_judge(found, starts, settings)
     async with make_sandbox(settings) as sandbox:
         await check_loads(starts, sandbox, settings)
         await _try_graders(starts, sandbox)
         remember = _remembering(found, settings)
-        async with open_models(found, settings) as opened:
-            models = remember(opened)
+        async with (
+            open_models(found, settings) as opened,
+            keep(found, opened) if keep else contextlib.nullcontext(remember(opened)) as models,
+        ):
             yield Bench(sandbox, _runner(starts, sandbox, models, settings), models)
 
 

@@ -20,6 +20,10 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 class DiskFullError(OSError):
     """Not an `UnavailableError`: a run would retry that, and pay for work that it cannot keep."""
 
+    def __init__(self, path: object, cause: str | None) -> None:
+        super().__init__(f"Cannot write {path}: {cause}. Make room and run the same command again.")
+        self.strerror = cause
+
 
 def locate(path: epath.PathLike) -> epath.Path:
     """fsspec would remember a bucket's listings for ever, and so miss what other hosts write."""
@@ -41,10 +45,7 @@ def write_whole(path: epath.Path, data: bytes) -> None:
     except OSError as error:
         if error.errno not in _NO_ROOM:
             raise
-        raise DiskFullError(
-            f"Cannot write {path}: {error.strerror}. "
-            "Make room and run the same command again. What was stored is intact."
-        ) from None
+        raise DiskFullError(path, error.strerror) from None
 
 
 def _write_and_rename(path: epath.Path, data: bytes) -> None:

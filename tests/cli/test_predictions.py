@@ -100,3 +100,85 @@ def test_an_outage_leaves_earlier_predictions(folder, monkeypatch):
         flags = ["--task=sums.jsonl", f"--solver=m@{server.url}", "--out=out.csv"]
         assert harness_jax("run", *flags).status == 1
     assert (folder / "out.csv").read_bytes() == before
+
+
+ROWS = [{"question": word, "answer": word} for word in ("ant", "bee", "cat")]
+
+
+def change(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.tsv", "out.jsonl"])
+@pytest.mark.parametrize(
+    ("happens", "cause"),
+    [
+        (lambda task, out: write_jsonl(task, ROWS[:2]), "holds 3 rows, and this run has 2"),
+        (lambda task, out: change(task, '"ant"', '"elk"'), "holds questions that this run lacks"),
+        (lambda task, out: change(out, '"detail"', '"checked"'), "not write: ['checked']"),
+        (lambda task, out: change(out, '"ok"', '"wrong"'), "was edited"),
+    ],
+)
+def test_a_file_that_holds_more_is_refused_before_any_call(folder, out, happens, cause):
+    run(write_jsonl(folder / "in.jsonl", ROWS), out)
+    happens(folder / "in.jsonl", folder / out)
+    before = (folder / out).read_bytes()
+    with serve(lambda request: "1") as server:
+        finished = harness_jax("run", "--task=in.jsonl", f"--solver=m@{server.url}", "--out", out)
+    assert (finished.status, server.requests) == (2, []) and cause in finished.stderr
+    assert (folder / out).read_bytes() == before
+
+
+def test_a_reviewers_key_in_a_late_row_is_seen_in_a_file_that_was_copied(folder):
+    run(write_jsonl(folder / "in.jsonl", ROWS), "out.jsonl")
+    rows = [json.loads(line) for line in (folder / "out.jsonl").read_text().splitlines()]
+    write_jsonl(folder / "copy.jsonl", [*rows[:2], rows[2] | {"seen_by": "me"}])
+    finished = harness_jax("run", "--task=in.jsonl", "--harness=echo.py", "--out=copy.jsonl")
+    assert finished.status == 2 and "seen_by" in finished.stderr
+
+
+def test_its_own_file_gives_way_to_more_rows_mended_answers_and_other_predictions(folder):
+    run(write_jsonl(folder / "in.jsonl", ROWS[1:]), "out.csv")
+    write_jsonl(folder / "in.jsonl", [row | {"answer": "fly", "id": 1} for row in ROWS])
+    (folder / "echo.py").write_text("def solve(model, question):\n    return 'fly'\n")
+    assert run("in.jsonl", "out.csv")["score"] == 1
+    assert [row[3] for row in read_sheet(folder / "out.csv")] == ["prediction", *["fly"] * 3]
+    assert [path.name for path in folder.glob("out*")] == ["out.csv"]
+
+
+def test_predictions_that_may_hold_edits_are_copied_before_they_are_replaced(folder):
+    run(write_jsonl(folder / "in.jsonl", ROWS), "out.csv")
+    edited = (folder / "out.csv").read_bytes().replace(b'"ok"', b'"no"')
+    (folder / "moved.csv").write_bytes(edited)
+    run("in.jsonl", "moved.csv")
+    assert (folder / "moved.earlier.csv").read_bytes() == edited
+    assert (folder / "moved.csv").read_bytes() == (folder / "out.csv").read_bytes()
+
+
+def test_fewer_predictions_go_to_a_file_beside_the_earlier_ones(folder):
+    run(write_jsonl(folder / "in.jsonl", ROWS), "out.csv")
+    before = (folder / "out.csv").read_bytes()
+    change(folder / "echo.py", "crash", "bee")
+    (folder / "out.new.csv").write_text("mine")
+    for _ in range(2):
+        finished = harness_jax("run", "--task=in.jsonl", "--harness=echo.py", "--out=out.csv")
+        assert finished.status == 1 and "are in out.new-2.csv" in finished.stderr
+    assert [row[2] for row in read_sheet(folder / "out.new-2.csv")[1:]] == ["ant", "", "cat"]
+    assert (folder / "out.csv").read_bytes() == before
+    assert (folder / "out.new.csv").read_text() == "mine"
+
+
+def test_a_file_that_is_edited_during_the_run_stays(folder):
+    run(write_jsonl(folder / "in.jsonl", ROWS[:1]), "out.csv")
+
+    def reply(request):
+        change(folder / "out.csv", '"ok"', '"seen"')
+        return "ant"
+
+    with serve(reply) as server:
+        finished = harness_jax(
+            "run", "--task=in.jsonl", f"--solver=m@{server.url}", "--out=out.csv"
+        )
+    assert finished.status == 1 and "seen" in (folder / "out.csv").read_text()
+    assert read_sheet(folder / "out.new.csv")[1][2:5] == ["ant", "1.0", "ok"]

@@ -45,13 +45,14 @@ def test_the_seed_runs_on_a_local_solver_and_the_seed_flag_decides_its_draws(tmp
     assert replies(1) == replies(1) != replies(2)
 
 
-@pytest.mark.parametrize(("served", "status", "score"), [("1000+0", 0, 1.0), ("nothing", 1, None)])
-def test_unavailable_trials_are_left_out_of_the_score(tmp_path, monkeypatch, served, status, score):
+@pytest.mark.parametrize(("served", "score"), [("1000+0", 1.0), ("nothing", None)])
+def test_unavailable_trials_are_left_out_and_fail_the_command(tmp_path, monkeypatch, served, score):
     no_back_off(monkeypatch)
     task = write_sums(tmp_path / "sums.jsonl", count=3)
     with serve(lambda request: "1000" if served in str(request) else Response(503)) as server:
         finished = harness_jax("run", f"--task={task}", f"--solver=m@{server.url}", "--json")
-    assert (finished.status, finished.json["score"]) == (status, score)
+    assert (finished.status, finished.json["score"]) == (1, score)
+    assert "503" in finished.json["failure"] and "503" in finished.stderr
     assert [(t["outcome"], t["score"]) for t in finished.json["trials"][1:]] == [
         ("unavailable", None)
     ] * 2
@@ -83,5 +84,5 @@ def test_ctrl_c_interrupts_work_that_never_awaits(tmp_path):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert process.stderr.readline() == "started\n"
         process.send_signal(signal.SIGINT)
-        assert process.stderr.read().startswith("harness-jax: Interrupted.")
+        assert process.stderr.read().startswith("harness-jax: Interrupted. With --out,")
     assert process.returncode == 1

@@ -1,0 +1,130 @@
+"""The settings that a workdir's harness was scored with, under those that the user gives."""
+
+import contextlib
+import os
+import sys
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from harness_jax.chat import address
+from harness_jax.cli.configs import config_fields, dotted, with_fields
+from harness_jax.cli.options import Options
+from harness_jax.cli.scored_columns import scored_columns
+from harness_jax.endpoint import is_endpoint, split_spec
+from harness_jax.errors import InputError
+from harness_jax.runs.folder import RunFolder, is_run_folder
+from harness_jax.runs.progress import printable
+from harness_jax.settings import Settings
+from harness_jax.tasks.files import MAX_PYTHON_BYTES, read_bytes
+from harness_jax.tasks.load import is_table
+from harness_jax.tasks.tables.columns import column_key
+
+# No key variable, address or `unconfined` is among these: a folder must not decide such things.
+_FOR_ANY_SOLVER = ("solver_sampling.", "trial.", "share_replies", "seed")
+_FOR_THE_SAME_SOLVER = ("solver_endpoint.", "devices.dtype", "sampler.cache_tokens")
+_BODY = "solver_endpoint.body"
+_FLAG_OF = {"trial.seconds": "trial_timeout"}
+
+
+def scored_settings(options: Options) -> Settings:
+    """The options' settings, with a workdir's harness as a file and with what its run stored."""
+    settings = options.settings
+    if os.path.isdir(os.path.expanduser(settings.harness)):  # noqa: PTH111, PTH112 (Never raise.)
+        settings = replace(settings, harness=str(Path(settings.harness, "harness.py")))
+    if not (settings.harness and (run := find_run(settings.harness))):
+        return settings
+    stored, same_solver = dotted(run.config), _is_its_solver(settings.solver, run)
+    prefixes = _FOR_ANY_SOLVER + _FOR_THE_SAME_SOLVER * same_solver
+    fields = {name: value for name, value in stored.items() if name.startswith(prefixes)}
+    configured = config_fields(options["config"])
+    _tell_of_config(options, {name: fields[name] for name in configured if name in fields})
+    given = {name for name in stored if name in configured or _is_typed(options, name)}
+    if stored.get(_BODY) and not (same_solver or _BODY in given):
+        _tell(f"it had a {_BODY} for the model {stored['solver']}, which is left out for another")
+    fields = {name: value for name, value in fields.items() if name not in given}
+    for name in ("corpus", "tools"):
+        if stored.get(name) and name not in given:
+            fields[name] = _stored_file(run, name, settings.harness)
+    if is_table(settings.task) or settings.task == "rows":
+        fields["table.question_columns"] = _columns(run, settings.table.question_columns)
+    return with_fields(settings, fields)
+
+
+def find_run(harness: str) -> RunFolder | None:
+    """The run of `adapt` that has this file in its workdir, or among its `harnesses`."""
+    folder = Path(os.path.realpath(Path(harness).expanduser())).parent
+    folder = folder.parent if folder.name == "harnesses" else folder
+    if not is_run_folder(folder):
+        return None
+    try:
+        run = RunFolder.read(folder)
+    except InputError:
+        if (folder / "harnesses").is_dir():
+            raise
+        return None  # The run.json is another program's.
+    return run if run.command == "adapt" else None
+
+
+def is_given(options: Options, field: str) -> bool:
+    """Whether the user set a field, if only to its default."""
+    return _is_typed(options, field) or field in config_fields(options["config"])
+
+
+def _is_typed(options: Options, field: str) -> bool:
+    for flag in (_FLAG_OF.get(field, field), f"config.{field}"):
+        with contextlib.suppress(KeyError):
+            if options[flag] is not None:
+                return True
+    return False
+
+
+def _is_its_solver(solver: str, run: RunFolder) -> bool:
+    """The same model may come back at another address, or by another path."""
+    if is_endpoint(solver):
+        return split_spec(solver)[0] == run.config.get("solver")
+    place = run.config.get("places", {}).get("solver")
+    return solver == run.config.get("solver") or os.path.realpath(solver) == place
+
+
+def _stored_file(run: RunFolder, field: str, harness: str) -> str:
+    """Where the corpus or the tools are: as typed then, from the run's directory or from ours."""
+    typed = run.config[field]
+    places = (Path(run.config.get("places", {}).get(field, typed)), Path(typed))
+    found = [place.expanduser() for place in places if place.expanduser().exists()]
+    if field == "tools":  # They run unconfined, so only the very code that was scored will do.
+        if b"tools" not in read_bytes(Path(harness).expanduser(), MAX_PYTHON_BYTES):
+            return ""
+        digest = run.config.get("contents", {}).get(field)
+        found = [file for file in found if f"{address(file.read_bytes().hex()):016x}" == digest]
+    if not found:
+        raise InputError(
+            f"The harness in {run.path} was scored with --{field}={typed}, which is missing or "
+            f"has changed. Name the one to use with --{field}."
+        )
+    return str(found[0])
+
+
+def _columns(run: RunFolder, named: tuple[str, ...]) -> tuple[str, ...]:
+    """Several columns reach a harness by name and in order. One alone may have any name."""
+    scored = scored_columns(run).names
+    if not scored or len(scored) == len(named) == 1:
+        return named
+    if named and set(map(column_key, named)) != set(map(column_key, scored)):
+        raise InputError(
+            f"The harness in {run.path} was scored on the columns {list(scored)}, and "
+            f"--question_columns names {list(named)}. Remove that flag, and give the file those."
+        )
+    return scored
+
+
+def _tell_of_config(options: Options, scored: dict[str, Any]) -> None:
+    """A config sets many fields at once, and so may change one that the user did not mean to."""
+    now = dotted(asdict(options.settings))
+    for field in scored:
+        if now[field] != scored[field] and not _is_typed(options, field):
+            _tell(f"the config sets {field} to {now[field]!r}, and it was {scored[field]!r}")
+
+
+def _tell(difference: str) -> None:
+    print(printable(f"The harness does not run as it was scored: {difference}."), file=sys.stderr)
