@@ -42,9 +42,11 @@ class RunResult(_Result):
 
 @dataclass(frozen=True, kw_only=True)
 class AdaptResult(_Result):
-    seed_heldout: float
-    final_heldout: float
-    gain_interval: tuple[float, float]  # Paired, 95%.
+    """The held-out figures are None if a harness holds held-out rows."""
+
+    seed_heldout: float | None
+    final_heldout: float | None
+    gain_interval: tuple[float, float] | None  # Paired, 95%.
     rounds: int
     harness: str  # The file's path.
 
@@ -97,7 +99,7 @@ def adapt_harness(
     return AdaptResult(
         seed_heldout=json["seed_heldout"],
         final_heldout=json["final_heldout"],
-        gain_interval=tuple(json["gain_interval"]),
+        gain_interval=None if json["final_heldout"] is None else tuple(json["gain_interval"]),
         rounds=json["rounds"],
         harness=json["harness"],
         json=json,

@@ -138,7 +138,7 @@ def test_a_templates_columns_are_known_once_it_has_gone(server, tmp_path, templa
 
 
 def test_a_released_workdir_knows_its_one_column():
-    with load_harness(STORED) as harness:
+    with load_harness(STORED, lambda messages: "even") as harness:
         assert harness({"id": 1, "question": "Is 7 odd?"}) == "odd"
         with pytest.raises(InputError, match="lacks `question`"):
             harness({"text": "4"})

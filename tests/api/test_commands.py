@@ -125,3 +125,20 @@ def test_run_and_adapt_on_endpoints_never_import_jax(tmp_path):
         command = [sys.executable, "-c", NOTEBOOK, task, f"m@{server.url}", tmp_path]
         finished = subprocess.run(command, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
+
+
+def test_a_harness_that_holds_the_heldout_rows_gets_no_heldout_figures(tmp_path):
+    rows = [{"question": f"Who keeps key number {n}?", "answer": f"keeper{n}"} for n in range(40)]
+    table = {row["question"]: row["answer"] for row in rows}
+    (tmp_path / "h.py").write_text(f"def solve(model, question):\n    return {table}[question]\n")
+    result = adapt_harness(
+        rows,
+        harness=tmp_path / "h.py",
+        solver=lambda messages: "",
+        proposer=lambda messages: "NO CHANGE",
+        rounds=1,
+        candidates=1,
+        workdir=tmp_path / "run",
+        overrides=SMALL,
+    )
+    assert (result.seed_heldout, result.final_heldout, result.gain_interval) == (None, None, None)

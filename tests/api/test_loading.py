@@ -212,9 +212,8 @@ def run(model, retrieve, question):
 """
     texts = ["Parcels take three days.", "Refunds take a week."]
     corpus = write_jsonl(tmp_path / "help.jsonl", [{"text": text} for text in texts])
-    replies = iter([Response(503)] * 3)
     with (
-        serve(lambda request: next(replies, None) or shout(request["messages"])) as server,
+        serve(lambda request: Response(503)) as server,
         load_harness(
             saved(source),
             f"m@{server.url}",
@@ -225,6 +224,7 @@ def run(model, retrieve, question):
     ):
         with pytest.raises(UnavailableError, match="503"):
             harness({"subject": "refunds", "order": 7})
+        server.reply = lambda request: shout(request["messages"])
         assert harness({"subject": "refunds", "order": 7}) == "REFUNDS TAKE A WEEK. 7 IS PAID"
 
 
