@@ -11,6 +11,28 @@ def solve(model, question):
     return reply.strip().split("\\n")[-1]
 """
 
+TAGGED_SEED = r"""import re
+
+REQUEST = "\nEnd with the answer alone between <answer> and </answer>. It may have several lines."
+
+
+def solve(model, question):
+    reply = model(question + REQUEST)
+    answer = reply.rpartition("<answer>")[2].partition("</answer>")[0].strip()
+    return re.sub(r"\A```\w*\n|\n```\Z", "", answer)
+"""
+
+TAGGED_RETRIEVING_SEED = r"""import re
+
+REQUEST = "\nEnd with the answer alone between <answer> and </answer>. It may have several lines."
+
+
+def run(model, retrieve, question):
+    reply = model("\n\n".join([*retrieve(question, k=5), question + REQUEST]))
+    answer = reply.rpartition("<answer>")[2].partition("</answer>")[0].strip()
+    return re.sub(r"\A```\w*\n|\n```\Z", "", answer)
+"""
+
 TWO_HOP_SEED = r"""EXAMPLE = [
     {"role": "user", "content": "Notes: Ibsen was born in Skien.\nQuestion: Where was Ibsen born?"},
     {"role": "assistant", "content": "Skien"},
@@ -71,8 +93,15 @@ def extract(reply):
 """The paper's fixed baseline: up to five turns of Python execution."""
 
 
+ONE_LINE_SEEDS = {TAGGED_SEED: SEED, TAGGED_RETRIEVING_SEED: TWO_HOP_SEED}
+"""For each seed that reads tags, the one that takes a line of the reply."""
+
+
 def seed_harness(task: Task) -> str:
+    """The harness that a task starts from. Its text holds nothing of any one row."""
     if fields := getattr(task, "answer_fields", ()):
         request = f"\nReply with only a JSON object with the keys {json.dumps(fields)}."
         return Template("", ("", "question", request)).harness((), task.corpus is not None)
+    if getattr(task, "multiline", False):
+        return TAGGED_SEED if task.corpus is None else TAGGED_RETRIEVING_SEED
     return SEED if task.corpus is None else TWO_HOP_SEED

@@ -4,7 +4,7 @@ import asyncio
 import collections
 import random
 import statistics
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from harness_jax.sandbox.pool import Sandbox
@@ -29,20 +29,24 @@ async def best_constant(
     """The most promising of a few answers and of those in `also`, graded on every question.
 
     Its score is exact, and so a lower bound on the best of all answers. Choosing it takes about 30
-    more gradings. A task may name further answers to try, as its `constants`, and may have a
-    `grade_for_free` that stands in for a grader which costs money.
+    more gradings. A task may name further answers to try, as its `constants`. It may say which gold
+    answers its grader takes for one, by `right_answers`, and may have a `grade_for_free` that
+    stands in for a grader which costs money.
     """
     if not questions:
         return Constant("", 0.0, 0.0)
     shuffled = random.Random(0).sample(questions, len(questions))
-    golds = _commonest_golds(shuffled)
-    tries = dict.fromkeys([*golds, *getattr(task, "constants", ()), *_BLANKS, *also])
-    promise = {answer: await _promise(task, sandbox, shuffled, answer) for answer in tries}
-    best = await _graded(task, sandbox, questions, max(promise, key=promise.__getitem__))
-    gold, count = next(iter(golds.items()), ("", 0))
-    if gold != best.answer and count / len(questions) > best.score:  # The sample misled us.
-        return max(best, await _graded(task, sandbox, questions, gold), key=lambda c: c.score)
-    return best
+    golds = _commonest_golds(task, shuffled)
+    promise = {
+        answer: await _promise(task, sandbox, shuffled, answer, golds.get(answer, set()))
+        for answer in dict.fromkeys([*golds, *_BLANKS, *also])
+    }
+    tries = dict.fromkeys([max(promise, key=promise.__getitem__), *getattr(task, "constants", ())])
+    found = [await _graded(task, sandbox, questions, answer) for answer in tries]
+    gold, right = next(iter(golds.items()), ("", set()))
+    if gold not in tries and len(right) / len(questions) > found[0].score:  # The sample misled us.
+        found.append(await _graded(task, sandbox, questions, gold))
+    return max(found, key=lambda constant: constant.score)
 
 
 async def _graded(
@@ -52,19 +56,27 @@ async def _graded(
     return Constant(answer, statistics.fmean(scores), statistics.fmean(s == 1 for s in scores))
 
 
-def _commonest_golds(questions: Sequence[Question]) -> dict[str, int]:
-    golds = [question.expected for question in questions if question.expected is not None]
-    spelling = {_folded(gold): gold for gold in golds}
-    commonest = collections.Counter(map(_folded, golds)).most_common(_GOLDS)
-    return {spelling[gold]: count for gold, count in commonest}
+def _commonest_golds(task: Task, questions: Sequence[Question]) -> dict[str, set[int]]:
+    """The commonest gold answers, each with the places of the questions that accept it."""
+    right_answers = getattr(task, "right_answers", _expected)
+    places: dict[Hashable, dict[int, str]] = collections.defaultdict(dict)
+    for place, question in enumerate(questions):
+        for key, gold in right_answers(question).items():
+            places[key][place] = gold
+    commonest = sorted(places.values(), key=len, reverse=True)[:_GOLDS]
+    return {statistics.mode(golds.values()): set(golds) for golds in commonest}
+
+
+def _expected(question: Question) -> dict[Hashable, str]:
+    gold = question.expected
+    return {} if gold is None else {gold.strip().casefold(): gold}
 
 
 async def _promise(
-    task: Task, sandbox: Sandbox, questions: Sequence[Question], answer: str
+    task: Task, sandbox: Sandbox, questions: Sequence[Question], answer: str, right: set[int]
 ) -> float:
     """An estimate of the total: full credit where it is the gold answer, and a sample elsewhere."""
-    folded = _folded(answer)
-    others = [q for q in questions if q.expected is None or _folded(q.expected) != folded]
+    others = [question for place, question in enumerate(questions) if place not in right]
     sample = await _scores(task, sandbox, others[:_PROBES], answer)
     return len(questions) - len(others) * (1 - statistics.fmean(sample or [0]))
 
@@ -78,7 +90,3 @@ async def _scores(
         grades = await asyncio.gather(*(grade(sandbox, q, answer) for q in batch))
         scores += [each.score for each in grades]
     return scores
-
-
-def _folded(answer: str) -> str:
-    return answer.strip().casefold()

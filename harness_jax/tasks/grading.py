@@ -6,14 +6,16 @@ import pickle
 from typing import Any
 
 from harness_jax.sandbox.pool import Limits, Result
+from harness_jax.tasks.graders.text import is_stated
 from harness_jax.tasks.task import Grade, Question
 
 LIMITS = Limits(seconds=10)
 
 
 def exact_match(question: Question, answer: str) -> Grade:
+    """Full credit for the gold answer, apart from its presentation."""
     assert question.expected is not None
-    return Grade(float(answer.strip().casefold() == question.expected.strip().casefold()))
+    return Grade(float(is_stated(answer, question.expected)))
 
 
 def pack(item: Any) -> str:

@@ -1,5 +1,6 @@
 """A task written in Python: `questions(seed, n)`, and optionally `grade` and `DESCRIPTION`."""
 
+import functools
 import itertools
 import pickle
 import random
@@ -26,6 +27,11 @@ class ScriptTask:
         own_description = getattr(self._module, "DESCRIPTION", "Answer each question.")
         self.description = description or str(own_description).strip()
         self.questions(1, seed=0)  # A mistake should show before any model loads.
+
+    @functools.cached_property
+    def multiline(self) -> bool:
+        """Whether gold answers have several lines, by a sample."""
+        return any("\n" in (each.expected or "").strip() for each in self.questions(20, seed=0))
 
     def questions(self, limit: int | None, seed: int) -> list[Question]:
         count = DEFAULT_LIMIT if limit is None else limit

@@ -1,13 +1,13 @@
 """`tfds:NAME?split=...&question=a,b&answer=c&data_dir=...`: a prepared data set as a task."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from harness_jax.errors import InputError
 from harness_jax.sandbox.pool import Sandbox
+from harness_jax.tasks.graders.text import is_stated
 from harness_jax.tasks.options import read_options
 from harness_jax.tasks.qa.scoring import tokens
 from harness_jax.tasks.records import tell
@@ -19,7 +19,6 @@ _OPTIONS = {"split": "NAME", "question": "A,B", "answer": "C", "data_dir": "PATH
 _SPLITS = ("validation", "test", "train")  # In order of preference, as are the answers.
 _SQUAD_ANSWERS = ("answers", "answers/text")
 _ANSWERS = ("short_answer", "answer", *_SQUAD_ANSWERS)  # GSM8K's `answer` is the whole working.
-_THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+(\.\d+)?")
 
 
 class TfdsTask(TableTask):
@@ -43,16 +42,19 @@ class TfdsTask(TableTask):
         skipped = {"skipped {} records without a question or an answer": len(rows) - len(questions)}
         tell(Path(name), Counter(skipped))
         self._squad = answer in _SQUAD_ANSWERS
+        self.multiline = any(all("\n" in gold for gold in q.item["answers"]) for q in questions)
         super().__init__(f"tfds:{spec}", questions, description)
 
     async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
-        return Grade(float(self._plain(answer) in map(self._plain, question.item["answers"])))
+        same = _same_for_squad if self._squad else is_stated
+        return Grade(float(any(same(answer, gold) for gold in question.item["answers"])))
 
-    def _plain(self, answer: str) -> str:
-        answer = answer.strip().casefold()
-        if self._squad:
-            return " ".join(tokens(answer)) or answer  # Or nothing at all would match "A".
-        return answer.replace(",", "") if _THOUSANDS.fullmatch(answer) else answer
+
+def _same_for_squad(*texts: str) -> bool:
+    """An answer without tokens is kept whole, or nothing at all would match "A"."""
+    return (
+        len({" ".join(tokens(text.casefold())) or text.strip().casefold() for text in texts}) == 1
+    )
 
 
 def _parse(spec: str) -> tuple[str, dict[str, str]]:

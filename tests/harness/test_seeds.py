@@ -1,10 +1,18 @@
 import pytest
 
 from harness_jax.harness.report import execution_report
-from harness_jax.harness.seeds import SEED, TOOL_LOOP, TWO_HOP_SEED, seed_harness
+from harness_jax.harness.seeds import (
+    SEED,
+    TAGGED_RETRIEVING_SEED,
+    TAGGED_SEED,
+    TOOL_LOOP,
+    TWO_HOP_SEED,
+    seed_harness,
+)
 from harness_jax.settings import ReportSettings
 from harness_jax.tasks.task import Question
 from tests.harness.scripted import AUTHOR, TWO_HOPS, Script, Task, WordCorpus
+from tests.tasks.rows import start
 
 GRID = Question("Fill the grid.", "1 2\n2 1")
 
@@ -72,3 +80,27 @@ def test_the_tool_loop_runs_python_five_times_at_most_and_then_asks_for_the_answ
 def test_the_tool_loop_reads_an_answer_of_several_lines(attempt, replies):
     trial = attempt(TOOL_LOOP, Script(*replies), GRID)
     assert (trial.answer, len(trial.calls)) == (GRID.expected, len(replies))
+
+
+@pytest.mark.parametrize(
+    "reply",
+    ["1 2\n2 1", "Not <answer>0</answer>, but\n<answer>\n```\n1 2\n2 1\n```\n</answer> Done."],
+)
+def test_the_tagged_seeds_give_an_answer_of_several_lines(attempt, reply):
+    assert attempt(TAGGED_SEED, Script(reply), GRID).answer == GRID.expected
+    assert attempt(TAGGED_RETRIEVING_SEED, Script(reply), GRID, WordCorpus()).score == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "seed"),
+    [
+        ([{"question": "a", "answer": "1"}, {"question": "b", "answer": "1\n2"}], TAGGED_SEED),
+        ([{"question": "a", "answer": ["1\n2", "1 2"]}], SEED),
+        ([{"question": "a", "answer": "Add them.\n#### 3"}], SEED),
+        ("gym:mini_sudoku", TAGGED_SEED),
+        ("gym:gcd", SEED),
+    ],
+    ids=range(5),
+)
+def test_a_task_whose_answers_need_several_lines_starts_from_the_tagged_seed(source, seed):
+    assert start(source).harness == seed

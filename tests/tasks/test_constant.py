@@ -7,6 +7,7 @@ from harness_jax.tasks.constant import Constant, best_constant
 from harness_jax.tasks.load import load_task
 from harness_jax.tasks.table import TableTask
 from harness_jax.tasks.task import Grade, Question
+from tests.tasks.rows import load
 
 
 class Graded:
@@ -89,3 +90,26 @@ def test_it_finds_the_weak_graders_of_reasoning_gym():
     ones = sum(question.expected == "1" for question in diagrams)
     assert on_circuits.score == pytest.approx(max(ones, 15 - ones) / 15)
     assert on_logic.strict >= 0.3
+
+
+@pytest.mark.parametrize(
+    ("grader", "shared", "answer"),
+    [
+        ("choice", ["B. Oslo", "B. Bern", "(b)"], "B"),
+        ("", ["One.\n#### 6", "Two.\n#### 6", "Three.\n#### 6"], "6"),
+        ("", [["p", "Six"], ["q", "Six"], ["r", "Six"]], "Six"),
+    ],
+)
+def test_gold_answers_are_counted_as_the_grader_sees_them(grader, shared, answer):
+    rivals = 2 * list("CDEFG") if grader else [f"So.\n#### {n % 5 + 1}" for n in range(10)]
+    if isinstance(shared[0], list):
+        rivals = 2 * [[gold] for gold in "CDEFG"]
+    golds = enumerate([*rivals, *shared])
+    task = load([{"question": f"q{n}", "answer": gold} for n, gold in golds], grader=grader)
+    assert best(task, task.questions(None, 0)) == Constant(answer, 3 / 13, 3 / 13)
+
+
+def test_the_best_constant_object_has_the_commonest_value_of_each_field():
+    pairs = [("x", 1), ("x", 2), ("y", 3), ("z", 3)]
+    task = load([{"question": f"{a}{b}", "answer": {"a": a, "b": b}} for a, b in pairs])
+    assert best(task, task.questions(None, 0)) == Constant('{"a": "x", "b": "3"}', 0.5, 0)

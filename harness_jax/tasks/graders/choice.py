@@ -1,41 +1,90 @@
-"""Multiple choice: the answer must name one choice, which is a letter or one of the labels."""
+"""Multiple choice: the answer must name one choice, which is a letter or one of the labels.
+
+This file finds where an answer mentions a choice, and `stance.py` decides which it settles on.
+"""
 
 import re
-from collections.abc import Collection
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 
 from harness_jax.errors import InputError
+from harness_jax.tasks.graders.golds import Golds
 from harness_jax.tasks.graders.grader import Comparison
-from harness_jax.tasks.graders.text import same_text, words
+from harness_jax.tasks.graders.presentation import ANSWER_IS, UNSPACED, tidy, without_markup
+from harness_jax.tasks.graders.stance import Mention, chosen
 from harness_jax.tasks.task import Grade
 
 MAX_LABELS = 1000
 
-_END = 2000  # Characters that are read at each end of an answer.
-_LETTER = re.compile(r"\W{0,4}([A-Za-z])(?:\W{0,4}|[.):]\**\s.*)", re.DOTALL)  # b, (B), B. Paris
-_STATED = re.compile(r"\b(?:answer|choice)\b\W{0,4}(?:is\b|:)", re.IGNORECASE)
-_CAPITAL = re.compile(r"(?<![\w'-])(?![AI] (?!(?:or|and|is|because)\b)[a-z])[A-Z](?![\w'-])")
-_LISTED = re.compile(r"(?:^|\s)\(?([A-Z])\)|^([A-Z])[.:]\s", re.MULTILINE)
+_END = 4000  # Characters that are read at each end of an answer.
+_VOWEL_SIGNS = "\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u0900-\u0963\u0980-\u0dff"  # Not in \w.
+_SPACED = rf"(?:[^\W_{UNSPACED}]|[{_VOWEL_SIGNS}])"  # What would continue a word.
+_JSON_KEY = re.compile(r'[{,]\s*+"([^"\n]{1,40}+)" ?: ?')
+
+_GOLD_LETTER = re.compile(r"[(\[]?([A-Za-z])[)\].]{0,2}|\(?([A-Za-z])[.):] .+", re.DOTALL)
+_LETTER = re.compile(
+    rf"(?<!{_SPACED})(?<![°_\\/&+^])(?<![+*] )(?<!\w['-])(?<!\b[A-Za-z]\.)(?<![A-Za-z]\()[A-Za-z]"
+    rf"(?!{_SPACED}|[_+#&^]|['-]\w|-(?!\S)|\.[A-Za-z]\b| ?[=+*]|/\d)"
+    rf"|(?<=\b[A-Z]/)[A-Z](?!{_SPACED})"
+)
+_NAMES_A_THING = re.compile(
+    r"\b(?:vitamin|hepatitis|type|plan|point|figure|table|part|section|class|group|grade|step)"
+    r"s? \Z",
+    re.IGNORECASE,
+)
+_INSIDE_SENTENCE = re.compile(r"\w \Z")
+_BEFORE_LOWER_CASE = re.compile(r"(?:\A|[\n:(\"]|\b(?:option|choice|is|or|not)|\b[a-z],) ?\Z")
+_CONJUNCTION = (
+    r"(?:n?or|and|because|since|as|but|though|if|for|with|so|not|rather|instead|over|only)\b"
+)
+_OWN_WORD = re.compile(rf" (?!{_CONJUNCTION})[a-z]")
+_ANY_WORD = re.compile(_OWN_WORD.pattern, re.IGNORECASE)
+_VERB = re.compile(
+    r" (?:is|are|was|has|[a-z]{2,20}[^\Wsui]s|(?:c|w|sh)ould|must|may|might|can|best)\b"
+)
+_FIRST_PERSON = re.compile(
+    r" (?:(?:would|will|do|can|cannot|don't|can't|not|really|also) ){0,2}"
+    r"(?:think|believe|guess|am|have|say|pick|choose|select|go|know|answer|help|tell|determine"
+    r"|need|see|get|got|made|make|hope|find|found|use|[a-z]{3,20}ed)\b"
+)
+
+_LABEL_PIECE = re.compile(r"[<>]=|\d++(?:[-.,:/]\d++)*+|[^\W\d_]++|(?<!\w)-(?=\d)|(?<=\w)-$|[^\s_]")
+_ARTICLE = r"(?:(?:a|an|the) )?"
+_BEFORE_LABEL = rf"(?:(?<!{_SPACED})|(?!{_SPACED}))(?<![<>])(?<![<>!]=)(?<!< (?=\d))(?<![<>]= )"
+_AFTER_LABEL = rf"(?:(?!{_SPACED})|(?<!{_SPACED}))(?![+#%]|(?<=\w)-(?![\w-])|(?<=\d)[-.,:]\d|'s\b)"
+_IN_A_NUMBER = re.compile(r"(?:\d[-.,:/]|(?<!\w)[-.]|out of )\Z")
+_DETERMINERS = ("a", "no", "none", "other")  # `No idea` is not the label `no`.
+_NEW_CLAUSE = re.compile(r" (?:it|this|that|they|there|he|she|we|i|the|is|fits)\b", re.IGNORECASE)
+_ANSWER_IS = re.compile(ANSWER_IS, re.IGNORECASE)
 
 
 def choice(golds: Collection[str]) -> Comparison:
+    known = Golds(golds)
     if all(map(_letter, golds)):
-        rule = "The answer must name the letter of the right choice, and no other."
-        return Comparison(rule, lambda answer, gold: _grade(_letters(answer), _letter(gold)))
-    labels = sorted({_phrase(gold) for gold in golds}, key=lambda label: (-len(label), label))
-    if len(labels) > MAX_LABELS:
-        raise InputError(
-            f"There are {len(labels):,} different answers, and the `choice` grader takes "
-            f"{MAX_LABELS:,}. Use --grader=normalised."
-        )
-
-    spellings = {gold.strip().casefold() for gold in golds}
+        return _by_letter(known)
+    labels = _Labels(golds, known)
 
     def compare(answer: str, gold: str) -> Grade:
-        if answer.strip().casefold() in spellings:  # C++ and C have the same words.
-            return Grade(float(same_text(answer, gold)))
-        return _grade(_labels(answer, labels), _phrase(gold))
+        if (given := known.given(answer)) is not None:
+            return _grade({given}, known.key(gold))
+        text = _readable(answer)
+        return _grade(chosen(text, list(labels.mentions(text))), known.key(gold))
 
-    return Comparison("The answer must name the right label, and no other.", compare)
+    return Comparison("The answer must name the right label, and no other.", compare, key=known.key)
+
+
+def _by_letter(known: Golds) -> Comparison:
+    def compare(answer: str, gold: str) -> Grade:
+        text = _readable(answer)
+        mentions = list(_letters(text))
+        whole = known.given(text[mentions[0].start :]) if mentions else None
+        if " " in (whole or "") and " " in known.key(gold) and whole != known.key(gold):
+            return Grade(0.0)  # E. coli and E. faecium share a letter, and are two answers.
+        return _grade(chosen(text, mentions), _letter(gold))
+
+    rule = "The answer must name the letter of the right choice, and no other."
+    return Comparison(rule, compare, key=_letter, short=_letter)
 
 
 def _grade(named: set[str], gold: str) -> Grade:
@@ -44,36 +93,98 @@ def _grade(named: set[str], gold: str) -> Grade:
     return Grade(float(gold in named))
 
 
-def _letter(text: str) -> str:
-    return match[1].upper() if (match := _LETTER.fullmatch(text.strip())) else ""
-
-
-def _letters(answer: str) -> set[str]:
-    """`A` and `I` before a word are taken for words."""
-    text = _conclusion(answer)
-    if first := _letter(text):
-        return {first, *("".join(groups) for groups in _LISTED.findall(text))}
-    return set(_CAPITAL.findall(text))
-
-
-def _labels(answer: str, longest_first: list[str]) -> set[str]:
-    """A label inside a longer one, as `spam` is in `not spam`, is not named."""
-    text, named = _phrase(_conclusion(answer)), set()
-    for label in longest_first:
-        if label in text:
-            text = text.replace(label, " | ")
-            named.add(label)
-    return named
-
-
-def _phrase(text: str) -> str:
-    """Padded, so that `in` finds whole words, and twice, so that neighbours share no space."""
-    return f" {'  '.join(words(re.sub(r'[_/-]', ' ', text)))} "
-
-
-def _conclusion(answer: str) -> str:
-    """The line after the last "answer is" or "Answer:", or else the whole answer."""
+def _readable(answer: str) -> str:
+    """Plain text, in which each field of a JSON object is a line `key: value`."""
     if len(answer) > 2 * _END:
         answer = f"{answer[:_END]}\n{answer[-_END:]}"
-    *before, last = _STATED.split(answer)
-    return last.lstrip(":* \n").partition("\n")[0] if before else answer
+    return without_markup(_JSON_KEY.sub(r"\n\1: ", tidy(answer)))
+
+
+def _letter(gold: str) -> str:
+    match = _GOLD_LETTER.fullmatch(tidy(gold))
+    return (match[1] or match[2]).upper() if match else ""
+
+
+def _letters(text: str) -> Iterator[Mention]:
+    """Every letter is read alike: it is the words beside it that show `A` or `I` to be a word."""
+    for match in _LETTER.finditer(text):
+        start, end = match.span()
+        before, leads_on = text[max(0, start - 20) : start], _OWN_WORD.match(text, end)
+        if _NAMES_A_THING.search(before) or _FIRST_PERSON.match(text, end):
+            continue
+        if match[0].islower():
+            if _BEFORE_LOWER_CASE.search(before.lower()) and not re.match(r" [\d$A-Z]", text[end:]):
+                yield from [Mention(start, end, match[0].upper())] * (not leads_on)
+        else:
+            sure = not leads_on or _VERB.match(text, end) or _INSIDE_SENTENCE.search(before)
+            yield Mention(start, end, match[0], doubtful=not sure)
+
+
+class _Labels:
+    """Finds a file's labels in a text. One inside a longer one, as in `not spam`, is not named."""
+
+    def __init__(self, golds: Collection[str], known: Golds) -> None:
+        spellings = {known.key(gold): without_markup(gold) or tidy(gold) for gold in sorted(golds)}
+        if len(spellings) > MAX_LABELS:
+            raise InputError(
+                f"There are {len(spellings):,} different answers, and the `choice` grader takes "
+                f"{MAX_LABELS:,}. Use --grader=normalised."
+            )
+        alike = defaultdict(list)
+        for key, label in spellings.items():
+            alike[_pattern(label)].append(key)
+        patterns = {
+            key: pattern if len(keys) == 1 else re.escape(spellings[key].removesuffix("."))
+            for pattern, keys in alike.items()
+            for key in keys
+        }
+        self._known = known
+        self._keys = sorted(patterns, key=lambda key: (-len(key), key))
+        self._each = [re.compile(patterns[key], re.IGNORECASE) for key in self._keys]
+        either = "|".join(patterns[key] for key in self._keys)
+        self._any = re.compile(f"{_BEFORE_LABEL}(?:{either}){_AFTER_LABEL}", re.IGNORECASE)
+
+    def mentions(self, text: str) -> Iterator[Mention]:
+        keys: dict[str, str] = {}
+        for match in self._any.finditer(text):
+            (start, end), words = match.span(), match[0]
+            if not (key := keys.get(words)):
+                key = keys[words] = self._key(words)
+            if (
+                words
+                and not _ANSWER_IS.match(text, start)
+                and not (
+                    not words[0].isalpha() and _IN_A_NUMBER.search(text[max(0, start - 7) : start])
+                )
+            ):
+                leads_on = key in _DETERMINERS and _ANY_WORD.match(text, end)
+                if not leads_on or _NEW_CLAUSE.match(text, end):
+                    yield Mention(start, end, key)
+
+    def _key(self, words: str) -> str:
+        if given := self._known.given(words):
+            return given
+        fitting = zip(self._keys, self._each, strict=True)
+        return next(key for key, pattern in fitting if pattern.fullmatch(words))
+
+
+def _pattern(label: str) -> str:
+    """Matches a label however its words are parted. Its signs and symbols must be there."""
+    pattern, parted = "", ""
+    for piece in _LABEL_PIECE.finditer(label.lower()):
+        mark = piece[0]
+        is_sign = mark in "#%&*@" or (mark == "-" and _is_sign(label, piece.start()))
+        if len(mark) == 1 and unicodedata.category(mark)[0] == "P" and not is_sign:
+            parted = parted if mark in "-/" else r"[^\w\n]{0,4}"
+        else:
+            spaced = label[piece.start() - 1 : piece.start()] in " _-/"
+            between = parted or (rf"[ _/-]{{0,3}}{_ARTICLE}" if spaced else " ?")
+            pattern, parted = pattern + between * bool(pattern) + re.escape(mark), ""
+    return pattern or re.escape(label)
+
+
+def _is_sign(label: str, at: int) -> bool:
+    """Whether a hyphen starts or ends a word, as in -1 and A-, and joins none."""
+    return label[at - 1 : at].strip() == "" != label[at + 1 : at + 2].strip() or (
+        label[at - 1 : at].strip() != "" == label[at + 1 : at + 2].strip()
+    )

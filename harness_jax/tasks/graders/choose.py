@@ -7,16 +7,17 @@ from pathlib import Path
 from harness_jax.errors import InputError
 from harness_jax.settings import Settings
 from harness_jax.tasks.graders.choice import choice
-from harness_jax.tasks.graders.fields import JSON
+from harness_jax.tasks.graders.fields import fields
 from harness_jax.tasks.graders.function import FileFunction
 from harness_jax.tasks.graders.grader import Grader
 from harness_jax.tasks.graders.judge import Judge
-from harness_jax.tasks.graders.numeric import numeric
+from harness_jax.tasks.graders.numeric import is_worked, numeric
 from harness_jax.tasks.graders.pattern import Pattern
-from harness_jax.tasks.graders.text import EXACT, F1, NORMALISED
+from harness_jax.tasks.graders.text import EXACT, f1, normalised, stated
 from harness_jax.tasks.options import TEXT, Forms, read_options
 
 _OPTIONS: dict[str, Forms] = {
+    "stated": {},
     "exact": {},
     "normalised": {},
     "numeric": {"tolerance": "NUMBER", "relative": "SHARE", "decimal": ("point", "comma")},
@@ -31,7 +32,14 @@ _SPELLINGS = {"normalized": "normalised", "multiple_choice": "choice"}
 
 def needs_answers(spec: str) -> bool:
     """A rubric, or the user's own function, may do without gold answers."""
-    return not _function(spec) and "rubric" not in _parse(spec or "exact")[1]
+    return not _function(spec) and "rubric" not in _parse(spec or "stated")[1]
+
+
+def default_grader(golds: Collection[str], are_objects: bool) -> str:
+    """The name of the grader for a file whose user names none."""
+    if are_objects:
+        return "json"
+    return "numeric" if 2 * sum(map(is_worked, golds)) > len(golds) else "stated"
 
 
 def make_grader(spec: str, golds: Collection[str], settings: Settings) -> Grader:
@@ -41,13 +49,14 @@ def make_grader(spec: str, golds: Collection[str], settings: Settings) -> Grader
     if name == "judge" and not settings.judge:
         raise InputError("--grader=judge needs a model. Name it with --judge=MODEL.")
     makers: dict[str, Callable[..., Grader]] = {
+        "stated": lambda: stated(golds),
         "exact": lambda: EXACT,
-        "normalised": lambda: NORMALISED,
+        "normalised": lambda: normalised(golds),
         "numeric": numeric,
         "choice": lambda: choice(golds),
-        "f1": lambda: F1,
+        "f1": lambda: f1(golds),
         "regex": Pattern,
-        "json": lambda: JSON,
+        "json": lambda: fields(golds),
         "judge": lambda rubric="": Judge(settings, rubric),
     }
     return makers[name](**options)

@@ -2,60 +2,114 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from harness_jax.tasks.graders.grader import Comparison
-from harness_jax.tasks.graders.numeric import as_number
-from harness_jax.tasks.graders.text import same_text
+from harness_jax.tasks.graders.numbers import as_number
+from harness_jax.tasks.graders.text import as_it_looks, same_text
 from harness_jax.tasks.tables.columns import column_key
 from harness_jax.tasks.tables.questions import as_list
 from harness_jax.tasks.task import Grade, Mark
 
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
-_OPENING = re.compile(r'\{\s*"')
-_TRIES = 50  # Places where an object may start. Each could cost a reading of the whole answer.
+JSON_RULE = "The answer is a JSON object, and the score is the share of its fields that are right."
+
+
+class _Number(str):
+    """A JSON number, as it was written."""
+
+
+_DECODER = json.JSONDecoder(
+    parse_int=_Number, parse_float=_Number, parse_constant=str, strict=False
+)
+_OPENING = re.compile(r"""\{\s*+(?:["']|\w++\s*+:)""")
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}]', re.DOTALL)
+_FRESH_START = re.compile(r'(?:[^\s:,\[]\s?\n|\w\w:\s{1,3}|```\w{0,9}\s)(?=\{\s*+")')
+_UNCLOSED = 20  # Objects that are never closed. Each costs a reading of the rest of the answer.
 _SHOWN = 200  # Characters of a value.
+
+_Texts = dict[str, set[str]]
+"""For each field, the values that some gold answer writes as text, such as the version "1.10"."""
+
+
+def fields(golds: Collection[str]) -> Comparison:
+    texts: _Texts = defaultdict(set)
+    for gold in golds:
+        for name, value in _leaves(_decoded(gold)):
+            texts[name].add(as_it_looks(value))
+    return Comparison(JSON_RULE, lambda answer, gold: _compare(answer, gold, texts), gold_fields)
 
 
 def gold_fields(gold: str) -> dict[str, Any]:
-    try:
-        value = _DECODER.decode(gold)
-        if isinstance(value, dict) and value:
-            return dict(_flattened(value))
-    except (ValueError, RecursionError):
-        pass
+    if isinstance(value := _decoded(gold), dict) and value:
+        return dict(_flattened(value))
     raise ValueError(
         f"{gold!r:.60} is not a JSON object with fields. Mend the row, or name several "
         "--answer_columns."
     )
 
 
-def _compare(answer: str, gold: str) -> Grade:
-    found = _last_object(answer)
-    given = {column_key(name): value for name, value in (found or {}).items()}
+def commonest_fields(golds: Iterable[str]) -> str:
+    """An object with the commonest value of each field, which may beat every whole gold answer."""
+    values: dict[str, list[Any]] = defaultdict(list)
+    for gold in golds:
+        for name, value in gold_fields(gold).items():
+            values[name].append(value)
+    best = {}
+    for name, some in values.items():
+        texts = [as_it_looks(_text(value)) for value in some]
+        best[name] = some[texts.index(Counter(texts).most_common(1)[0][0])]
+    return json.dumps(best, ensure_ascii=False)
+
+
+def _compare(answer: str, gold: str, texts: _Texts) -> Grade:
+    wanted = gold_fields(gold)
+    found = _last_object(answer, wanted)
     marks = []
-    for name, wanted in gold_fields(gold).items():
-        value = given.get(column_key(name))
-        right = found is not None and _same(value, wanted)
-        marks.append(Mark(name, _text(wanted)[:_SHOWN], _text(value)[:_SHOWN], right))
+    for name, value in wanted.items():
+        given, fits = _field(found or {}, name)
+        right = found is not None and fits and _same(given, value, name, texts)
+        marks.append(Mark(name, _text(value)[:_SHOWN], _text(given)[:_SHOWN], right))
     wrong = [f"{m.name} is {m.given!r}, not {m.expected!r}" for m in marks if not m.right]
-    feedback = "The answer holds no JSON object." if found is None else "; ".join(wrong)
+    missing = "The answer holds no valid JSON object with these fields."
+    feedback = missing if found is None else "; ".join(wrong)
     return Grade((len(marks) - len(wrong)) / len(marks), feedback, fields=tuple(marks))
 
 
-def _last_object(answer: str) -> dict[str, Any] | None:
-    """Flattened. Prose or a code fence may surround it."""
-    found, at = None, 0
-    for _ in range(_TRIES):
-        if not (opening := _OPENING.search(answer, at)):
-            break
-        try:
-            value, at = _DECODER.raw_decode(answer, opening.start())
-            found = dict(_flattened(value))
-        except (ValueError, RecursionError):
-            at = opening.end()
-    return found
+def _last_object(answer: str, names: Collection[str]) -> dict[str, Any] | None:
+    """The last outermost object with any of the fields, unless that one is not valid JSON."""
+    wanted = {column_key(part) for name in names for part in (name, name.partition(".")[0])}
+    for text in reversed([*_objects(answer)]):
+        if (found := _decoded(text)) is None:
+            if "..." not in text and any(f'"{name}"' in column_key(text) for name in wanted):
+                return None
+        elif not wanted.isdisjoint(map(column_key, found)):
+            return dict(found)
+    return {} if answer.strip() == "{}" else None
+
+
+def _objects(answer: str) -> Iterator[str]:
+    """The text of each outermost object, valid or not. Prose or a code fence may surround it."""
+    at, unclosed = 0, 0
+    while unclosed < _UNCLOSED and (opening := _OPENING.search(answer, at)):
+        depth = 0
+        for token in _TOKEN.finditer(answer, opening.start()):
+            depth += (token[0] == "{") - (token[0] == "}")
+            if not depth:
+                at = token.end()
+                break
+        else:
+            again = _FRESH_START.search(answer, opening.end())
+            at, unclosed = again.end() if again else len(answer), unclosed + 1
+        yield answer[opening.start() : at]
+
+
+def _decoded(text: str) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _flattened(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -66,15 +120,50 @@ def _flattened(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{name}", value
 
 
-def _same(given: Any, wanted: Any) -> bool:
-    if isinstance(given, list) and isinstance(wanted, str):  # A CSV's list is text.
-        wanted = as_list(wanted or "[]")
+def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    """Each string in a value, by its field's name. The items of a list share theirs."""
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from _leaves(each, f"{name}.{key}" if name else key)
+    elif isinstance(value, list):
+        for each in value:
+            yield from _leaves(each, name)
+    elif type(value) is str:
+        yield name, value
+
+
+def _field(found: dict[str, Any], name: str) -> tuple[Any, bool]:
+    """The value at a dotted name, and False if a plain value stands where its object should."""
+    by_key = {column_key(key): value for key, value in found.items()} | found
+    for key in (name, column_key(name)):
+        if key in by_key:
+            return by_key[key], True
+    for dot in re.finditer(r"\.", name):
+        outer = by_key.get(column_key(name[: dot.start()]))
+        if isinstance(outer, dict):
+            return _field(outer, name[dot.end() :])
+        if outer:
+            return outer, False
+    return None, True
+
+
+def _same(given: Any, wanted: Any, name: str, texts: _Texts) -> bool:
+    if isinstance(given, list | dict) and isinstance(wanted, str):  # A CSV's list is text.
+        if not wanted.strip():
+            return not given
+        wanted = _decoded(wanted) or as_list(wanted) or wanted
     if isinstance(given, list) and isinstance(wanted, list):
-        return len(given) == len(wanted) and all(map(_same, given, wanted))
-    texts = _text(given), _text(wanted)
-    if same_text(*texts):
+        pairs = zip(given, wanted, strict=False)
+        return len(given) == len(wanted) and all(_same(*pair, name, texts) for pair in pairs)
+    if isinstance(given, dict) and isinstance(wanted, dict) and wanted:
+        inner = ((key, value, *_field(given, key)) for key, value in _flattened(wanted))
+        return all(fits and _same(g, w, f"{name}.{key}", texts) for key, w, g, fits in inner)
+    both = _text(given), _text(wanted)
+    if same_text(*both):
         return True
-    numbers = [None if re.match(r"0\d", text) else as_number(text) for text in texts]  # Not 007.
+    if type(given) is type(wanted) is str and as_it_looks(given) in texts.get(name, ()):
+        return False  # It is another row's value.
+    numbers = [None if re.match(r"0\d", text) else as_number(text) for text in both]  # Not 007.
     return numbers[0] is not None and numbers[0] == numbers[1]
 
 
@@ -85,10 +174,3 @@ def _text(value: Any) -> str:
         return json.dumps(value, ensure_ascii=False, sort_keys=True)
     except RecursionError:
         return "[...]"
-
-
-JSON = Comparison(
-    "The answer is a JSON object, and the score is the share of its fields that are right.",
-    _compare,
-    gold_fields,
-)

@@ -1,6 +1,6 @@
 """What a grader of rows offers, and the plain kind that compares two texts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -28,6 +28,8 @@ class Comparison:
     rule: str
     compare: Callable[[str, str], Grade]  # The answer, and one gold answer.
     check: Callable[[str], object] = str
+    key: Callable[[str], Hashable] = str.casefold  # Equal for gold answers that are one answer.
+    short: Callable[[str], str] = str  # The part of a gold answer that an answer has to give.
 
     async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
         golds = question.item["answers"]

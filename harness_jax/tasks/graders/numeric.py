@@ -1,20 +1,28 @@
-"""The last number in an answer, against a gold number and a tolerance. Arithmetic is exact."""
+"""The number that an answer gives, against a gold number and a tolerance. Arithmetic is exact."""
 
 import re
 from fractions import Fraction
 
 from harness_jax.errors import InputError
 from harness_jax.tasks.graders.grader import Comparison
+from harness_jax.tasks.graders.numbers import Number, as_number, numbers, readable
+from harness_jax.tasks.graders.presentation import ANSWER_IS
 from harness_jax.tasks.task import Grade
 
-_NUMBER = re.compile(
-    r"(?P<minus>(?<![\w.])-[$€£¥]?)?"
-    r"(?P<digits>(?:\d{1,3}(?:[,\u00a0\u202f]\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
-    r"(?P<rest>[eE][-+]?\d{1,3}(?!\d)|/[1-9]\d*)?"
-)
-_UNITS = " \u00a0+%$€£¥"
-_TAIL = 1000  # Characters of an answer that are read.
+_TAIL = 8000  # Characters of an answer that are read.
 _SWAP_MARKS = str.maketrans(",.", ".,")
+_WORKED = re.compile(r"^#### ?(?=[^\w\n]{0,2}\d[\d,.]*+\s*+\Z)", re.MULTILINE)  # As in GSM8K.
+_BOLD = re.compile(r"(?<!-)\*\*(?=[^\w\s*]{0,2}\d[^*\n]{0,40}+\*\*[^*=\n]{0,200}+\s*+\Z)")
+_STATED = re.compile(
+    rf"{ANSWER_IS}\s*+(?:(?:about|approximately|exactly|roughly|\w ?=) ?)?[^\w\n]{{0,4}}\Z",
+    re.IGNORECASE,
+)
+_GOES_ON = re.compile(r"[^\n(=]{0,40}(?:=|≈|\\approx)|[^\d\n(]{0,20}\bor\b|(?: ?- ?| to )\d")
+_SECOND_THOUGHTS = re.compile(r"\b(?:wait|actually|correction|instead)\b", re.IGNORECASE)
+_DENIED = re.compile(r"(?:\bnot|n't|\brather than|\binstead of|不是)(?: be)? ?[^\w\s]?\Z")
+_NAME = re.compile(r"[A-Z]-?\Z|\bc?m\Z")  # Before the digits of CO2, COVID-19 and m2.
+_ASIDE = re.compile(r"(?<=[^\s=:*/+-]) ?\([^()\n]{1,200}+\)")
+_AROUND_GOLD = re.compile(r"[^\w(){}<>=±-]*")
 
 
 def numeric(tolerance: str = "0", relative: str = "0", decimal: str = "point") -> Comparison:
@@ -24,45 +32,72 @@ def numeric(tolerance: str = "0", relative: str = "0", decimal: str = "point") -
         return text.translate(_SWAP_MARKS) if decimal == "comma" else text
 
     def gold_number(gold: str) -> Fraction:
-        if (number := as_number(read(gold).strip(_UNITS))) is None:
+        text = read(readable(final_answer(gold))).removeprefix("answer: ")
+        if (number := _alone(text)) is None:
             commas = " For decimal commas, use --grader=numeric?decimal=comma." * ("," in gold)
             raise ValueError(f"{gold!r:.60} is not a number. Mend or remove the row.{commas}")
         return number
 
     def compare(answer: str, gold: str) -> Grade:
         wanted = gold_number(gold)
-        readings = (read(answer), answer) if "," not in answer else (read(answer),)
-        given = [number for number in map(_last_number, readings) if number is not None]
+        text = readable(_WORKED.sub("Answer: ", _with_bold_stated(answer[-_TAIL:])))
+        readings = {read(text)} if re.search(r"\d,\d", text) else {read(text), text}
+        given = [number for number in map(_given, readings) if number]
         if not given:
             return Grade(0.0, "The answer holds no number.")
+        if not (values := [value for number in given for value in number.values]):
+            return Grade(0.0, "The answer is a formula or a list, and not one number.")
         allowed = max(margin, share * abs(wanted))
-        return Grade(float(any(abs(number - wanted) <= allowed for number in given)))
+        return Grade(float(any(abs(value - wanted) <= allowed for value in values)))
 
     within = [f"{tolerance}"] * bool(margin) + [f"{float(share):.2%}"] * bool(share)
     near = f"be within {' or '.join(within)} of" if within else "equal"
     rule = f"The last number in the answer must {near} the expected one."
-    return Comparison(rule, compare, gold_number)
+    return Comparison(rule, compare, gold_number, key=gold_number, short=final_answer)
 
 
-def as_number(text: str) -> Fraction | None:
-    """If the text is one number and nothing else."""
-    match = _NUMBER.fullmatch(_plain_minus(text.strip())) if len(text) < _TAIL else None
-    return _value(match) if match else None
+def final_answer(gold: str) -> str:
+    """A gold answer without its workings."""
+    return _WORKED.split(gold)[-1].strip()
 
 
-def _last_number(text: str) -> Fraction | None:
-    matches = list(_NUMBER.finditer(_plain_minus(text[-_TAIL:])))
-    return _value(matches[-1]) if matches else None
+def is_worked(gold: str) -> bool:
+    """Whether a gold answer is workings that end in a line such as `#### 18`."""
+    return bool(_WORKED.search(gold))
 
 
-def _plain_minus(text: str) -> str:
-    return text.replace("\N{MINUS SIGN}", "-")
+def _with_bold_stated(answer: str) -> str:
+    """Unless the answer announces a number, one in bold on its last line counts as announced."""
+    announces = re.search(rf"{ANSWER_IS}|\\boxed|<answer>", answer, re.IGNORECASE)
+    return answer if announces else _BOLD.sub("** Answer: ", answer)
 
 
-def _value(match: re.Match[str]) -> Fraction:
-    digits, rest = re.sub(r"[^\d.]", "", match["digits"]), match["rest"] or ""
-    size = Fraction(digits) / int(rest[1:]) if rest.startswith("/") else Fraction(digits + rest)
-    return -size if match["minus"] else size
+def _given(text: str) -> Number | None:
+    """The last number that is announced as the answer, or else the last of all."""
+    found = [n for n in numbers(text) if not _DENIED.search(_before(text, n))]
+    if not found:
+        return None
+    stated = [n for n in found if _STATED.search(_before(text, n))]
+    if stated and _alone(text.rpartition("\n")[2]) is None:
+        end = stated[-1].end
+        if not (_GOES_ON.match(text, end) or _SECOND_THOUGHTS.search(text, end)):
+            return stated[-1]
+    line = text.rfind("\n", 0, found[-1].start) + 1
+    asides = {at for aside in _ASIDE.finditer(text, line) for at in range(*aside.span())}
+    main = [n for n in found if n.start >= line and n.start not in asides]
+    return ([n for n in main if not _NAME.search(_before(text, n))] or main or found)[-1]
+
+
+def _before(text: str, number: Number) -> str:
+    return text[max(0, number.start - 100) : number.start]
+
+
+def _alone(text: str) -> Fraction | None:
+    """The value of a text that is one number, perhaps with a currency or percent sign."""
+    number = next(numbers(text), None)
+    if number and _AROUND_GOLD.fullmatch(text[: number.start] + text[number.end :]):
+        return next(iter(number.values), None)
+    return None
 
 
 def _option(name: str, text: str) -> Fraction:

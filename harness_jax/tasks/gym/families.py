@@ -1,4 +1,4 @@
-"""The Reasoning Gym families that the paper names."""
+"""The Reasoning Gym families that the paper names, and those with answers of several lines."""
 
 # fmt: off
 SFT = (
@@ -25,6 +25,13 @@ HEADLINE = (
     "shortest_path", "sudoku", "zebra_puzzles",
 )
 """The unseen families that the paper's headline averages."""
+
+MULTILINE = (
+    "arc_agi", "binary_matrix", "boxnet", "futoshiki", "graph_color", "kakurasu",
+    "manipulate_matrix", "mini_sudoku", "modulo_grid", "n_queens", "pool_matrix", "rearc",
+    "rotate_matrix", "sudoku", "survo", "tower_of_hanoi",
+)
+"""Those whose answers have several lines, or are long JSON, which models write on several."""
 # fmt: on
 
 UNSEEN = (*HEADLINE, "ab", "knight_swap", "letter_jumble", "modulo_grid", "sokoban")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.tasks import grading
-from harness_jax.tasks.gym import apart, descriptions, generator, settings, wording
+from harness_jax.tasks.gym import apart, descriptions, families, generator, settings, wording
 from harness_jax.tasks.splits import GeneratorSplits
 from harness_jax.tasks.task import DEFAULT_LIMIT, Grade, Question, Split
 
@@ -24,6 +24,7 @@ class GymTask:
         self._spec = settings.parse(spec)
         self.description = description or descriptions.describe(self._spec.family)
         self.constants = _CONSTANTS.get(self._spec.family, ())
+        self.multiline = self._spec.family in families.MULTILINE
         self._canonical = functools.lru_cache(64)(GeneratorSplits(self.name, self._generate).draw)
         next(self._generate(0, 128))  # Some settings pass their check and then yield nothing.
 

@@ -19,7 +19,7 @@ from harness_jax.tasks.graders.function import FileFunction, OwnFunction
 from harness_jax.tasks.graders.grader import Comparison, Grader
 from harness_jax.tasks.graders.judge import Judge
 from harness_jax.tasks.graders.numeric import is_worked
-from harness_jax.tasks.graders.text import EXACT_RULE, is_stated
+from harness_jax.tasks.graders.text import EXACT_RULE, as_it_looks, is_stated
 from harness_jax.tasks.records import tell
 from harness_jax.tasks.splits import ListSplits
 from harness_jax.tasks.tables.objects import from_memory
@@ -91,8 +91,10 @@ class RowsTask:
 
     def right_answers(self, question: Question) -> dict[Hashable, str]:
         """Its accepted answers, by a key that is equal where the grader sees one answer."""
-        key = self.grader.key if isinstance(self.grader, Comparison) else str.casefold
-        return {key(gold): gold for gold in question.item["answers"]}
+        golds, grader = question.item["answers"], self.grader
+        if isinstance(grader, Comparison):
+            return {grader.key(gold): grader.short(gold) for gold in golds}
+        return {as_it_looks(gold): gold for gold in golds}
 
     @property
     def constants(self) -> list[str]:
