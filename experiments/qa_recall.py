@@ -20,14 +20,13 @@ _DEPTHS = (5, 10, 20)
 
 async def recall(corpus: Corpus, question: Question, k: int) -> float:
     found = await corpus.search(question.text, k)
-    return statistics.mean(
-        any(corpus.same(passage, wanted) for passage in found) for wanted in question.supporting
-    )
+    held = (each for each in question.supporting if not each.absent)
+    return statistics.mean(any(corpus.same(each, wanted) for each in found) for wanted in held)
 
 
 async def table_row(spec: str) -> str:
     task = load_task(spec)
-    questions = [question for question in task.questions(None, seed=0) if question.supporting]
+    questions = [q for q in task.questions(None, 0) if any(not d.absent for d in q.supporting)]
     if task.corpus is None or not questions:
         raise InputError(f"{spec} has no supporting documents. Name a multi-hop QA task.")
     means = [statistics.mean([await recall(task.corpus, q, k) for q in questions]) for k in _DEPTHS]

@@ -37,6 +37,7 @@ class Flags(TypedDict, total=False):
     answer_separator: str
     split_column: str
     sheet: str
+    encoding: str
     solver_key_variable: str
     judge_key_variable: str
     trial_timeout: float

@@ -1,11 +1,9 @@
 """The rows that an audit keeps, as a file that reads as the same task under the same flags."""
 
-import csv
 import io
 import json
-import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ from typing import Any
 from etils import epath
 
 from harness_jax.errors import InputError
+from harness_jax.runs.sheet import sheet
 from harness_jax.runs.storage import write_whole
 from harness_jax.settings import TableSettings
 from harness_jax.tasks.tables.cells import cell_text
@@ -21,15 +20,13 @@ from harness_jax.tasks.tables.rows import Table
 
 Row = dict[str, Any]
 
-_FORMULA = re.compile(r"(?![-+][\d.,]+\Z)\s*[-+=@]")
-
 
 @dataclass(frozen=True)
 class KeptRows:
     table: Table
     source: Path
     out: Path
-    sheet: str
+    settings: TableSettings
 
     @property
     def task(self) -> str:
@@ -38,7 +35,7 @@ class KeptRows:
     def check(self) -> None:
         if self.out.suffix.lower() not in SUFFIXES:
             raise InputError(f"--out is {self.out}. End its name in one of {', '.join(SUFFIXES)}.")
-        if self.sheet and self.out.suffix.lower() != ".xlsx":
+        if self.settings.sheet and self.out.suffix.lower() != ".xlsx":
             raise InputError("Only a workbook can be read with --sheet. Name an .xlsx as --out.")
         if self.out.exists() and self.out.samefile(self.source):
             raise InputError(f"{self.out} is the task's own file. Choose another --out.")
@@ -52,8 +49,8 @@ class KeptRows:
                 )
         if self._written_and_read() != own:
             raise InputError(
-                f"A {self.out.suffix} file cannot hold every cell of {self.source.name} as it is, "
-                "or not without a formula. Name a .jsonl as --out."
+                f"A {self.out.suffix} file cannot hold every cell of {self.source.name} as it is. "
+                "Name a .jsonl as --out."
             )
 
     def write(self, names: Sequence[str]) -> None:
@@ -77,7 +74,7 @@ class KeptRows:
 
     def _read(self, path: Path) -> list[str] | None:
         try:
-            table = read_table(path, self.table.columns, TableSettings(sheet=self.sheet))
+            table = read_table(path, self.table.columns, self.settings)
         except InputError:
             return None
         return self._texts(table.rows) if set(table.columns) <= set(self.table.columns) else None
@@ -88,16 +85,18 @@ class KeptRows:
 
     def _bytes(self, rows: Sequence[Row]) -> bytes:
         suffix, columns = self.out.suffix.lower(), self.table.columns
-        if suffix in (".jsonl", ".json"):
-            lines = [json.dumps(row, ensure_ascii=False) for row in rows]
-            text = "\n".join(lines) if suffix == ".jsonl" else "[\n" + ",\n".join(lines) + "\n]"
-            return f"{text}\n".encode(errors="backslashreplace")
+        encoding = self.settings.encoding
         if suffix == ".parquet":
             return _parquet(columns, rows)
-        grid = [list(columns), *([_text(row.get(c)) for c in columns] for row in rows)]
+        if suffix in (".jsonl", ".json"):
+            lines = [json.dumps(row, ensure_ascii=bool(encoding)) for row in rows]
+            text = "\n".join(lines) if suffix == ".jsonl" else "[\n" + ",\n".join(lines) + "\n]"
+            return f"{text}\n".encode(encoding or "utf-8", errors="backslashreplace")
+        texts = [{c: _text(row.get(c)) for c in columns} for row in rows]
         if suffix == ".xlsx":
-            return _workbook(grid, self.sheet)
-        return _delimited(grid, "," if suffix == ".csv" else "\t")
+            return _workbook([columns, *(row.values() for row in texts)], self.settings.sheet)
+        text = sheet(columns, texts, "," if suffix == ".csv" else "\t")
+        return text.removeprefix("\ufeff").encode(encoding) if encoding else text.encode()
 
 
 def _meaning(cell: Any) -> Any:
@@ -108,24 +107,15 @@ def _text(cell: Any) -> str:
     return str(cell) if isinstance(cell, str) else cell_text(cell)
 
 
-def _delimited(grid: list[list[str]], delimiter: str) -> bytes:
-    """A spreadsheet shows ="-x" as the text -x, and so does our reader."""
-    file = io.StringIO()
-    writer = csv.writer(file, delimiter=delimiter)
-    writer.writerows([f'="{c}"' if _FORMULA.match(c) else c for c in row] for row in grid)
-    text = file.getvalue()
-    return text.encode("utf-8" if text.isascii() else "utf-8-sig")  # Or Excel misreads it.
-
-
-def _workbook(grid: list[list[str]], title: str) -> bytes:
+def _workbook(grid: Iterable[Iterable[str]], title: str) -> bytes:
     import openpyxl
 
     book, file = openpyxl.Workbook(), io.BytesIO()
-    sheet = book.active
-    sheet.title = title or sheet.title
+    page = book.active
+    page.title = title or page.title
     for number, row in enumerate(grid, 1):
         for column, text in enumerate(row, 1):
-            sheet.cell(number, column, text).data_type = "s"  # Never a formula.
+            page.cell(number, column, text).data_type = "s"  # Never a formula.
     book.save(file)
     return file.getvalue()
 

@@ -163,7 +163,7 @@ def _check_size(items: int, calls_each: int, settings: Settings) -> None:
 
 def _keeper(task: Task, questions: Sequence[Question], settings: Settings, out: Path) -> Keeper:
     if isinstance(task, RowsTask):
-        return KeptRows(task.table, Path(settings.task).expanduser(), out, settings.table.sheet)
+        return KeptRows(task.table, Path(settings.task).expanduser(), out, settings.table)
     return KeptRecords(settings.task, by_name(task, questions), out)
 
 

@@ -23,7 +23,7 @@ from harness_jax.report.story import count
 from harness_jax.runs.folder import RunFolder, is_run_folder
 from harness_jax.signals.means import Means
 
-FLAGS = ("logs", "workdir", "last", "environment", "judge", "judge_key_variable")
+FLAGS = ("logs", "workdir", "last", "encoding", "environment", "judge", "judge_key_variable")
 MAX_JUDGE_CALLS = 10_000
 
 _OFFERS = {
@@ -38,7 +38,7 @@ async def execute(options: Options) -> Output:
     settings, source, last = options.settings, options["logs"], options["last"]
     if last is not None and last < 1:
         raise InputError(f"--last is {last}, and must be at least 1.")
-    logs = _read(source, options["workdir"]).last(last)
+    logs = _read(source, options["workdir"], settings.table.encoding).last(last)
     offers = _offers(settings.environment, logs)
     if found := find_models(settings, "judge"):
         _check_cost(judge_calls(logs))
@@ -64,12 +64,12 @@ async def execute(options: Options) -> Output:
     return Output(summary, _describe(summary), failure)
 
 
-def _read(source: str, workdir: str) -> Logs:
+def _read(source: str, workdir: str, encoding: str) -> Logs:
     if is_run_folder(source):
         return read_run(RunFolder.read(source))
     if "://" in source:
         raise InputError(f"{source} is no run folder. Copy transcripts to a local disk first.")
-    return read_transcripts(Path(source).expanduser(), besides=Path(workdir).expanduser())
+    return read_transcripts(Path(source).expanduser(), Path(workdir).expanduser(), encoding)
 
 
 def _offers(asked: str, logs: Logs) -> Offers:

@@ -45,6 +45,7 @@ _FLAGS = {
     "answer_separator": _Flag("TEXT", "Parts accepted answers.", "table.answer_separator"),
     "split_column": _Flag("NAME", "Gives each row's split.", "table.split_column"),
     "sheet": _Flag("NAME", "The sheet of a workbook.", "table.sheet"),
+    "encoding": _Flag("NAME", "Of the rows, such as cp1251. Default: detected.", "table.encoding"),
     "budget_calls": _Flag("N", "The most solver calls to pay for.", "budget.calls"),
     "budget_tokens": _Flag("N", "The most tokens to pay for.", "budget.tokens"),
     "budget_seconds": _Flag("S", "The longest to run.", "budget.seconds"),
@@ -102,12 +103,13 @@ _OWN_HELP = {  # Where a flag means something else to one command.
     },
     "inspect": {
         "workdir": "Where the report is written.",
+        "encoding": "Of the transcripts, such as cp1251. Default: detected.",
         "judge": "Says which episodes passed, and feeds ABSeeker and DRACO.",
     },
 }
 TASK_FLAGS = (
     *("task", "corpus", "grader", "question_columns", "answer_columns", "answer_separator"),
-    *("split_column", "sheet", "harness", "template", "tools"),
+    *("split_column", "sheet", "encoding", "harness", "template", "tools"),
 )
 _COMMON = ("config", "seed", "json")
 

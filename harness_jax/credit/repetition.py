@@ -1,6 +1,6 @@
 """RIVER's penalty (arXiv 2608.22631) for doing the same again, and seeing the same again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -24,25 +24,38 @@ def repeats(
     commands: Sequence[str], observations: Sequence[str], similarity: float = 0.8
 ) -> list[bool]:
     """Whether one earlier turn is more than that similar, both in command and in observation."""
-    turns = list(zip(map(_words, commands), map(_words, observations), strict=True))
-    return [
-        any(
-            _overlap(command, did) > similarity and _overlap(observation, saw) > similarity
-            for did, saw in turns[:t]
-        )
-        for t, (command, observation) in enumerate(turns)
-    ]
+    did, saw = _overlaps(commands), _overlaps(observations)
+    return [bool(np.any(np.minimum(x, y) > similarity)) for x, y in zip(did, saw, strict=True)]
 
 
 def jaccard(one: str, other: str) -> float:
     """|X & Y| / |X | Y| of their sets of words. Two blank texts are the same."""
-    return _overlap(_words(one), _words(other))
+    x, y = set(one.split()), set(other.split())
+    return len(x & y) / len(x | y) if x or y else 1.0
 
 
-def _words(text: str) -> set[str]:
-    return set(text.split())
+def _overlaps(texts: Sequence[str]) -> Iterator[Array]:
+    """Each text's `jaccard` with all those before it, from one pass over its words."""
+    holders: dict[str, int] = {}  # Bit t is set if text t has the word.
+    sizes = np.zeros(len(texts))
+    for t, text in enumerate(texts):
+        words, own = set(text.split()), 1 << t
+        sizes[t] = len(words)
+        shared = _count_bits([holders[word] for word in words if word in holders], t)
+        either = sizes[:t] + len(words) - shared
+        yield np.divide(shared, either, out=np.ones(t), where=either > 0)
+        for word in words:
+            holders[word] = holders[word] | own if word in holders else own
 
 
-def _overlap(x: set[str], y: set[str]) -> float:
-    shared = len(x & y)
-    return shared / (len(x) + len(y) - shared) if x or y else 1.0
+def _count_bits(masks: Sequence[int], width: int) -> Array:
+    """How many of the masks have each bit set. All `width` counters are added to at once."""
+    digits = [0] * len(masks).bit_length()  # Bit t of digits[k] is binary digit k of counter t.
+    for carry in masks:
+        k = 0
+        while carry:
+            digits[k], carry, k = digits[k] ^ carry, digits[k] & carry, k + 1
+    size = width // 8 + 1
+    packed = np.frombuffer(b"".join(digit.to_bytes(size, "little") for digit in digits), np.uint8)
+    bits = np.unpackbits(packed.reshape(-1, size), axis=1, count=width, bitorder="little")
+    return 2.0 ** np.arange(len(digits)) @ bits

@@ -1,7 +1,5 @@
 """The CSV files: one row for each proposal, each round, each family and each mean."""
 
-import csv
-import io
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from itertools import product
@@ -11,6 +9,7 @@ from harness_jax.evaluate.summaries import Estimate, Summaries
 from harness_jax.evaluate.tables import one_line
 from harness_jax.harness.report import excerpt
 from harness_jax.runs.journal import Record
+from harness_jax.runs.sheet import sheet
 
 _PROPOSAL = ("report", "proposal", "status", "failed", "attempts", "finish_reason", "harness")
 _TEXT_CHARS = 1000
@@ -80,18 +79,11 @@ def _means(summaries: Summaries) -> Iterator[Record]:
 
 def _csv(rows: Iterable[Record]) -> str:
     cells = [{name: _cell(value) for name, value in row.items()} for row in rows]
-    text = io.StringIO()
-    writer = csv.DictWriter(text, dict.fromkeys(name for row in cells for name in row))
-    writer.writeheader()
-    writer.writerows(cells)
-    return text.getvalue()
+    return sheet(list(dict.fromkeys(name for row in cells for name in row)), cells)
 
 
 def _cell(value: object) -> object:
-    """Text stays on one line, and text that a spreadsheet would run gets an apostrophe."""
+    """A truth value is 0 or 1, and text stays on one line."""
     if isinstance(value, bool):
         return int(value)
-    if not isinstance(value, str):
-        return value
-    line = one_line(value)
-    return f"'{line}" if line.startswith(("=", "+", "-", "@")) else line
+    return one_line(value) if isinstance(value, str) else value

@@ -33,12 +33,15 @@ class Retriever:
     def found_and_missed(
         self, supporting: Sequence[Passage]
     ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """The titles of the `supporting` documents that were retrieved, and of the others."""
+        """The titles of the `supporting` documents that were retrieved, and of the others.
+
+        One that the corpus lacks is in neither, since no harness could retrieve it.
+        """
         if self._corpus is None:
             return (), ()
         found: list[str] = []
         missed: list[str] = []
-        for document in supporting:
+        for document in (each for each in supporting if not each.absent):
             retrieved = any(self._corpus.same(passage, document) for passage in self._retrieved)
             (found if retrieved else missed).append(title(document))
         return tuple(found), tuple(missed)

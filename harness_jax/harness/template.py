@@ -9,7 +9,7 @@ from pathlib import Path
 from harness_jax.errors import InputError
 from harness_jax.harness.entry import SIGNATURES
 from harness_jax.tasks.files import read_text
-from harness_jax.tasks.tables.columns import column_key
+from harness_jax.tasks.tables.columns import column_key, suggest
 
 MAX_BYTES = 1_000_000
 
@@ -56,7 +56,8 @@ class Template:
         if unknown := [field for field in self.parts[1::2] if column_key(field) not in values]:
             raise InputError(
                 f"{self.name} has the field {{{unknown[0]}}}, and a question gives only "
-                f"{', '.join(f'{{{key}}}' for key in values)}. If it is text, double its braces."
+                f"{', '.join(f'{{{key}}}' for key in values)}. "
+                + suggest(unknown[0], "template", unknown, list(values))
             )
         if with_corpus and "passages" not in parts[1::2]:
             parts = ["", "passages", f"\n\n{parts[0]}", *parts[1:]]

@@ -1,7 +1,6 @@
 """Finds the transcripts in files, however they were saved."""
 
 import gzip
-import json
 import zlib
 from collections import Counter
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from typing import Any
 
 from harness_jax.errors import InputError
 from harness_jax.logs.fields import given
-from harness_jax.tasks.files import read_text
+from harness_jax.tasks.files import decode, plain_newlines, read_bytes
 from harness_jax.tasks.json_values import NotJsonError, json_values
 from harness_jax.tasks.records import Record, files_of, read_records
 
@@ -26,7 +25,9 @@ _SESSIONS = ("session_id", "conversation_id", "thread_id")
 Found = Iterator[tuple[str, Record]]
 
 
-def find_transcripts(path: Path, besides: Path | None, remarks: Counter[str]) -> Found:
+def find_transcripts(
+    path: Path, besides: Path | None, encoding: str, remarks: Counter[str]
+) -> Found:
     """Each with its place, as FILE#NUMBER, and with a list of `messages`."""
     files = files_of(path)
     if besides and path.is_dir():
@@ -38,16 +39,17 @@ def find_transcripts(path: Path, besides: Path | None, remarks: Counter[str]) ->
         )
     for file in files:
         name = file.relative_to(path) if path.is_dir() else file.name
-        for number, record in enumerate(_transcripts(_values(file), remarks), 1):
+        for number, record in enumerate(_transcripts(_values(file, encoding), remarks), 1):
             yield f"{name}#{number}", record
 
 
-def _values(file: Path) -> Iterator[Any]:
+def _values(file: Path, encoding: str) -> Iterator[Any]:
     name = file.name.lower()
     if name.removesuffix(".gz").endswith(_PACKED):
         yield from read_records(file, dict)
         return
-    text = _unzipped(file) if name.endswith(".gz") else read_text(file, MAX_BYTES)
+    raw = _unzipped(file) if name.endswith(".gz") else read_bytes(file, MAX_BYTES)
+    text = plain_newlines(decode(file, raw, encoding))
     try:
         values = [value for _, value in json_values(text)]
         if any(map(_is_message, values)):  # The brackets say where a transcript ends.
@@ -57,13 +59,13 @@ def _values(file: Path) -> Iterator[Any]:
     yield from values
 
 
-def _unzipped(file: Path) -> str:
+def _unzipped(file: Path) -> bytes:
     try:
         with gzip.open(file) as stream:
             raw = stream.read(MAX_BYTES + 1)
         if len(raw) <= MAX_BYTES:
-            return raw.decode(json.detect_encoding(raw))
-    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+            return raw
+    except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {file} as gzipped text: {error}. Save it again.") from None
     raise InputError(f"{file} unpacks to over {MAX_BYTES / 1e6:.0f} MB. Inspect a part of it.")
 

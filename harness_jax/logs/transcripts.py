@@ -20,11 +20,11 @@ from harness_jax.tasks.records import Record
 _FORM = '{"messages": [...]}, with `tool_calls` in the assistant\'s messages'
 
 
-def read_transcripts(path: Path, besides: Path | None = None) -> Logs:
+def read_transcripts(path: Path, besides: Path | None = None, encoding: str = "") -> Logs:
     """From a file, or from a folder's files that do not lie in the folder `besides`."""
     remarks: Counter[str] = Counter()
     logs = []
-    for place, record in find_transcripts(path, besides, remarks):
+    for place, record in find_transcripts(path, besides, encoding, remarks):
         try:
             logs.append(_log(place, record, remarks))
         except ValueError as error:

@@ -45,6 +45,7 @@ class TableSettings:
     answer_separator: str = ""  # Between the accepted answers of one cell.
     split_column: str = ""  # Gives each row's split.
     sheet: str = ""  # Of a workbook.
+    encoding: str = ""  # Of a text file of rows, and of the logs for `inspect`. Empty is detected.
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """A user's text or Python file, however their editor saved it."""
 
-import codecs
 import re
 import symtable
 import sys
@@ -10,25 +9,56 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import chardet
+
 from harness_jax.errors import InputError
+from harness_jax.runs.progress import printable
 
 MAX_PYTHON_BYTES = 1_000_000
 
-_BYTE_ORDER_MARKS = {  # UTF-32's come first, because one of them starts with UTF-16's.
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-_WESTERN = re.compile(r"[\x80-\xff\u2000-\u20ff]")  # Accents, quotation marks and the euro.
-_OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{6}")  # No Western word has so many accents in a row.
+_ENCODINGS = (  # What editors and spreadsheets save. With more, plain ASCII can pass for UTF-7.
+    *("ascii", "utf-8", "utf-8-sig"),
+    *(f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")),
+    *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),
+    *("gb18030", "big5hkscs", "mac-roman"),
+)
+_NOT_ASCII = re.compile(r"[^\0-\x7f][^\r\n]{0,30}")
 _CODING_LINE = re.compile(r"\A((?:[ \t]*(?:#.*)?\n)??[ \t]*#.*?coding[:=][ \t]*)([-\w.]+)")
 
 
 def read_text(path: Path, max_bytes: int) -> str:
     """A file's text, with every line ending in a plain newline."""
-    return _decode(path, read_bytes(path, max_bytes))
+    return plain_newlines(decode(path, read_bytes(path, max_bytes)))
+
+
+def decode(path: Path, raw: bytes, encoding: str | None = None) -> str:
+    """The text of a file's bytes, in `encoding` or else in the one that chardet detects.
+
+    `encoding` is the value of --encoding, or None for a file to which that flag does not apply.
+    """
+    mend = "Save it as UTF-8" + ("." if encoding is None else ", or name its --encoding.")
+    name = encoding or _detect(raw)
+    try:
+        text = raw.decode(name).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not {name} text. {mend}") from None
+    except (LookupError, ValueError):
+        raise InputError(
+            f"{path}: unknown encoding {name!r}. Name one such as utf-8, cp1252 or shift_jis."
+        ) from None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f"{path} is not a text file: line {line} has a NUL. {mend}")
+    if not (encoding or name.startswith("utf")) and (found := _NOT_ASCII.search(text)):
+        sample = text[max(0, found.start() - 20) : found.end()].splitlines()[-1]
+        remark = f"{path}: read as {name}, which gives {sample!r}. Is that garbled? {mend}"
+        print(printable(remark), file=sys.stderr)
+    return text
+
+
+def plain_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_python(path: Path, defining: str) -> str:
@@ -38,7 +68,7 @@ def read_python(path: Path, defining: str) -> str:
     """
     raw = read_bytes(path, MAX_PYTHON_BYTES)
     declared = _CODING_LINE.match(raw.decode("latin-1").replace("\r\n", "\n"))
-    source = _decode(path, raw, declared[2] if declared else None)
+    source = plain_newlines(decode(path, raw, declared[2] if declared else None))
     # We store sources as UTF-8, so the old coding line would garble the next reading.
     source = _CODING_LINE.sub(r"\1utf-8", source)
     try:
@@ -94,38 +124,8 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
     return raw
 
 
-def _decode(path: Path, raw: bytes, declared: str | None = None) -> str:
-    encoding = declared or _encoding_of(raw)
-    try:
-        text = raw.decode(encoding)
-    except LookupError:
-        raise InputError(f"{path} declares the unknown coding {encoding}. Use utf-8.") from None
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not {encoding} text. Save it as UTF-8.") from None
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise InputError(
-            f"{path} is not a text file: line {line} has a NUL. Save it as plain text in UTF-8."
-        )
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _encoding_of(raw: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if raw.startswith(mark):
-            return encoding
-    if b"\0" in raw[:2]:  # Our formats start with an ASCII character.
-        return "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    return "cp1252" if _is_windows_1252(raw) else "utf-8"
-
-
-def _is_windows_1252(raw: bytes) -> bool:
-    """One well-formed accent makes it UTF-8, perhaps damaged, which Windows-1252 would garble.
-
-    Other characters arise by chance, as from the last two of „groß“, so they can be outnumbered.
-    """
-    text = raw.decode("utf-8", "ignore")
-    if text.isascii() or _WESTERN.search(text) or _OTHER_SCRIPT.search(raw):
-        return text.isascii()
-    return len(raw) - len(text.encode()) > len(text) - len(text.encode("ascii", "ignore"))
+def _detect(raw: bytes) -> str:
+    found = chardet.detect(
+        raw, max_bytes=len(raw) + 1, include_encodings=_ENCODINGS, compat_names=False
+    )
+    return found["encoding"] or "utf-8"  # It names none for bytes that do not look like text.

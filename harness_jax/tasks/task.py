@@ -17,6 +17,7 @@ DEFAULT_LIMIT = 100
 class Passage:
     title: str
     text: str
+    absent: bool = field(default=False, compare=False, repr=False)  # From its task's corpus.
 
     def __str__(self) -> str:
         """As `retrieve` gives it to a harness."""

@@ -1,5 +1,7 @@
 """What is kept reads as the same task, and nothing else is ever written over."""
 
+from dataclasses import replace
+
 import pytest
 
 from harness_jax.audit.kept_folders import KeptFolders
@@ -7,18 +9,20 @@ from harness_jax.audit.kept_records import KeptRecords
 from harness_jax.audit.kept_rows import KeptRows
 from harness_jax.audit.questions import by_name
 from harness_jax.errors import InputError
+from harness_jax.settings import TableSettings
 from harness_jax.tasks.load import load_task
 from harness_jax.tasks.tables.read import SUFFIXES
 from tests import qa_data
 from tests.audit.auditing import rows_of
 from tests.commands import write_jsonl
+from tests.tasks.rows import pairs
 
 PAIRS = [("Zürich, or\n'Bern'?", "007"), ("Drop me.", "x"), ("=1+1", "-3"), ("@home", "-x + 1")]
 
 
 def keeper_of(tmp_path, out, rows=None):
     source = write_jsonl(tmp_path / "rows.jsonl", rows or rows_of(*PAIRS))
-    return KeptRows(load_task(str(source)).table, source, tmp_path / out, "")
+    return KeptRows(load_task(str(source)).table, source, tmp_path / out, TableSettings())
 
 
 def pairs_in(spec):
@@ -34,9 +38,16 @@ def test_kept_rows_read_back_unchanged_in_every_format(tmp_path, suffix):
 
 def test_a_spreadsheet_runs_no_kept_cell(tmp_path):
     keeper_of(tmp_path, "kept.csv").write(["line 3"])
-    assert (tmp_path / "kept.csv").read_text().splitlines()[1] == '"=""=1+1""",-3'
+    assert (tmp_path / "kept.csv").read_text().splitlines()[1] == '"\'=1+1","-3"'
     with pytest.raises(InputError, match=r"Name a \.jsonl"):
-        keeper_of(tmp_path, "other.csv", rows_of(('="&A1&"', "1"))).check()
+        keeper_of(tmp_path, "other.csv", rows_of(("Which?", ["a", "b"]))).check()
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
+def test_kept_rows_read_back_under_the_same_encoding(tmp_path, suffix):
+    keeper = replace(keeper_of(tmp_path, f"kept{suffix}"), settings=TableSettings(encoding="cp850"))
+    keeper.write(["line 1"])
+    assert pairs(keeper.out, encoding="cp850") == PAIRS[:1]
 
 
 def test_an_earlier_selection_is_replaced_or_removed(tmp_path):

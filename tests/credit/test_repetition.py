@@ -60,3 +60,15 @@ def test_a_similarity_of_exactly_the_threshold_is_not_penalised(n):
 def test_the_cap_is_shared_equally(n):
     penalty = repetition_penalty(["ls"] * (n + 1), ["a"] * (n + 1), RIVER)
     assert_close(penalty, [0] + [-0.05 if n <= 3 else -0.15 / n] * n)
+
+
+WORDY = st.lists(st.sampled_from("abcdefghijkl"), max_size=20).map(" ".join)
+
+
+@for_all(some(st.tuples(WORDY, WORDY), most=40), st.sampled_from([0, 0.25, 0.5, 0.8, 1]))
+def test_repeats_are_those_that_comparing_every_pair_finds(turns, similarity):
+    expected = [
+        any(min(jaccard(did, x), jaccard(saw, y)) > similarity for x, y in turns[:t])
+        for t, (did, saw) in enumerate(turns)
+    ]
+    assert repeats(*zip(*turns, strict=True), similarity) == expected

@@ -1,10 +1,13 @@
-// CSV exports, by the rule of evaluate/sheets.py.
+// CSV exports, by the rule of runs/sheet.py.
 
-/** Text stays on one line, and text that a spreadsheet would run gets an apostrophe. */
+/** Text that a spreadsheet would run, after any apostrophes. A signed number is none. */
+const FORMULA = /^(?='*(?![-+][\d.,]+$)\s*[-+=@])/;
+
+/** Text is quoted and stays on one line, and a formula gets an apostrophe. */
 function csvCell(value) {
-  if (typeof value !== "string") return value ?? "";
+  if (typeof value !== "string") return value ?? '""';
   const line = value.replace(/\s+/g, " ").trim();
-  return `"${line.replace(/^[=+\-@]/, "'$&").replaceAll('"', '""')}"`;
+  return `"${line.replace(FORMULA, "'").replaceAll('"', '""')}"`;
 }
 
 /** `rows` gives the header and then the rest. */

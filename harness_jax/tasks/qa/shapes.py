@@ -54,6 +54,8 @@ def paragraphs(record: Record, dataset: Dataset) -> list[Passage]:
     """What a record adds to the pool. Nothing else in it does, since much gives its answer away."""
     if not _is_answerable(record):
         return []
+    if record.get(name := "paragraphs" if dataset is MUSIQUE else "context") is None:
+        raise ValueError(f"no `{name}` to search. Name the documents with --corpus, or mend it")
     if dataset is MUSIQUE:
         return [passage for passage, _ in _musique_paragraphs(record)]
     return [passage for passage, _ in _context(record, dataset)]
@@ -81,6 +83,8 @@ def _is_answerable(record: Record) -> bool:
 
 
 def _musique_paragraphs(record: Record) -> list[tuple[Passage, bool]]:
+    if record.get("paragraphs") is None:  # Only the pool needs them.
+        return []
     table = _table(record, "paragraphs", "title", "paragraph_text", "is_supporting")
     return [
         (_passage(title, text_of(text, "paragraph_text")), _flag(supports, "is_supporting"))
@@ -90,6 +94,8 @@ def _musique_paragraphs(record: Record) -> list[tuple[Passage, bool]]:
 
 def _context(record: Record, dataset: Dataset) -> list[tuple[Passage, int]]:
     """Each paragraph, and how many sentences it has."""
+    if record.get("context") is None:  # Only the pool needs it.
+        return []
     space = "" if dataset is HOTPOTQA else " "  # HotpotQA's sentences bring their own.
     context = []
     for title, sentences in _table(record, "context", "title", "sentences"):

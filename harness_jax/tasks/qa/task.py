@@ -1,10 +1,13 @@
 """A multi-hop QA file as a task."""
 
 import functools
+import sys
 from collections import Counter
+from collections.abc import Container
 from pathlib import Path
 
 from harness_jax.errors import InputError
+from harness_jax.runs.progress import printable
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.tasks.options import Forms, read_options
 from harness_jax.tasks.qa.datasets import TWO_WIKI, Dataset
@@ -41,12 +44,21 @@ class QaTask:
         rows = load_rows(self._path, dataset, index_folder)
         if dataset is TWO_WIKI:
             rows = with_aliases(rows, self._path, options.get("aliases"))
-        self._questions = [_question(row) for row in rows]
         if corpus := corpus or options.get("corpus", ""):
             self.corpus = open_corpus(Path(corpus).expanduser(), index_folder)
         else:
             own = functools.partial(paragraphs, dataset=dataset)
             self.corpus = open_pool(self._path, index_folder, dataset.prefix, own)
+        documents = {Passage(*each) for row in rows for each in row.supporting}
+        held = self.corpus.held(documents)
+        self._questions = [_question(row, held) for row in rows]
+        if held != documents:
+            recall = "Recall counts only those" if held else "There is no recall to measure"
+            remark = (
+                f"{corpus or self._path} holds {len(held):,} of the {len(documents):,} supporting "
+                f"documents. {recall}, and a question that rests on another may have no answer."
+            )
+            print(printable(remark), file=sys.stderr)
 
     def questions(self, limit: int | None, seed: int) -> list[Question]:
         return (self._parts.part(self._part) if self._part else self._questions)[:limit]
@@ -66,9 +78,12 @@ class QaTask:
         return parts
 
 
-def _question(row: Row) -> Question:
+def _question(row: Row, held: Container[Passage]) -> Question:
     item = {"answers": tuple(row.answers), "stratum": row.stratum}
-    supporting = tuple(Passage(title, text) for title, text in row.supporting)
+    supporting = tuple(
+        Passage(title, text, absent=Passage(title, text) not in held)
+        for title, text in row.supporting
+    )
     return Question(row.question, row.answers[0], item, supporting)
 
 

@@ -14,6 +14,7 @@ from harness_jax.tasks.records import Record, field, megabytes, read_records, te
 from harness_jax.tasks.retrieval.build import FORMAT, NoWordsError, write_index
 from harness_jax.tasks.retrieval.documents import (
     PASSAGE_CHARS,
+    READING,
     document_name,
     documents_in,
     read_documents,
@@ -32,7 +33,7 @@ def open_corpus(path: Path, index_folder: str) -> Index:
     """Text and Markdown files, or records with a `text` and perhaps a `title`."""
     if files := documents_in(path):
         names = [document_name(path, file) for file in files]
-        folder = saved.place(index_folder, "bm25", files, names, PASSAGE_CHARS, FORMAT)
+        folder = saved.place(index_folder, "bm25", files, names, PASSAGE_CHARS, READING, FORMAT)
         return _index(path, folder, lambda remarks: read_documents(path, files, remarks))
     return open_pool(path, index_folder, "", lambda record: [_document(record)])
 

@@ -13,6 +13,7 @@ from harness_jax.tasks.task import Passage
 
 MAX_BYTES = 200_000_000  # Of one file.
 PASSAGE_CHARS = 1200
+READING = 2  # Raise it whenever the same files would give other passages.
 
 _MARKDOWN = (".md", ".markdown", ".mdx")
 _TEXT = (".txt", ".text", ".rst", *_MARKDOWN)

@@ -6,6 +6,8 @@ import html
 import itertools
 import os
 import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -46,13 +48,31 @@ class Index:
             return found == supporting
         return _plain(found.title) == _plain(supporting.title)
 
+    def held(self, documents: Iterable[Passage]) -> set[Passage]:
+        """Those of the `documents` that some passage counts as. It takes one pass over them all."""
+        by_title, by_text = defaultdict(list), defaultdict(list)
+        for document in set(documents):
+            by_title[_plain(document.title)].append(document)
+            by_text[" ".join(document.text.split())].append(document)
+        held: set[Passage] = set()
+        for number in range(len(self)):
+            title = self._passages[2 * number]
+            alike = by_title.get(_plain(title), []) if title else []
+            if not title or "" in by_title:  # Without a title, the text decides.
+                alike = alike + by_text.get(" ".join(self._passage(number).text.split()), [])
+            held.update(each for each in alike if self.same(self._passage(number), each))
+        return held
+
+    def _passage(self, number: int) -> Passage:
+        return Passage(self._passages[2 * number], self._passages[2 * number + 1])
+
     def _search(self, query: str, k: int) -> list[Passage]:
         terms = stems(itertools.islice(words(query[:MAX_QUERY_CHARS]), MAX_QUERY_WORDS))
         known = [number for number in map(self._number, terms) if number is not None]
         if not known or k < 1:
             return []
         best = _best(self._scorer.get_scores_from_ids(known), k)
-        return [Passage(self._passages[2 * i], self._passages[2 * i + 1]) for i in best]
+        return list(map(self._passage, best))
 
     def _number(self, term: str) -> int | None:
         number = bisect.bisect_left(self._terms, term)

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 HEADER_WITHIN = 50  # Rows that are not empty.
+DEFAULT_ANSWER = "default answer"  # In place of the flag `answer_columns`, where that is not given.
 
 _USUAL = {  # Other names for what each flag wants, the likeliest first.
     "question_columns": "input prompt query text ticket message body problem sentence content q",
@@ -41,10 +42,11 @@ def find_header(head: Sequence[Sequence[Any]], wanted: Collection[str]) -> tuple
 
 def suggest(name: str, flag: str, given: Sequence[str], free: Sequence[str]) -> str:
     """The flag to write in place of the missing column `name`, which is one of `given`."""
+    flag = "answer_columns" if flag == DEFAULT_ANSWER else flag
     keys = {column_key(column): column for column in free}
     usual = _USUAL.get(flag, _USUAL["question_columns"]).split()
     guesses = [
-        *difflib.get_close_matches(column_key(name), keys, cutoff=0.75),
+        *difflib.get_close_matches(column_key(name), keys, cutoff=0.65),
         *(word for word in usual if word in keys),
         *(key for word in (column_key(name), *usual) for key in keys if word in key.split("_")),
     ]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from harness_jax.errors import InputError
-from harness_jax.tasks.files import read_bytes, read_text
+from harness_jax.tasks.files import decode, plain_newlines, read_bytes
 from harness_jax.tasks.json_values import NotJsonError, json_values
 from harness_jax.tasks.tables.cells import plain
 from harness_jax.tasks.tables.columns import column_key
@@ -23,8 +23,8 @@ class _Object(dict[str, Any]):
         self.pairs = pairs
 
 
-def read_json(path: Path, wanted: Collection[str]) -> Table:
-    text = read_text(path, MAX_BYTES)
+def read_json(path: Path, wanted: Collection[str], encoding: str) -> Table:
+    text = plain_newlines(decode(path, read_bytes(path, MAX_BYTES), encoding))
     try:
         values = list(json_values(text, parse_int=_integer, object_pairs_hook=_Object))
     except NotJsonError as error:

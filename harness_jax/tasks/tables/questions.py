@@ -14,7 +14,7 @@ from harness_jax.errors import InputError
 from harness_jax.settings import TableSettings
 from harness_jax.tasks.splits import GIVEN, folded
 from harness_jax.tasks.tables.cells import cell_text, question_text
-from harness_jax.tasks.tables.columns import column_key, suggest
+from harness_jax.tasks.tables.columns import DEFAULT_ANSWER, column_key, suggest
 from harness_jax.tasks.tables.rows import Table
 from harness_jax.tasks.task import Question
 
@@ -33,10 +33,9 @@ def column_names(settings: TableSettings, of_template: tuple[str, ...]) -> Names
         inputs = {"template": of_template}
     else:
         inputs = {"question_columns": settings.question_columns or ("question",)}
-    return inputs | {
-        "answer_columns": settings.answer_columns or ("answer",),
-        "split_column": (settings.split_column,) if settings.split_column else (),
-    }
+    answers = {"answer_columns": settings.answer_columns}
+    split = {"split_column": (settings.split_column,) if settings.split_column else ()}
+    return inputs | (answers if settings.answer_columns else {DEFAULT_ANSWER: ("answer",)}) | split
 
 
 @dataclass(frozen=True)
@@ -51,20 +50,22 @@ class Layout:
 
     @classmethod
     def find(cls, table: Table, names: Names, separator: str, need: Need) -> "Layout":
+        """Every column that the user named must exist. Only the default answer may be absent."""
         keys = [column_key(name) for some in names.values() for name in some]
+        _, answer_names, _ = names.values()
         if twice := [key for key in keys if keys.count(key) > 1]:
             raise InputError(
                 f"The column `{twice[0]}` is named twice among the question, the answer and the "
                 "split. Give each its own columns, or the harness would be shown the answer."
             )
-        if separator and len(names["answer_columns"]) > 1:
+        if separator and len(answer_names) > 1:
             raise InputError(
                 "--answer_separator parts the accepted answers in one column, and several "
                 "--answer_columns are one JSON object. Remove it, or name one column."
             )
         found = {flag: {n: table.column(n) or "" for n in some} for flag, some in names.items()}
-        if need != "every row" and not any(found["answer_columns"].values()):
-            found["answer_columns"] = {}
+        if need != "every row" and DEFAULT_ANSWER in names and not table.column("answer"):
+            found[DEFAULT_ANSWER] = {}
         if missing := [(f, n) for f, some in found.items() for n in some if not some[n]]:
             free = [column for column in table.columns if column_key(column) not in keys]
             raise InputError(
@@ -73,7 +74,7 @@ class Layout:
                 + " ".join(dict.fromkeys(suggest(n, f, names[f], free) for f, n in missing))
             )
         inputs, answers, split = found.values()
-        return cls(inputs, answers, split, separator, names["answer_columns"])
+        return cls(inputs, answers, split, separator, answer_names)
 
 
 def read_questions(table: Table, layout: Layout, need: Need) -> list[Question]:

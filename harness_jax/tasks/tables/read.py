@@ -23,4 +23,5 @@ def read_table(path: Path, wanted: Collection[str], settings: TableSettings) -> 
         raise InputError(f"{path} is no workbook, and has no sheets. Remove --sheet.")
     if suffix == ".parquet":
         return read_parquet(path)
-    return read_delimited(path, wanted) if suffix in (".csv", ".tsv") else read_json(path, wanted)
+    read = read_delimited if suffix in (".csv", ".tsv") else read_json
+    return read(path, wanted, settings.encoding)

@@ -2,13 +2,11 @@
 
 import io
 import itertools
-import re
 import sys
 import warnings
 import zipfile
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +19,7 @@ from harness_jax.tasks.files import read_bytes
 from harness_jax.tasks.tables import rows
 from harness_jax.tasks.tables.cells import Faulty, plain
 from harness_jax.tasks.tables.columns import HEADER_WITHIN, column_key
+from harness_jax.tasks.tables.number_formats import typed_number
 
 _LAST_ROW = 2**20  # Excel's own.
 
@@ -86,15 +85,5 @@ def _value(cell: Any) -> Any:
     if isinstance(value, str):
         return unescape(value).replace("\r\n", "\n").strip()
     if isinstance(value, int | float) and not isinstance(value, bool):
-        return _number(value, cell.number_format)
+        return typed_number(value, cell.number_format)
     return plain(value)
-
-
-def _number(value: float, form: str) -> Any:
-    """As it was typed: to Excel's 15 digits, with its leading zeros or its percent sign."""
-    number = plain(float(f"{value:.15g}")) if isinstance(value, float) else value
-    if form.endswith("%"):
-        return f"{(Decimal(repr(number)) * 100).normalize():f}%"
-    if isinstance(number, int) and re.fullmatch("00+", form):
-        return str(number).zfill(len(form))
-    return number

@@ -1,11 +1,13 @@
 import asyncio
 import json
+import re
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from harness_jax.errors import InputError
+from harness_jax.harness.retrieval import Retriever
 from harness_jax.tasks.load import load_task, task_file
 from harness_jax.tasks.task import Passage, Question
 from tests import qa_data
@@ -153,6 +155,43 @@ def test_the_wrong_data_set_is_recognised(tmp_path, named, real):
 def test_a_wrong_spec_is_refused_with_its_mend(spec, message):
     with pytest.raises(InputError, match=message):
         load_task(spec)
+
+
+def retrieved(task, query):
+    """The first question's supporting documents that `query` finds, and those that it misses."""
+    retriever = Retriever(task.corpus, 1)
+    asyncio.run(retriever.search(query, 1))
+    return retriever.found_and_missed(task.questions(1, 0)[0].supporting)
+
+
+def with_corpus(tmp_path, prefix, record, passages):
+    corpus = qa_data.write_records(tmp_path / "corpus.jsonl", passages)
+    path = qa_data.write_records(tmp_path / "dev.json", [record])
+    return load_task(f"{prefix}:{path}", corpus=str(corpus))
+
+
+@pytest.mark.parametrize("prefix", RECORDS)
+def test_a_record_needs_no_paragraphs_beside_a_corpus(tmp_path, prefix):
+    record = {k: v for k, v in RECORDS[prefix](0).items() if k not in ("context", "paragraphs")}
+    task = with_corpus(tmp_path, prefix, record, [{"title": "Firm0x", "text": "Kettles."}])
+    assert task.questions(1, 0)[0].text == FIRST.text
+    assert retrieved(task, "kettles") == (() if prefix == "musique" else ("Firm0x",), ())
+    with pytest.raises(InputError, match=r"record 1: no `\w+` to search.*--corpus"):
+        load(tmp_path, prefix, [record])
+
+
+@pytest.mark.parametrize(
+    ("passage", "missed", "remark"),
+    [
+        ({"title": "Person0x", "text": "Born."}, ("Person0x",), "1 of the 2 .* counts only those"),
+        ({"text": FIRST.supporting[0].text}, ("Firm0x",), "1 of the 2 supporting"),
+        ({"title": "Other", "text": "Born."}, (), "0 of the 2 .* no recall"),
+    ],
+)
+def test_recall_counts_what_the_corpus_holds(tmp_path, capsys, passage, missed, remark):
+    task = with_corpus(tmp_path, "2wiki", RECORDS["2wiki"](0), [passage])
+    assert retrieved(task, "nothing") == ((), missed)
+    assert re.search(f"corpus.jsonl holds {remark}", capsys.readouterr().err)
 
 
 def test_a_file_without_questions_is_refused(tmp_path):

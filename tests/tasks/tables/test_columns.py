@@ -144,10 +144,27 @@ def test_windows_1252_is_read_though_some_of_its_bytes_pass_for_utf_8(tmp_path, 
     assert pairs(path) == [(text, "é")]
 
 
-def test_another_script_with_bytes_that_pass_for_utf_8_is_refused(tmp_path):
-    (path := tmp_path / "rows.csv").write_text("question,answer\nЖДЁШ посылку,1\n", "cp1251")
-    with pytest.raises(InputError, match="Save it as UTF-8"):
-        pairs(path)
+@pytest.mark.parametrize("unanswered", [False, True])
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"answer_columns": "lable"}, "no column `lable`(?s:.*)--answer_columns=label"),
+        ({"answer_columns": "answer"}, "no column `answer`(?s:.*)--answer_columns=label"),
+        ({"answer_columns": "lable,fodl"}, "`lable` or `fodl`(?s:.*)label,fodl.*lable,fold"),
+        ({"question_columns": "qestion"}, "`qestion`(?s:.*)--question_columns=question"),
+        ({"split_column": "flod"}, "`flod`(?s:.*)--split_column=fold"),
+    ],
+)
+def test_a_mistyped_column_is_refused_even_where_answers_are_optional(flags, message, unanswered):
+    with pytest.raises(InputError, match=message):
+        load([{"question": "q", "label": "a", "fold": "test"}], unanswered=unanswered, **flags)
+
+
+@pytest.mark.parametrize("flags", [{}, {"question_columns": "subject"}])
+def test_a_mistyped_field_of_a_template_is_refused_with_the_close_match(tmp_path, flags):
+    (template := tmp_path / "prompt.txt").write_text("Route {subjcet}")
+    with pytest.raises(InputError, match=r"Did you mean \{subject\} for \{subjcet\}"):
+        load([{"subject": "q"}], template=template, unanswered=True, **flags)
 
 
 def test_a_title_above_a_single_column_is_skipped(tmp_path):

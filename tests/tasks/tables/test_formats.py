@@ -88,6 +88,59 @@ def test_a_workbook_keeps_zeros_and_percents_and_hides_rounding_noise(tmp_path):
     assert [answer for _, answer in pairs(tmp_path / "rows.xlsx")] == ["007", "7%", "0.3"]
 
 
+@pytest.mark.parametrize(
+    ("value", "form", "text"),
+    [
+        (12, "0\\%", "12%"),
+        (12.5, '0.0" %"', "12.5%"),
+        (12, 'General"%"', "12%"),
+        (0.125, "0%_)", "12.5%"),
+        (0.125, "0.00\\ %", "12.5%"),
+        (-0.03, "0.0%_);[Red]\\(0.0%\\)", "-3%"),
+        (0, '0%;-0%;"-"', "0%"),
+        (1, "0%;@", "100%"),
+        (5010042, "00000\\-0000", "00501-0042"),
+        (501, "[<=99999]00000;00000-0000", "00501"),
+        (5010042, "[<=99999]00000;00000-0000", "00501-0042"),
+        (12345678, "000-00-0000", "012-34-5678"),
+        (5550100, "[<=9999999]###\\-####;\\(###\\)\\ ###\\-####", "555-0100"),
+        (2025550100, "[<=9999999]###\\-####;\\(###\\)\\ ###\\-####", "(202) 555-0100"),
+        (199001122, '0#" "##" "##" "##" "##', "01 99 00 11 22"),
+        (42, '"A;"0000', "A;0042"),
+        (42, "[$-409]0000_)", "0042"),
+        (12345, "000", "12345"),
+        (-7, "000", "-007"),
+        (-7, "000;-000", "-007"),
+        (7.25, "000.0", "007.25"),
+        (1, '"Yes";;"No"', "Yes"),
+        (0, '"Yes";;"No"', "No"),
+        (4 / 3, "# ?/?", "1 1/3"),
+        (0.1234567, "# ?/?", "0.1234567"),
+        (1234.5, '"$"#,##0.00', "1234.5"),
+        (-1234, "#,##0_);(#,##0)", "-1234"),
+        (1234567, "#\\ ###\\ ##0", "1234567"),
+        (0, '_($* #,##0_);_($* (#,##0);_($* "-"??_);_(@_)', "0"),
+        (1500, "0.00E+00", "1500"),
+        (3, '0" kg"', "3"),
+        (3, "@", "3"),
+        (3, ";;;", "3"),
+    ],
+)
+def test_a_formatted_number_reads_as_it_would_be_typed(tmp_path, value, form, text):
+    book = workbook(HEADER, ("q", value))
+    book.active["B2"].number_format = form
+    book.save(tmp_path / "rows.xlsx")
+    assert pairs(tmp_path / "rows.xlsx") == [("q", text)]
+
+
+def test_a_number_that_does_not_fit_the_code_of_its_format_is_refused(tmp_path):
+    book = workbook(HEADER, ("q", 1.5))
+    book.active["B2"].number_format = "000-000"
+    book.save(tmp_path / "rows.xlsx")
+    with pytest.raises(InputError, match=r"row 2: `answer` holds 1\.5, which does not fit"):
+        load(tmp_path / "rows.xlsx")
+
+
 def test_the_sheet_with_the_columns_is_read_unless_another_is_named(tmp_path):
     book, path = workbook(["Notes"], ["Read me"]), tmp_path / "rows.xlsx"
     for title in ("May", "June"):
