@@ -104,7 +104,7 @@ class Reviser:
         """
         cut_off = False
         if isinstance(response, Completion):
-            response, cut_off = response.text, response.finish_reason == "length"
+            cut_off, response = response.finish_reason == "length", response.text
         revision = edits.apply(context.parent, response, entry_name(context.task), cut_off=cut_off)
         source, most = revision.source, self.settings.revision.max_lines
         if source is None:

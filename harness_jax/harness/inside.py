@@ -1,9 +1,7 @@
 """What runs in the sandbox: a harness with its `model` and `retrieve`, or the solver's Python."""
 
 import concurrent.futures.thread  # noqa: F401 (imported once here, not by every voting harness)
-import contextlib
 import inspect
-import io
 import random
 import sys
 import threading
@@ -13,7 +11,7 @@ from typing import Any
 
 from harness_jax.errors import BadRequestError
 from harness_jax.harness.entry import SIGNATURES, Entry, mix_up
-from harness_jax.sandbox.inside import causes
+from harness_jax.sandbox.inside import causes, script
 
 
 class Model:
@@ -91,34 +89,14 @@ def trial(ask: Callable[[Any], Any], source: str, entry: Entry, question: str, k
 def python(code: str, key: int, max_characters: int) -> str:
     """What `code` printed, followed by its error if it had one."""
     _seed(key)
-    printed, failure = _Printed(max_characters), ""
-    try:
-        with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
-            _execute(code, "__main__")
-    except MemoryError:
-        raise
-    except BaseException as error:
-        if not (isinstance(error, SystemExit) and error.code in (None, 0)):
-            failure = causes.describe(error)
-    text = causes.scrub(printed.getvalue())
+    text, failure = script.run(code, max_characters)
     return text + "\n" * bool(failure and text and not text.endswith("\n")) + failure
 
 
-class _Printed(io.StringIO):
-    def __init__(self, max_characters: int):
-        super().__init__()
-        self._max_characters = max_characters
-
-    def write(self, text: str) -> int:
-        room = self._max_characters - self.tell()
-        written = super().write(text[:room])
-        if len(text) > room:
-            raise OverflowError(f"printed more than {self._max_characters} characters")
-        return written
-
-
 def _load(source: str, entry: Entry) -> Callable[..., object]:
-    names, signature = vars(_execute(source, "harness")), SIGNATURES[entry]
+    module = sys.modules["harness"] = ModuleType("harness")  # Dataclasses look their module up.
+    names, signature = vars(module), SIGNATURES[entry]
+    exec(causes.compile_program(source), names)
     if cause := mix_up(entry, names):
         raise NameError(f"the harness {cause}")
     if not callable(function := names.get(entry)):
@@ -131,12 +109,6 @@ def _load(source: str, entry: Entry) -> Callable[..., object]:
         count = "three" if entry == "run" else "two"
         raise TypeError(f"{entry} must take {count} arguments: {signature}") from None
     return function
-
-
-def _execute(source: str, name: str) -> ModuleType:
-    module = sys.modules[name] = ModuleType(name)  # Dataclasses look their module up.
-    exec(causes.compile_program(source), vars(module))
-    return module
 
 
 def _seed(key: int) -> None:

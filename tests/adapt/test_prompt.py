@@ -66,6 +66,13 @@ def test_a_failed_response_is_asked_for_again_with_its_error(adapt, tmp_path):
     assert journal(tmp_path / "run", "result")[0]["final_heldout"] == 1
 
 
+def test_a_response_that_was_cut_off_is_not_scored(adapt, tmp_path):
+    adapt(lambda request: completion(program("str(eval(question))") + "\nOr rather", "length"))
+    (candidate,) = journal(tmp_path / "run", "round")[0]["candidates"]
+    assert (candidate["status"], candidate["trials"]) == ("malformed", [])
+    assert "token limit" in candidate["error"]
+
+
 def test_attempts_run_out(adapt, tmp_path):
     assert len(adapt(lambda request: "I cannot say.", "revision.attempts=3")) == 3
     assert journal(tmp_path / "run", "round")[0]["candidates"][0]["status"] == "no_edit"

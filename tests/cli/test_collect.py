@@ -46,6 +46,13 @@ def examples(tmp_path):
     return [*map(json.loads, (tmp_path / "run" / "examples.jsonl").read_text().splitlines())]
 
 
+def test_a_revision_that_was_cut_off_is_no_example(command, tmp_path):
+    with models(in_turn(completion(f"{GOOD}\nOr rather", "length"), GOOD)) as server:
+        result = result_of(*command(server, "collect.revisions=2"))
+    assert result["reasons"] == {"does not load": 1}
+    assert [each["messages"][-1]["content"] for each in examples(tmp_path)] == [GOOD]
+
+
 def test_each_acceptance_rule_rejects_its_own_kind(command, tmp_path):
     turns = itertools.count()
 

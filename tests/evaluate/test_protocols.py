@@ -22,6 +22,7 @@ from tests.evaluate.scripted import (
     sheet,
     table,
 )
+from tests.mock_endpoint import completion
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -220,3 +221,14 @@ def test_the_tool_loop_and_strict_scores_stand_beside_the_seed(tmp_path):
     assert (row["mean"], row["strict"], row["tool_loop"]) == ("0.5", "0.0", "1.0")
     assert "Seed 0.500, strict 0.000. Constant 0.250, strict 0.250. Tool loop 1.000" in printed
     assert "no standard error across families" in printed and "±" not in printed
+
+
+@pytest.mark.parametrize(
+    ("protocol", "measure"), [("independent", "failed"), ("sequential", "candidates_failed")]
+)
+def test_a_reply_that_was_cut_off_is_a_failed_edit(tmp_path, sums, protocol, measure):
+    cut_off = completion(f"{sums.program(heldout=4, scoring=4)}\nOr rather", "length")
+    with models(a=lambda request: cut_off) as server:
+        flags, settings = ["--rounds=1", "--candidates=1"], {"protocol": protocol, "proposals": 1}
+        run = command(server, tmp_path / "run", [sums.path], "a", *flags, **settings)
+        assert measures(result_of(*run), "a")[measure] == 1

@@ -274,7 +274,7 @@ def test_the_record_of_calls_does_not_depend_on_which_thread_came_first(trial):
         ("if __name__ == '__main__': print(6 * 7); exit()", "42\n"),
         ("print(1, end='')\n1 / 0", "1\nZeroDivisionError: division by zero (line 2: 1 / 0)"),
         ("print(", "SyntaxError: '(' was never closed (line 1: print()"),
-        ("import os; print(os.listdir())", "[]\n"),
+        ("import os; print(os.listdir())", "['script.py']\n"),
         ("for _ in range(10**10): pass", "TimeoutError: ran for more than 0.5 s"),
         ("bytes(2**40)", "MemoryError: needed more than 512 MB of memory"),
         (

@@ -66,6 +66,8 @@ def test_a_completion_ends_where_it_should(complete, reply, options, text, token
     ("opening", "prefill", "reply", "reasoning", "text"),
     [
         ("", "", "<think>hm</think>\nok", "hm", "ok"),
+        ("", "", "hm.\n</think>\nok", "hm.", "ok"),
+        ("", "", "[THINK]hm[/THINK]ok", "hm", "ok"),
         ("", "", "<think>unfinished", "unfinished", ""),
         ("<think>\n", "", "hm</think>ok", "hm", "ok"),
         ("", "<think>", "hm</think>ok", "hm", "ok"),

@@ -102,10 +102,10 @@ def test_the_logged_metrics_describe_the_journalled_groups(grpo_run):
     updates = journal(grpo_run, "update")
     groups = sorted(journal(grpo_run, "group"), key=lambda group: group["index"])
     statuses = {candidate["status"] for group in groups for candidate in group["candidates"]}
-    assert statuses == {"no_change", "no_edit"}
+    assert statuses == {"no_change", "no_edit", "malformed"}
     for update, first, second in zip(updates, groups[::2], groups[1::2], strict=True):
         metrics, candidates = update["metrics"], first["candidates"] + second["candidates"]
-        failed = fmean(candidate["status"] == "no_edit" for candidate in candidates)
+        failed = fmean(candidate["status"] != "no_change" for candidate in candidates)
         assert metrics["failed_edit_rate"] == failed == 1 - metrics["reward/loads"]
         assert metrics["reward"] == pytest.approx(fmean(first["rewards"] + second["rewards"]))
         assert metrics["reward"] == pytest.approx(

@@ -34,9 +34,9 @@ def script(monkeypatch):
         children = scripted.moves.get(level(messages[-1]["content"]), [None])
         child = children[len(scripted.prompts) % len(children)]
         text = "I cannot say." if child is None else f"```python\n{HARNESS.format(child)}```"
-        return replace(completion, text=text)
+        return replace(completion, text=text, finish_reason=scripted.finish_reason)
 
-    scripted.prompts, scripted.moves = [], {}
+    scripted.prompts, scripted.moves, scripted.finish_reason = [], {}, "stop"
     monkeypatch.setattr(LocalModel, "complete", scripted)
     return scripted
 
@@ -65,6 +65,14 @@ def train(files, tmp_path):
 def parents(run):
     groups = sorted(journal(run, "group"), key=lambda group: group["index"])
     return [level((run / "harnesses" / f"{g['parent']}.py").read_text()) for g in groups]
+
+
+def test_a_response_that_was_cut_off_earns_nothing(train, script, tmp_path):
+    script.moves, script.finish_reason = {0: [10]}, "length"
+    assert train("steps=1").status == 0
+    (group,) = journal(tmp_path / "run", "group")
+    assert group["rewards"] == [0, 0]
+    assert {(c["status"], c["harness"]) for c in group["candidates"]} == {("malformed", None)}
 
 
 def test_online_each_visits_best_is_the_next_parent_also_across_a_resume(train, script, tmp_path):

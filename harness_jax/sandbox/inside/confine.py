@@ -1,7 +1,9 @@
 """The steps by which a fork gives up its rights, for good. Linux only."""
 
 import contextlib
+import multiprocessing.context
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -23,6 +25,9 @@ class Confinement:
     ):
         self._files = FileRules(stdlib, packages, root, max_landlock_abi)
         self._filter = syscalls.compile_filter()
+        # `ThreadPool` takes a lock between processes, which needs shared memory. A fork can start
+        # no process, so a lock between threads does the same job.
+        multiprocessing.context.BaseContext.Lock = lambda _: threading.Lock()  # type: ignore
 
     def __call__(self, folder: Path, limits: Limits) -> None:
         with contextlib.suppress(OSError):  # Containers and some distributions forbid it.

@@ -1,0 +1,81 @@
+"""Runs code in this process as `python script.py` would, and captures its standard output."""
+
+import atexit
+import contextlib
+import io
+import os
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from harness_jax.sandbox.inside import causes
+
+_FILE = "script.py"
+
+
+def run(code: str, max_characters: int) -> tuple[str, str]:
+    """What it printed, and its first error if it had one. The process is of no use afterwards."""
+    errors: list[str] = []
+    too_much = f"printed more than {max_characters} characters"
+    max_bytes = 4 * max_characters
+    with tempfile.TemporaryFile() as output:
+        os.dup2(output.fileno(), 1)
+        stdout = io.BufferedWriter(_BoundedStdout(max_bytes, too_much))
+        sys.stdout = io.TextIOWrapper(stdout, "utf-8", "replace", line_buffering=True)
+        vars(sys)["__stdout__"] = sys.stdout
+        threading.excepthook = lambda thread: errors.append(_describe(thread.exc_value))
+        main = _become_script(code)
+        try:
+            exec(causes.compile_program(code), vars(main))
+        except MemoryError:
+            raise
+        except BaseException as error:
+            errors.append(_describe(error))
+        _shut_down(main)
+        text = os.pread(output.fileno(), max_bytes + 1, 0).decode(errors="replace")
+    if len(text) > max_characters:
+        errors.append(_describe(OverflowError(too_much)))
+    return text[:max_characters], next(filter(None, errors), "")
+
+
+class _BoundedStdout(io.FileIO):
+    """Ends a loop that prints forever, long before the limit on time or disk would."""
+
+    def __init__(self, max_bytes: int, complaint: str):
+        super().__init__(1, "w", closefd=False)
+        self._max_bytes, self._complaint = max_bytes, complaint
+
+    def write(self, data: Any) -> int:
+        if (room := self._max_bytes + 1 - self.tell()) <= 0:
+            raise OverflowError(self._complaint)
+        return super().write(data[:room])
+
+
+def _become_script(code: str) -> ModuleType:
+    Path(_FILE).write_text(code, "utf-8", "replace")
+    sys.argv = [_FILE]
+    sys.path.insert(0, str(Path.cwd()))
+    atexit._clear()  # These are the warm process's.
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    main.__file__ = _FILE
+    return main
+
+
+def _shut_down(main: ModuleType) -> None:
+    """The interpreter's own steps at exit, in its order."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    threading.excepthook = lambda _: None  # Only daemons are left, and they lose their globals.
+    vars(main).clear()  # A file object that it left open is flushed as it goes.
+    for stream in sys.stdout, sys.__stdout__:
+        with contextlib.suppress(Exception):  # It may have been closed, detached or replaced.
+            stream.flush()  # type: ignore[union-attr]
+
+
+def _describe(error: BaseException | None) -> str:
+    if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
+        return ""
+    return causes.describe(error)
