@@ -5,17 +5,16 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 
-from harness_jax.adapt import heldout
+from harness_jax.adapt import findings, heldout
 from harness_jax.adapt.drafts import Drafter
-from harness_jax.adapt.findings import findings
-from harness_jax.adapt.intervals import score_interval
+from harness_jax.adapt.findings import Pair
+from harness_jax.adapt.leaks import Rows, find_leak
 from harness_jax.adapt.paying import Payer
 from harness_jax.adapt.reserve import Forecast, with_margin
 from harness_jax.adapt.reviser import Reviser
 from harness_jax.adapt.search import Search
 from harness_jax.adapt.till import Cost
 from harness_jax.errors import InputError, UnavailableError
-from harness_jax.harness.trial import read_trial
 from harness_jax.runs.folder import RunFolder, digest
 from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import progress
@@ -43,12 +42,23 @@ class Adaptation:
         played = [*rounds, stop["round"]] if stop.get("round") else rounds
         final = self._keep(played)
         same = {"rounds": len(rounds), "final": digest(final), "stopped": stop.get("reason", "")}
-        for result in reversed(list(journal.read("result"))):
-            if self._stands(result, same):
-                return findings(result, self.start, final, played, settings) | same | result
-        result = same | _scoring(played) | await self._held_out(played, final, forecast)
-        result |= findings(result, self.start, final, played, settings)
-        result |= {"budget": asdict(settings.budget), "spent": self.payer.till.record()}
+        results = list(journal.read("result"))
+        stored = results[-1] if results and self._stands(results[-1], same) else {}
+        if "heldout_void" in stored:  # An older result lacks this, and is judged again.
+            return stored
+        rows = Rows.of_task(self.start.task, settings, played)
+        result = stored | same | findings.scoring_findings(played, rows)
+        if leak := await find_leak(rows, self.start, final):
+            result |= findings.void_findings(leak, rows)
+        else:
+            pairs = self._stored_pairs(rows) if stored else []
+            pairs = pairs or await self._compare(played, final, rows, forecast)
+            constant = await self._constant(pairs, rows)
+            result |= findings.heldout_findings(pairs, rows, final != self.start.harness, constant)
+        result |= findings.copying_findings(final, rows, played)
+        result["heldout_looks"] = findings.looks([*results, result])
+        if not stored:
+            result |= {"budget": asdict(settings.budget), "spent": self.payer.till.record()}
         journal.append("result", **result)
         return result
 
@@ -96,36 +106,47 @@ class Adaptation:
         budget = asdict(self.reviser.settings.budget)
         stored = {"final": same["final"], "stopped": ""} | result  # Released runs lack these.
         complete = not result.get("heldout_unaffordable") or result["budget"] == budget
-        return same.items() <= stored.items() and complete and not result["heldout_unavailable"]
+        missing = result["heldout_unavailable"] or result.get("heldout_refused")
+        return same.items() <= stored.items() and complete and not missing
 
-    async def _held_out(self, played: Sequence[Record], final: str, forecast: Forecast) -> Record:
-        settings, start, till = self.reviser.settings, self.start, self.payer.till
-        questions = start.task.draw("heldout", settings.questions.heldout, settings.seed)
-        cost = Cost()
+    def _stored_pairs(self, rows: Rows) -> list[Pair]:
+        """Those that still count. If some do not, the journal is told."""
+        *_, last = {}, *self.folder.journal.read("heldout")
+        if (pairs := findings.stored_pairs(last, rows)) and len(pairs) < len(last["seed"]):
+            self.folder.journal.append("heldout", **findings.pairs_record(pairs))
+        return pairs
+
+    async def _compare(
+        self, played: Sequence[Record], final: str, rows: Rows, forecast: Forecast
+    ) -> list[Pair]:
+        """Runs both harnesses on the held-out rows, and stores their trials."""
+        start, till, cost = self.start, self.payer.till, Cost()
         for source in {start.harness, final}:
-            cost = cost.plus(forecast.heldout([*map(read_trial, _trials_of(source, played))]))
-        pairs = await heldout.compare(self.reviser, start, final, questions, till, cost)
-        scored = [pair for pair in pairs if None not in (pair[0].score, pair[1].score)]
-        if till.refused and not scored:
+            cost = cost.plus(forecast.heldout(findings.scoring_trials(digest(source), played)))
+        pairs = await heldout.compare(self.reviser, start, final, rows.heldout, till, cost)
+        if findings.counted(pairs):
+            self.folder.journal.append("heldout", **findings.pairs_record(pairs))
+            return pairs
+        if till.refused:
             need = with_margin(cost.plus(forecast.heldout(())))
             figure = math.ceil(getattr(till.spent.plus(need), till.refused))
             raise InputError(
                 f"The budget ran out before any held-out question was scored. That needs about "
                 f"--budget_{till.refused}={figure}, and each round more. The same command resumes."
             )
-        if not scored:
-            lost = next(trial for pair in pairs for trial in pair if trial.score is None)
-            raise UnavailableError(f"No held-out question could be run: {lost.detail}")
-        seed, last = ([asdict(pair[side]) for pair in pairs] for side in (0, 1))
-        self.folder.journal.append("heldout", seed=seed, final=last)
-        constant = (
-            None if till.refused else await best_constant(start.task, self.sandbox, questions)
+        if lost := [trial for pair in pairs for trial in pair if trial.score is None]:
+            raise UnavailableError(f"No held-out question could be run: {lost[0].detail}")
+        raise InputError(
+            f"Every held-out row was refused. The same command asks again. {pairs[0][0].detail}"
         )
-        return heldout.summary(scored, final != start.harness) | {
-            "heldout_unavailable": len(pairs) - len(scored),
-            "heldout_unaffordable": len(questions) - len(pairs),
-            "constant": constant and asdict(constant),
-        }
+
+    async def _constant(self, pairs: Sequence[Pair], rows: Rows) -> Record | None:
+        """On the questions that count. None if the budget has run out."""
+        if self.payer.till.refused:
+            return None
+        asked = {trial.question for trial, _ in findings.counted(pairs)}
+        questions = [row for row in rows.heldout if row.text in asked]
+        return asdict(await best_constant(self.start.task, self.sandbox, questions))
 
     def _keep(self, played: Sequence[Record]) -> str:
         """Replaces harness.py. If the user has edited it, their version stays beside it."""
@@ -138,25 +159,6 @@ class Adaptation:
         folder.save_harness(source)
         folder.write(path.name, source)
         return source
-
-
-def _trials_of(source: str, played: Sequence[Record]) -> list[Record]:
-    """Its scoring trials, as the journal has them."""
-    name = digest(source)
-    if played and played[0]["parent"] == name:
-        return played[0].get("parent_trials", [])
-    candidates = (each for record in played for each in record["candidates"])
-    return next((each["trials"] for each in candidates if each["harness"] == name), [])
-
-
-def _scoring(played: Sequence[Record]) -> Record:
-    if not played:
-        return dict.fromkeys(["seed_scoring", "final_scoring", "final_scoring_interval"])
-    return {
-        "seed_scoring": statistics.fmean(played[0]["parent_scores"]),
-        "final_scoring": statistics.fmean(played[-1]["kept_scores"]),
-        "final_scoring_interval": list(score_interval(played[-1]["kept_scores"])),
-    }
 
 
 def _describe(record: Record) -> str:

@@ -1,24 +1,18 @@
 """The only place that held-out questions reach, after every choice has been made."""
 
 import asyncio
-import statistics
 from collections.abc import Sequence
 
-from harness_jax.adapt.intervals import gain_interval, score_interval
+from harness_jax.adapt.findings import Pair
 from harness_jax.adapt.reserve import seconds_left
 from harness_jax.adapt.reviser import Reviser
 from harness_jax.adapt.till import Cost, Till
 from harness_jax.at_once import at_once
 from harness_jax.chat import address
-from harness_jax.harness.trial import Trial
-from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import progress
 from harness_jax.tasks.task import Question, Start
 
 _FIRST_PAIRS = 4  # Under a cap they go ahead, in case they cost far more than foreseen.
-
-Pair = tuple[Trial, Trial]
-"""The starting and the final harness on one question."""
 
 
 async def compare(
@@ -56,30 +50,6 @@ async def compare(
         except TimeoutError:
             till.refused = "seconds"
     return [pair for _, pair in sorted(pairs.items())]
-
-
-def summary(pairs: Sequence[Pair], changed: bool) -> Record:
-    """Of pairs that have both their scores."""
-    before, after = ([pair[side].score or 0.0 for pair in pairs] for side in (0, 1))
-    return {
-        "heldout_questions": len(pairs),
-        "heldout_grader_faults": sum(trial.grader_fault for pair in pairs for trial in pair),
-        "seed_heldout": statistics.fmean(before),
-        "final_heldout": statistics.fmean(after),
-        "seed_strict": statistics.fmean(score == 1 for score in before),
-        "final_strict": statistics.fmean(score == 1 for score in after),
-        "final_heldout_interval": list(score_interval(after)),
-        "gain_interval": list(gain_interval(before, after)) if changed else [0.0, 0.0],
-        "seed_cost": _usage([old for old, _ in pairs]),
-        "final_cost": _usage([new for _, new in pairs]),
-    }
-
-
-def _usage(trials: Sequence[Trial]) -> Record:
-    return {
-        "calls": statistics.fmean(trial.model_calls for trial in trials),
-        "tokens": statistics.fmean(trial.tokens for trial in trials),
-    }
 
 
 def _safe_count(left: Cost, each: Cost, most: int) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from harness_jax.adapt import caveats
 from harness_jax.adapt.estimate import Estimate
 from harness_jax.harness.report import excerpt
 from harness_jax.runs.journal import Record
@@ -12,10 +13,9 @@ _SEES = {
     "judge": "every question that is graded, with its answers",
 }
 _VERDICTS = {
-    "better": "",
     "worse": ", so the starting harness did better",
     "noise": ", which is within noise",
-    "unchanged": "",
+    "no_better_than_constant": ", but no success: a constant answer does as well",
 }
 
 
@@ -41,6 +41,10 @@ def expected(estimate: Estimate) -> str:
     )
 
 
+def void(leak: Record) -> str:
+    return f"Warning   {caveats.why_void(leak)}"
+
+
 def outcome(result: Record, edit: str) -> str:
     lines = [
         edit or "No revision scored above the starting harness, so it is unchanged.\n",
@@ -60,30 +64,43 @@ def _scores(result: Record) -> Iterator[str]:
         before, after = result[f"seed_{split}"], result[f"final_{split}"]
         return f"{before:.3f} -> {after:.3f} (95% interval {low:.2f} to {high:.2f})"
 
-    count, (low, high) = result["heldout_questions"], result["gain_interval"]
     if result["seed_scoring"] is not None:
         yield f"Scoring   {row('scoring')}, on the questions that chose it"
-    yield f"Held-out  {row('heldout')}, on {count} other questions"
-    yield f"Gain      {low:+.2f} to {high:+.2f} (95%, paired){_VERDICTS[result['verdict']]}"
+    if result["heldout_void"]:
+        yield "Held-out  No score"
+        return
+    count, lost = result["heldout_questions"], result["heldout_unavailable"]
+    part = f" of {count + lost} other questions: an outage cost the rest" if lost else ""
+    yield f"Held-out  {row('heldout')}, on {count}{part or ' other questions'}"
+    yield f"Gain      {_gain(result)}"
     if result["too_small"]:
         yield f"          The data is too small to tell: {count} held-out questions show little."
-    if constant := result.get("constant"):
-        yield (
-            f"Strict    {result['seed_strict']:.3f} -> {result['final_strict']:.3f}, held-out, "
-            "without partial credit"
-        )
+    yield (
+        f"Strict    {result['seed_strict']:.3f} -> {result['final_strict']:.3f}, held-out, "
+        "without partial credit"
+    )
+    if constant := result["constant"]:
         answer = excerpt(repr(constant["answer"]), 60)
         yield f"Constant  {constant['score']:.3f}, held-out, by always answering {answer}"
 
 
+def _gain(result: Record) -> str:
+    low, high = result["gain_interval"]
+    if result["verdict"] == "noise" and not low <= 0 <= high:  # The interval would mislead.
+        gain, p_value = result["final_heldout"] - result["seed_heldout"], result["gain_p_value"]
+        return f"{gain:+.2f}, which is within noise: the exact paired test gives p = {p_value:.3f}"
+    return f"{low:+.2f} to {high:+.2f} (95%, paired){_VERDICTS.get(result['verdict'], '')}"
+
+
 def _costs(result: Record) -> Iterator[str]:
+    if (before := result["seed_cost"]) and (after := result["final_cost"]):
+        yield (
+            f"Cost      {before['calls']:.1f} -> {after['calls']:.1f} calls and "
+            f"{before['tokens']:,.0f} -> {after['tokens']:,.0f} tokens for each question"
+        )
     if "spent" not in result:  # A run that an earlier version finished.
         return
-    before, after, roles = result["seed_cost"], result["final_cost"], result["spent"]["roles"]
-    yield (
-        f"Cost      {before['calls']:.1f} -> {after['calls']:.1f} calls and "
-        f"{before['tokens']:,.0f} -> {after['tokens']:,.0f} tokens for each question"
-    )
+    roles = result["spent"]["roles"]
     calls = ", ".join(f"{account['calls']:,} {role}" for role, account in roles.items())
     tokens = sum(each["prompt_tokens"] + each["completion_tokens"] for each in roles.values())
     yield f"Spent     {calls} calls; {tokens:,} tokens; {result['spent']['seconds']:,.0f} seconds"
@@ -92,12 +109,9 @@ def _costs(result: Record) -> Iterator[str]:
 def _warnings(result: Record) -> Iterator[str]:
     if result["stopped"]:
         yield f"Stopped   {result['stopped']}"
-    if cut := result.get("heldout_unaffordable"):
-        yield f"Warning   The budget left out {cut} held-out questions. Raise it, and run it again."
-    if lost := result["heldout_unavailable"]:
-        yield f"Warning   An outage cost {lost} held-out questions. Run it again for them."
-    if faults := result["heldout_grader_faults"]:
-        yield f"Warning   The grader failed on {faults} held-out answers. `run` shows why."
+    if leak := result["heldout_void"]:
+        yield void(leak)
+    yield from (f"Warning   {caveat}" for caveat in caveats.caveats(result))
 
 
 def _copied(result: Record) -> str:
@@ -105,8 +119,7 @@ def _copied(result: Record) -> str:
     table = " It looks up some rows' answers in a table." if result["lookup_table"] else ""
     if not rows:
         return table.strip() or "No row text was found in the harness."
-    count = "1 row" if len(rows) == 1 else f"{len(rows)} rows"
     return (
-        f"Text of {count} is in the harness, such as {excerpt(rows[0], 80)!r}.{table} "
-        "Read it before you share it."
+        f"Text of {caveats.copied(result)} is in the harness, such as {excerpt(rows[0], 80)!r}."
+        f"{table} Read it before you share it."
     )

@@ -5,11 +5,14 @@ import sys
 from dataclasses import asdict, replace
 
 from harness_jax.adapt.adaptation import Adaptation
+from harness_jax.adapt.caveats import outage
 from harness_jax.adapt.drafts import Drafter, single_revisions
 from harness_jax.adapt.estimate import Estimate, estimate
+from harness_jax.adapt.leaks import Rows, find_leak
 from harness_jax.adapt.paying import Payer
 from harness_jax.agents.workbench.drafts import tested_revisions
 from harness_jax.cli import adapt_text
+from harness_jax.cli.fingerprints import keep_splits
 from harness_jax.cli.models import Found, adapter_digests, find_models, is_local
 from harness_jax.cli.options import Output
 from harness_jax.cli.runners import check_starts, check_tools, make_runner, make_sandbox
@@ -39,12 +42,14 @@ async def adapt_task(
     payer = Payer(settings)
     start, found = _inputs(settings, start, found)
     check_tools(start, settings, tools)
+    keep_splits(workdir, [start])
     endpoints = _endpoints(found)
     print(printable(adapt_text.who_sees(endpoints)), file=sys.stderr)
     async with make_sandbox(settings) as sandbox:
         expected = await _estimate(start, found, sandbox, settings)
         print(adapt_text.expected(expected), file=sys.stderr)
         expected.check(settings)
+        await _warn_of_leak(start, settings)
         starts = {settings.task: start}
         wrap = functools.partial(payer.wrap, weights=adapter_digests(found))
         async with open_run(
@@ -66,7 +71,8 @@ async def adapt_task(
     paths = {"harness": str(folder.path / "harness.py"), "report": str(folder.path / "report.html")}
     result |= paths | {"endpoints": endpoints}
     edit = diff(start.harness, folder.harness(result["final"]))
-    return Output(result, adapt_text.outcome(result, edit))
+    lost = result["heldout_unavailable"]
+    return Output(result, adapt_text.outcome(result, edit), outage(lost) if lost else "")
 
 
 async def estimate_task(
@@ -76,6 +82,7 @@ async def estimate_task(
     start, found = _inputs(settings, start, found)
     async with make_sandbox(settings) as sandbox:
         expected = await _estimate(start, found, sandbox, settings)
+    await _warn_of_leak(start, settings)
     endpoints = _endpoints(found)
     text = f"{adapt_text.who_sees(endpoints)}\n{adapt_text.expected(expected)}"
     return Output(asdict(expected) | {"endpoints": endpoints}, text)
@@ -95,6 +102,12 @@ def _inputs(settings: Settings, start: Start | None, found: Found | None) -> tup
 async def _estimate(start: Start, found: Found, sandbox: Sandbox, settings: Settings) -> Estimate:
     await check_starts([start], sandbox, settings)
     return estimate(start, await rehearse(start, sandbox, settings), settings, "judge" in found)
+
+
+async def _warn_of_leak(start: Start, settings: Settings) -> None:
+    """Before any call is paid for."""
+    if leak := await find_leak(Rows.of_task(start.task, settings), start, start.harness):
+        print(printable(adapt_text.void(leak)), file=sys.stderr)
 
 
 def _endpoints(found: Found) -> dict[str, str]:

@@ -3,25 +3,24 @@
 Text is compared as words and signs, whatever its case and spacing. A paraphrase is not found.
 """
 
-import contextlib
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from harness_jax.harness.analysis import syntax
+from harness_jax.tasks.duplicates import cells
 from harness_jax.tasks.task import Question
 
 _RUN = 8  # This many words and signs in a row are a quotation.
 _SHORTEST = 3  # So is a whole question or cell that has at least this many.
-_IDENTIFIER = re.compile(r"[\w.+-]{1,64}@[\w.-]*\w|\b(?=[\w-]{0,40}\d{3})[\w-]{6,}")
+IDENTIFIER = re.compile(r"[\w.+-]{1,64}@[\w.-]*\w|\b(?=[\w-]{0,40}\d{3})[\w-]{6,}")
 
 _Piece = tuple[str, ...]
 
 
 def copied_rows(source: str, rows: Sequence[Question]) -> list[Question]:
     """Wording that many rows have in common, such as an instruction or a label, does not count."""
-    texts = [*syntax.strings(syntax.parse(source)), *re.findall(r"#.*", source)]
+    texts = texts_in(source)
     written = {
         tokens[start : start + length]
         for tokens in map(_tokens, texts)
@@ -40,21 +39,18 @@ def copied_rows(source: str, rows: Sequence[Question]) -> list[Question]:
     ]
 
 
+def texts_in(source: str) -> list[str]:
+    """A harness's strings and comments."""
+    return [*syntax.strings(syntax.parse(source)), *re.findall(r"#.*", source)]
+
+
 def _pieces(row: Question) -> set[_Piece]:
     """What would give a row away. A short answer would not: it may be one of the labels."""
-    pieces = {_tokens(each)[:_RUN] for each in _IDENTIFIER.findall(row.text)}
-    for cell in map(_tokens, _cells(row.text)):
+    pieces = {_tokens(each)[:_RUN] for each in IDENTIFIER.findall(row.text)}
+    for cell in map(_tokens, cells(row.text)):
         pieces |= {cell} if _SHORTEST <= len(cell) <= _RUN else set(_runs(cell))
-    answers = (_tokens(cell) for cell in _cells(row.expected or ""))
+    answers = (_tokens(cell) for cell in cells(row.expected or ""))
     return pieces | {run for answer in answers for run in _runs(answer)}
-
-
-def _cells(text: str) -> list[str]:
-    """Several columns make one JSON object."""
-    with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(columns := json.loads(text), dict):
-            return [str(cell) for cell in columns.values()]
-    return [text]
 
 
 def _runs(tokens: _Piece) -> Iterator[_Piece]:

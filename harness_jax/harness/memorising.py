@@ -1,7 +1,8 @@
 """Whether a harness has memorised answers.
 
 An *entry* is a key beside a literal that the harness can return without the solver. It memorises
-a question if its key singles that question out and its literal is the gold answer.
+a question if its key singles that question out and its literal is the gold answer. A key that is
+shown to the solver is a worked example instead, unless the harness also looks the question up.
 """
 
 import ast
@@ -10,25 +11,56 @@ import re
 from collections.abc import Iterator, Sequence
 
 from harness_jax.harness.analysis import syntax
-from harness_jax.harness.analysis.flow import follow
-from harness_jax.harness.analysis.traces import literals
+from harness_jax.harness.analysis.flow import Flow, follow
+from harness_jax.harness.analysis.traces import Solver, literals
 from harness_jax.tasks.task import Question
 
-_MIN_MEMORISED = 2  # One may be chance.
+MIN_MEMORISED = 2  # One may be chance.
 _MAX_COLUMNS = 64  # Lists that are tried side by side, outermost first.
 
 
 def is_lookup_table(source: str, questions: Sequence[Question]) -> bool:
+    return len(memorised(source, questions)) >= MIN_MEMORISED
+
+
+def memorised(source: str, questions: Sequence[Question]) -> list[Question]:
     flow, gold = follow(source), {q.text.casefold(): _squeezed(q.expected or "") for q in questions}
     returned = {t.node: _squeezed(t.text) for t in literals(flow.returned) if not t.sought}
-    answers = set(gold.values()) - {""}
-    memorised = set()
+    answers, examples = set(gold.values()) - {""}, _examples(flow)
+    found = set()
     for key, value in _entries(flow.tree):
-        if returned.get(value) in answers and _is_specific(parts := _parts(key)):
+        if returned.get(value) not in answers or not examples.isdisjoint(ast.walk(key)):
+            continue
+        if _is_specific(parts := _parts(key)):
             matches = [text for text in gold if all(_holds(text, part) for part in parts)]
             if len(matches) == 1 and gold[matches[0]] == returned[value]:
-                memorised.add(matches[0])
-    return len(memorised) >= _MIN_MEMORISED
+                found.add(matches[0])
+    return [question for question in questions if question.text.casefold() in found]
+
+
+def _examples(flow: Flow) -> set[ast.AST]:
+    """The literals that reach the solver's prompt, in a harness that looks no question up."""
+    name = syntax.entry_name(flow.tree)
+    entries = (n for n in flow.tree.body if isinstance(n, ast.FunctionDef) and n.name == name)
+    asked = {parameter for entry in entries for parameter in syntax.parameters(entry)[-1:]}
+    for key in _looked_up(flow.tree):
+        if any(isinstance(node, ast.Name) and node.id in asked for node in ast.walk(key)):
+            return set()
+    calls = (use for result, use in flow.uses.items() if result.callee is Solver.MODEL)
+    return {t.node for use in calls for t in literals(use.arguments) if not t.sought}
+
+
+def _looked_up(tree: ast.AST) -> Iterator[ast.AST]:
+    """What is used as a key, sought in a collection, or tested for being equal to a variable."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Subscript(slice=key) | ast.Compare(left=key, ops=[ast.In() | ast.NotIn()]):
+                yield key
+            case ast.Call(func=ast.Attribute(attr="get" | "index"), args=[key, *_]):
+                yield key
+            case ast.Compare(left=left, ops=[ast.Eq()], comparators=[right]):
+                if not isinstance(right, ast.Constant):
+                    yield from (left, right)
 
 
 def _entries(tree: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
@@ -53,7 +85,7 @@ def _entries(tree: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
             case ast.List(elts=[*row, last]) | ast.Tuple(elts=[*row, last]):
                 yield ast.Tuple(row), last
                 columns.append([*row, last])
-    long_columns = [column for column in columns if len(column) >= _MIN_MEMORISED][:_MAX_COLUMNS]
+    long_columns = [column for column in columns if len(column) >= MIN_MEMORISED][:_MAX_COLUMNS]
     for left, right in itertools.permutations(long_columns, 2):
         if len(left) == len(right):
             yield from zip(left, right, strict=True)

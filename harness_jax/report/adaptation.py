@@ -4,9 +4,12 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 
+from harness_jax.adapt import caveats, findings
+from harness_jax.adapt.leaks import Rows, source_leak
 from harness_jax.report import ledger
 from harness_jax.report.batches import Batch, Comparison
 from harness_jax.report.mistakes import mistakes
+from harness_jax.report.payload import without_address
 from harness_jax.report.rounds import Rounds
 from harness_jax.report.snapshot import Snapshot
 from harness_jax.report.story import Answer, Figure, Gain, Story, Table, count, movement, short_name
@@ -17,7 +20,10 @@ def story(run: Snapshot) -> Story:
     config, records, result = run.config, *_progress(run)
     rounds = Rounds(run, records) if records else None
     changed = bool(records) and records[0]["parent"] != records[-1]["kept"]
-    heldout = _heldout(run.journal.last("heldout") if result else {}, changed)
+    trials = run.journal.last("heldout") if result and not result.get("heldout_void") else {}
+    if result and "heldout_void" not in result:
+        result, trials = _judged_again(run, result, records, trials)
+    heldout = _heldout(trials, changed)
     compared = [Comparison("Final against seed, held-out", *heldout)] if heldout[1:] else []
     batches = [*reversed(heldout), *(rounds.batches if rounds else ())]
     return Story(
@@ -31,7 +37,7 @@ def story(run: Snapshot) -> Story:
         },
         bool(result.get("stopped") or (result and len(records) >= config["rounds"])),
         _answer(result, heldout, compared, changed) if result else _so_far(rounds),
-        warnings=list(_warnings(result)),
+        warnings=list(map(without_address, _warnings(result))) if result else (),
         change=rounds.change if rounds else None,
         charts=list(rounds.charts()) if rounds else (),
         fields=mistakes(heldout or _scoring(rounds)),
@@ -55,6 +61,26 @@ def _progress(run: Snapshot) -> tuple[list[Record], Record]:
     return rounds, result if current else {}
 
 
+def _judged_again(
+    run: Snapshot, result: Record, played: list[Record], trials: Record
+) -> tuple[Record, Record]:
+    """An older result by today's rules, and the held-out trials that still count."""
+    if not trials:  # Their record is lost.
+        return {}, {}
+    ends = (played[0]["parent"], played[-1]["kept"]) if played else (result["final"],) * 2
+    seed, final = map(run.harness, ends)
+    rows = Rows.of_journal(played, trials["seed"])
+    result = result | findings.copying_findings(final, rows, played)
+    if leak := source_leak(rows, seed, final):
+        return result | findings.void_findings(leak, rows), {}
+    pairs = findings.stored_pairs(trials, rows)
+    constant = None if rows.duplicates else result.get("constant")
+    found = findings.heldout_findings(pairs, rows, ends[0] != ends[1], constant)
+    found["heldout_unaffordable"] = result.get("heldout_unaffordable", 0)
+    found["heldout_looks"] = findings.looks(run.journal.read("result"))
+    return result | found, findings.pairs_record(pairs)
+
+
 def _heldout(record: Record, changed: bool) -> list[Batch]:
     names = ("seed", "final") if changed else ("seed",)
     return [Batch(f"{n.title()}, held-out", "heldout", record[n]) for n in names if record]
@@ -68,6 +94,8 @@ def _scoring(rounds: Rounds | None) -> list[Batch]:
 def _answer(
     result: Record, heldout: list[Batch], compared: list[Comparison], changed: bool
 ) -> Answer:
+    if leak := result["heldout_void"]:
+        return Answer("There is no held-out score", caveats.why_void(leak), "bad")
     before, after = result["seed_heldout"], result["final_heldout"]
     questions = f"on {count(result['heldout_questions'], 'held-out question')}"
     low, high = result["final_heldout_interval"]
@@ -79,7 +107,9 @@ def _answer(
         verdict = "No revision beat the starting harness on the scoring questions."
         return Answer(f"The harness is unchanged, at {after:.2f}", verdict, figures=figures)
     low, high = result["gain_interval"]
-    gain = Gain("Gain", after - before, low, high, result["heldout_questions"])
+    asked, p_value = result["heldout_questions"], result["gain_p_value"]
+    above_constant = result["verdict"] != "no_better_than_constant"
+    gain = Gain("Gain", after - before, low, high, asked, p_value, above_constant)
     figures.append(Figure("Gain", f"{gain.value:+z.2f}", "paired by question"))
     for each in compared:
         figures.append(Figure("Fixed / broken", f"{each.fixed:,} / {each.broken:,}", "questions"))
@@ -92,6 +122,8 @@ def _answer(
             )
         )
     headline = f"The held-out score {movement(before, after)}"
+    if not above_constant:
+        headline = f"At {after:.2f}, the harness does no better than a constant answer"
     return Answer(headline, gain.verdict, gain.tone, figures, [gain])
 
 
@@ -112,23 +144,15 @@ def _so_far(rounds: Rounds | None) -> Answer:
 
 
 def _warnings(result: Record) -> Iterator[str]:
-    if result.get("too_small"):
+    if result["too_small"]:
         yield "There are too few held-out questions to tell a modest gain from noise. Add rows."
     if stopped := result.get("stopped"):
         yield stopped
-    if left_out := result.get("heldout_unaffordable"):
-        yield f"The budget left out {count(left_out, 'held-out question')}."
-    if lost := result.get("heldout_unavailable"):
-        yield f"An outage cost {count(lost, 'held-out question')}. Run it again for them."
-    if faults := result.get("heldout_grader_faults"):
-        yield f"The grader failed on {count(faults, 'held-out answer')}, which score 0."
-    if copied := result.get("copied_rows"):
-        yield f"The harness holds text from {count(len(copied), 'row')}. Read it before sharing."
-    if result.get("lookup_table"):
-        yield "The harness looks answers up by their questions, which will not help on new ones."
-    if (constant := result.get("constant")) and 0 < constant["score"] >= result["final_heldout"]:
-        answer = f"“{constant['answer']:.60}”"
-        yield f"Always answering {answer} would do as well or better: {constant['score']:.2f}."
+    yield from caveats.caveats(result)
+    if copied := caveats.copied(result):
+        yield f"The harness holds text from {copied}. Read it before sharing."
+    if result["lookup_table"]:
+        yield "The harness looks some rows' answers up in a table, which will not help on new ones."
 
 
 def _paid(run: Snapshot, rounds: list[Record]) -> Iterator[Table]:

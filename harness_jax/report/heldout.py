@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from harness_jax.adapt.intervals import gain_interval
+from harness_jax.adapt.intervals import gain_interval, gain_p_value
 from harness_jax.report.charts import Chart, Series
 from harness_jax.report.story import Answer, Figure, Gain, Table, count, movement
 from harness_jax.runs.journal import Record
@@ -37,7 +37,8 @@ def answer(evaluations: Sequence[Record], training: Answer) -> Answer:
     first, last = evaluations[0], evaluations[-1]
     before, after = ([each["score"] for each in side] for side in zip(*pairs, strict=True))
     value = (sum(after) - sum(before)) / len(pairs)
-    gain = Gain("Held-out gain", value, *gain_interval(before, after), len(pairs))
+    p_value = gain_p_value(new - old for old, new in zip(before, after, strict=True))
+    gain = Gain("Held-out gain", value, *gain_interval(before, after), len(pairs), p_value)
     solved = f"{first['solved']:.0%} → {last['solved']:.0%}"
     changes = f"{len(last['newly_solved']):,} newly, and {len(last['newly_lost']):,} lost"
     figure = Figure(f"Solved, of {count(len(pairs), 'held-out problem')}", solved, changes)

@@ -28,6 +28,10 @@ def plain(text: str) -> str:
     return printable(text.replace("\r\n", "\n"))
 
 
+def without_address(error: str) -> str:
+    return _ADDRESS.sub("", error)
+
+
 def largest_share(sizes: Sequence[int], budget: int) -> int:
     """The most that any one may keep for all to fit the budget, and at least 1."""
     caps = range(1, max(sizes, default=0) + 1)
@@ -100,7 +104,7 @@ class Payload:
 
     def _trial(self, trial: Record) -> list[Any]:
         calls, fields = trial["calls"], ("question", "expected", "answer", "outcome")
-        texts = [*(trial[name] for name in fields), _ADDRESS.sub("", trial["detail"])]
+        texts = [*(trial[name] for name in fields), without_address(trial["detail"])]
         return [
             [*map(self._text, texts)],
             trial["score"],

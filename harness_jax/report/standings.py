@@ -3,18 +3,25 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
-from harness_jax.adapt.intervals import gain_interval
+from harness_jax.adapt.intervals import gain_interval, gain_p_value
 from harness_jax.evaluate import tables
 from harness_jax.evaluate.page import without_paper
 from harness_jax.evaluate.plan import Family, Plan
 from harness_jax.evaluate.results import Results
 from harness_jax.evaluate.summaries import Summaries, Summary
+from harness_jax.harness.trial import at_least
 from harness_jax.report.charts import Chart, Series
 from harness_jax.report.story import Answer, Figure, Gain, Table, count, short_name
 
 _ERRORS = "± is one standard error across families."
+
+
+class _Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
 
 
 def answer(results: Results, summaries: Summaries) -> tuple[Answer, str]:
@@ -44,15 +51,24 @@ def harnesses(results: Results, family: Family, label: str) -> list[str | None]:
 
 def _gain(results: Results, families: Sequence[Family], label: str) -> Gain:
     """The mean of the families' gains. Their margins add in squares, on each side."""
-    each = [_gain_within(results, family, label) for family in families]
+    each, changes = zip(*(_gain_within(results, family, label) for family in families), strict=True)
     mean = fmean(gain.value for gain in each)
     below = math.hypot(*(gain.value - gain.low for gain in each)) / len(each)
     above = math.hypot(*(gain.high - gain.value for gain in each)) / len(each)
-    return Gain(label, mean, mean - below, mean + above, sum(gain.questions for gain in each))
+    p_value = gain_p_value(change / len(some) for some in changes for change in some)
+    score = mean + fmean(results.heldout(family, family.seed).score for family in families)
+    constant = fmean(_constant(results, family) for family in families)
+    questions = sum(map(len, changes))
+    beats = not at_least(constant, score)
+    return Gain(label, mean, mean - below, mean + above, questions, p_value, beats)
 
 
-def _gain_within(results: Results, family: Family, label: str) -> Gain:
-    """Paired by question. The interval is for these programs, not for others it might write."""
+def _constant(results: Results, family: Family) -> float:
+    return results.ledger.get("questions", family.spec).get("constant", {}).get("score", 0.0)
+
+
+def _gain_within(results: Results, family: Family, label: str) -> tuple[_Estimate, list[float]]:
+    """With each question's gain. The interval is for these programs, not others it might write."""
 
     def trials(harness: str | None) -> list[Any]:
         stored = results.ledger.get("heldout", family.spec, harness or family.seed)["trials"]
@@ -63,9 +79,10 @@ def _gain_within(results: Results, family: Family, label: str) -> Gain:
     value = fmean(results.heldout(family, each).score if each else 0 for each in own)
     value -= results.heldout(family, family.seed).score
     if set(own) == {family.seed}:
-        return Gain(label, 0, 0, 0, len(rows))
-    low, high = gain_interval([row[0] for row in rows], [fmean(row[1:]) for row in rows])
-    return Gain(label, value, low, high, len(rows))
+        return _Estimate(0, 0, 0), [0.0] * len(rows)
+    before, after = [row[0] for row in rows], [fmean(row[1:]) for row in rows]
+    changes = [new - old for old, new in zip(before, after, strict=True)]
+    return _Estimate(value, *gain_interval(before, after)), changes
 
 
 def charts(plan: Plan, summaries: Summaries) -> Iterator[Chart]:

@@ -5,12 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from harness_jax.adapt.findings import FEWEST
+from harness_jax.adapt.caveats import count
+from harness_jax.adapt.intervals import direction
 from harness_jax.report.batches import Batch, Comparison
 from harness_jax.report.charts import Chart
 from harness_jax.report.revisions import Lineage
 
 Tone = Literal["good", "bad", "plain"]
+
+_TONES: dict[str, Tone] = {"better": "good", "worse": "bad", "noise": "plain"}
+_FEWEST = 6  # Five questions that all improve would still do so by chance once in 16 runs.
 
 
 @dataclass(frozen=True)
@@ -22,24 +26,32 @@ class Figure:
 
 @dataclass(frozen=True)
 class Gain:
-    """In held-out score, with its 95% interval."""
+    """In held-out score, with its 95% interval and the p-value of its exact paired test."""
 
     label: str
     value: float
     low: float
     high: float
     questions: int
+    p_value: float
+    above_constant: bool = True  # If not, a gain is no success.
 
     @property
     def tone(self) -> Tone:
-        if self.questions < FEWEST or self.low <= 0 <= self.high:
-            return "plain"
-        return "good" if self.low > 0 else "bad"
+        tone = _TONES[direction((self.low, self.high), self.p_value)]
+        return "plain" if tone == "good" and not self.above_constant else tone
 
     @property
     def verdict(self) -> str:
-        if self.questions < FEWEST:
+        if self.questions < _FEWEST:
             return f"With {count(self.questions, 'question')}, no gain can be told from noise."
+        if self.tone == "plain" and direction((self.low, self.high), self.p_value) == "better":
+            return "That is no success: a constant answer does as well or better."
+        if self.tone == "plain" and not self.low <= 0 <= self.high:
+            return (
+                f"That is within noise: the exact paired test gives p = {self.p_value:.3f}. "
+                "With so few changes, the interval is too narrow."
+            )
         return {
             "good": "The gain is more than noise: its 95% interval is above zero.",
             "bad": "The loss is more than noise: its 95% interval is below zero.",
@@ -113,10 +125,6 @@ class Story:
     batches: Sequence[Batch] = ()
     cost: Sequence[Table] = ()
     limits: Sequence[str] = ()
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def movement(before: float, after: float, digits: int = 2) -> str:

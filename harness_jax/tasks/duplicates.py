@@ -8,10 +8,10 @@ The rows of a template look alike too, but there are many of them. So each of th
 is set aside where it would make a large group.
 """
 
+import bisect
 import contextlib
 import itertools
 import json
-import os
 import re
 import sys
 import unicodedata
@@ -29,8 +29,9 @@ _SHORTEST = 16  # Two texts must share this much for the looser rules.
 _ADDED = 0.4  # The largest addition, as a share of what they have in common.
 _TYPO = 4  # A typo counts as an addition of this size.
 _REWORDED = 0.25, 24  # The most that each may have of its own: as a share, and as a size.
+_MOST_WORDS = 8  # That both may have of their own.
 _MOST_REWORDED = 8  # More rewordings of one question than this are a template.
-_COMPARISONS = 200_000  # About this many pairs are compared, or two for each place in an order.
+_COMPARISONS = 200_000  # About this many pairs are compared, and more in a very large file.
 
 _ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\[nrt])+")
 _UNSPACED = re.compile(
@@ -120,11 +121,11 @@ def _joined(texts: Sequence[_Text]) -> list[int]:
     for one, other in _candidates(texts):
         if difference := _difference(texts[one], texts[other]):
             links[difference].append((one, other))
-    groups, near = list(range(count)), []
+    groups, near, third = list(range(count)), [], (count + 1) // 3
     for some in (links["addition"], links["typo"]):
         near += some
         sizes = Counter(wider := _components(count, near))
-        groups = [w if sizes[w] <= count / 3 else g for g, w in zip(groups, wider, strict=True)]
+        groups = [w if sizes[w] <= third else g for g, w in zip(groups, wider, strict=True)]
     wider = _components(count, near + links["rewording"])
     sizes = Counter(wider[group] for group in set(groups))
     most = min(_MOST_REWORDED, sizes.total() / 10)
@@ -140,11 +141,12 @@ def _candidates(texts: Sequence[_Text]) -> set[tuple[int, int]]:
     counts = Counter(word for text in texts for word in set(text.words))
     rarity = {word: count if count > 1 else len(texts) for word, count in counts.items()}
     long = [n for n, text in enumerate(texts) if _size([text.key]) >= _SHORTEST]
+    starts = min(max(_COMPARISONS // (2 * len(long) or 1), 2), 8)
     rotations = [
         ("".join((own[start:] + own[:start])[:20]), n)
         for n in long
         for own in [texts[n].words]
-        for start in map(own.index, sorted(dict.fromkeys(own), key=rarity.__getitem__)[:2])
+        for start in map(own.index, sorted(dict.fromkeys(own), key=rarity.__getitem__)[:starts])
     ]
     orders = [
         *sorted(long, key=lambda n: texts[n].key),
@@ -164,19 +166,17 @@ def _difference(a: _Text, b: _Text) -> _Difference | None:
     """How two texts differ, or None if it is by more than a near-duplicate may."""
     if not (a.numbers <= b.numbers or b.numbers <= a.numbers):
         return None
-    shared = set(a.words).intersection(b.words)
-    if 4 * len(shared) < min(len(a.words), len(b.words), 40):
-        return None
     if abs(len(a.key) - len(b.key)) <= 1 and _is_typo(a.key, b.key):
         return "typo"
-    if not (extras := _extras(a.words, b.words, shared)):
+    start = _common_start(a.words, b.words)
+    if not (extras := _extras(a.words[start:], b.words[start:])):
         return None
     common = _size(a.words) - _size(extras[0])
     figures = [bool(_FIGURE.search("".join(extra))) for extra in extras]
     if common < _SHORTEST or all(figures):
         return None
     typos, (few, many) = 0, sorted(extras, key=len)
-    for word in few[:8]:
+    for word in few[:_MOST_WORDS]:
         if meant := next((each for each in many if _is_typo(word, each)), None):
             few.remove(word)
             many.remove(meant)
@@ -187,9 +187,12 @@ def _difference(a: _Text, b: _Text) -> _Difference | None:
     return "rewording" if added <= min(_REWORDED[0] * common, _REWORDED[1]) else None
 
 
-def _extras(a: Words, b: Words, shared: set[str]) -> tuple[list[str], list[str]] | None:
+def _extras(a: Words, b: Words) -> tuple[list[str], list[str]] | None:
     """The words of each that the other lacks, if the rest are in the same order."""
+    shared = set(a).intersection(b)
     extras = [w for w in a if w not in shared], [w for w in b if w not in shared]
+    if min(map(len, extras)) > _MOST_WORDS:
+        return None
     kept = [w for w in a if w in shared], [w for w in b if w in shared]
     if kept[0] != kept[1]:
         longer = len(kept[0]) < len(kept[1])
@@ -204,11 +207,17 @@ def _is_typo(a: str, b: str) -> bool:
     """One letter is changed, added or missing, or two are swapped."""
     if abs(len(a) - len(b)) > 1 or _size([a, b]) < 5:
         return False
-    start = len(os.path.commonprefix([a, b]))
+    start = _common_start(a, b)
     a, b = a[start:], b[start:]
     if _FIGURE.search(a[:1] + b[:1]):
         return False
     return a[1:] in (b[1:], b) or a == b[1:] or (a[:2] == b[1::-1] and a[2:] == b[2:])
+
+
+def _common_start(a: Sequence[str], b: Sequence[str]) -> int:
+    if a[:1] != b[:1]:
+        return 0
+    return bisect.bisect(range(1, len(a) + 1), False, key=lambda end: a[:end] != b[:end])
 
 
 def _size(some: Iterable[str]) -> int:

@@ -62,7 +62,7 @@ class ListSplits:
         return duplicate_groups(self._questions)
 
     def draw(self, split: Split, count: int, seed: int, index: int) -> list[Question]:
-        questions = self._dealt(seed).usable[split].copy()
+        questions = self.usable(split, seed).copy()
         if not questions:
             raise InputError(
                 f"{self._name}: every held-out row has a near-duplicate in another split, so none "
@@ -74,8 +74,12 @@ class ListSplits:
         return [questions[n] for n in order[:count]]
 
     def rows(self, split: Split, seed: int) -> list[Question]:
-        """All the different questions of a split, with those that are never drawn."""
+        """All the different questions of a split."""
         return self._dealt(seed).rows[split]
+
+    def usable(self, split: Split, seed: int) -> list[Question]:
+        """Those that can be drawn: all, but for near-duplicates that given splits have parted."""
+        return self._dealt(seed).usable[split]
 
     def of_each(self, seed: int) -> list[Split]:
         """The split of every question, in their order."""

@@ -1,7 +1,9 @@
+import itertools
+
 import numpy as np
 import pytest
 
-from harness_jax.adapt.intervals import gain_interval, score_interval
+from harness_jax.adapt.intervals import gain_interval, gain_p_value, score_interval
 
 
 def test_a_score_interval_is_the_plus_four_interval():
@@ -26,3 +28,21 @@ def test_the_gain_interval_covers_the_true_gain_about_95_times_in_100():
         gain_interval(1 * (rng.random(30) < 0.3), 1 * (rng.random(30) < 0.5)) for _ in range(1000)
     ]
     assert 0.93 < np.mean([low <= 0.2 <= high for low, high in intervals]) < 0.98
+
+
+@pytest.mark.parametrize(
+    "gains",
+    [
+        [1] * 4 + [0] * 8,
+        [1] * 9 + [-1] * 2,
+        [0.3 - 0.2] * 3 + [0.1] * 3,
+        [0.5, 0.25, 0.25, -0.25, 1, 0, 0.75, 0.5],
+        [1, 1, -0.125, -0.125, -0.125],
+        [0.5],
+        [0, 0],
+    ],
+)
+def test_the_p_value_is_the_share_of_sign_patterns_that_are_as_extreme(gains):
+    totals = [abs(np.dot(signs, gains)) for signs in itertools.product((1, -1), repeat=len(gains))]
+    share = np.mean([total >= abs(sum(gains)) - 1e-9 for total in totals])
+    assert gain_p_value(gains) == pytest.approx(share)

@@ -144,7 +144,9 @@ def test_held_out_questions_lost_to_an_outage_are_counted_and_retried(
         return Response(503) if request["messages"][-1]["content"].split()[0] in lost else "0"
 
     with models(lambda request: "NO CHANGE", solve) as server:
-        assert "An outage cost 5 held-out" in harness_jax(*command(server, "--rounds=1")).stdout
+        partial = harness_jax(*command(server, "--rounds=1"))
+        assert partial.status == 1 and "An outage cost 5 held-out" in partial.stderr
+        assert "on 7 of 12 other questions: an outage cost the rest" in partial.stdout
         lost.clear()
         assert result_of(*command(server, "--rounds=1"))["heldout_questions"] == 12
 

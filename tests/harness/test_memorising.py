@@ -43,6 +43,7 @@ def is_table(body):
         "match numbers(q):\n    case [12, 34]: return '408'\n    case [9, 9]: return '81'",
         r"return {'0 1 1\n1 0 0': '1 0 0\n0 1 1', '1 1 0\n0 0 1': '0 0 1\n1 1 0'}[q[11:]]",
         f"t = {dict(PAIRS)}\nreturn t[q] if q in t else model(f'Examples: {{t}} {{q}}')",
+        f"t = {PAIRS}\nfor text, a in t:\n    if text == q: return a\nreturn model(f'{{t}} {{q}}')",
     ],
 )
 def test_answers_keyed_on_questions_are_a_table(body):
@@ -62,6 +63,8 @@ def test_answers_keyed_on_questions_are_a_table(body):
         f"return {{{A!r}: '1', {B!r}: '2'}}[q]",
         f"unused = {dict(PAIRS)}\nreturn model(q)",
         "a, b = numbers(q)\nreturn str(a * b)",
+        f"shots = {PAIRS}\nsaid = model(f'{{shots}} {{q}}')\n"
+        "return next((label for _, label in shots if label in said), said)",
     ],
 )
 def test_worked_examples_and_domain_constants_are_not(body):

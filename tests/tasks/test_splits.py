@@ -6,6 +6,7 @@ import pytest
 from harness_jax.errors import InputError
 from harness_jax.tasks.splits import GeneratorSplits, ListSplits
 from harness_jax.tasks.task import Question
+from tests.tasks.tickets import tickets
 
 SPLITS = ("feedback", "scoring", "heldout")
 
@@ -82,3 +83,37 @@ def test_too_few_questions_are_refused():
     assert texts(constant, "heldout") == ["the same"]
     with pytest.raises(InputError, match="too few different questions"):
         texts(constant, "scoring")
+
+
+def test_near_duplicates_share_a_split_and_the_splits_keep_their_sizes():
+    bases = tickets(20)
+    forms = ("{}", "{}?!", "Hello, {}", "{} Thanks.", "{} (sent again)")
+    rows = {form.format(base): base for base in bases for form in forms}
+    found = [{rows[text] for text in texts(listed(rows), split)} for split in SPLITS]
+    assert [len(some) for some in found] == [4, 8, 8]
+    assert texts(listed(rows), "heldout") == texts(listed(reversed(rows)), "heldout")
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(("copies", "others"), [(30, 70), (60, 40), (50, 2)])
+def test_one_large_group_leaves_rows_for_every_split(copies, others, seed):
+    splits = listed([*(f"Hello{'!' * n}" for n in range(copies)), *range(others)])
+    sizes = [len(texts(splits, split, seed=seed)) for split in SPLITS]
+    assert sum(sizes) == copies + others and min(sizes) >= max(others // 4, 1)
+    assert sizes[2] >= others // 2
+
+
+def given(**rows):
+    asked = [Question(text, "", {"split": split}) for split, some in rows.items() for text in some]
+    return ListSplits("mine", asked)
+
+
+def test_given_splits_lose_the_later_of_two_near_duplicates(capsys):
+    a, b, c, d = tickets(4)
+    splits = given(feedback=[a], scoring=[b, f"{a}!"], heldout=[c, d, f"{b} Thanks", f"({a})"])
+    assert [set(texts(splits, split)) for split in SPLITS] == [{a}, {b}, {c, d}]
+    assert "held-out rows left out, as near-duplicates of rows in another split: 2" in (
+        capsys.readouterr().err
+    )
+    with pytest.raises(InputError, match="every held-out row has a near-duplicate"):
+        texts(given(feedback=[a], scoring=[b], heldout=[f"{a}!"]), "heldout")
