@@ -17,12 +17,24 @@ class BadRequestError(Error):
     """A model cannot serve this request, however often it is asked. The caller is at fault."""
 
 
+class RefusedError(BadRequestError):
+    """A provider that serves other prompts will not serve this one, as when it filters it."""
+
+
 class UnavailableError(Error):
     """A fault of ours, such as an outage or a dead worker. It is never a score, nor cached."""
 
 
+class OutageError(UnavailableError):
+    """An endpoint failed a request. It has had its retries, so no caller tries again."""
+
+
+class EndpointDownError(OutageError):
+    """The endpoint fails every request, so work that has not begun need not."""
+
+
 class HarnessError(Error):
-    """A harness gave no answer. Its `outcome` is error, timeout, memory or budget."""
+    """A harness gave no answer. Its `outcome` is error, timeout, memory, budget or refused."""
 
     def __init__(self, outcome: str, detail: str) -> None:
         super().__init__(outcome, detail)  # So that it can be pickled.

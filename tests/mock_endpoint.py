@@ -30,8 +30,9 @@ def completion(content, finish_reason="stop", **message):
 
 
 def no_back_off(monkeypatch):
-    """An outage is reported at its first failed request."""
-    monkeypatch.setattr("harness_jax.endpoint.connection._BACK_OFF", ())
+    """An outage or a rate limit is reported without any wait."""
+    monkeypatch.setattr("harness_jax.endpoint.retries._BACK_OFF", ())
+    monkeypatch.setattr("harness_jax.endpoint.retries._LIMIT_PATIENCE", 0)
 
 
 @contextlib.contextmanager

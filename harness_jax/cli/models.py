@@ -2,9 +2,10 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import asdict
 from typing import TYPE_CHECKING, TypeGuard, cast
 
-from harness_jax.chat import LanguageModel
+from harness_jax.chat import LanguageModel, Sampling
 from harness_jax.endpoint import Endpoint, is_endpoint
 from harness_jax.settings import Settings
 
@@ -21,11 +22,17 @@ def find_models(settings: Settings, *roles: str) -> Found:
     return {role: find_model(name, role, settings) for role, name in names.items() if name}
 
 
+def make_endpoint(spec: str, role: str, settings: Settings) -> Endpoint:
+    key_variable, endpoint, sampling = (
+        getattr(settings, f"{role}_{field}") for field in ("key_variable", "endpoint", "sampling")
+    )
+    return Endpoint(spec, key_variable, endpoint, role, Sampling(**asdict(sampling)))
+
+
 def find_model(name: str, role: str, settings: Settings) -> "Endpoint | Source":
     """Checks one model. No base weights are read yet."""
     if is_endpoint(name):
-        key_variable = getattr(settings, f"{role}_key_variable")
-        return Endpoint(name, key_variable, getattr(settings, f"{role}_endpoint"))
+        return make_endpoint(name, role, settings)
     from harness_jax.cli.local_models import find_source
 
     return find_source(name, settings)

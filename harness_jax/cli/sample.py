@@ -3,8 +3,9 @@
 from dataclasses import asdict, replace
 
 from harness_jax.chat import Message, Sampling, address
+from harness_jax.cli.models import make_endpoint
 from harness_jax.cli.options import Options, Output
-from harness_jax.endpoint import Endpoint, is_endpoint
+from harness_jax.endpoint import is_endpoint
 from harness_jax.errors import BadRequestError, InputError
 
 FLAGS = ("model", "prompt", "prompt_ids", "max_tokens", "temperature")
@@ -22,10 +23,7 @@ async def execute(options: Options) -> Output:
             return _sample_locally(options, messages, sampling)
         if options["prompt"] is None:
             raise InputError("An endpoint takes no --prompt_ids. Use --prompt=TEXT.")
-        endpoint = Endpoint(
-            options["model"], settings.solver_key_variable, settings.solver_endpoint
-        )
-        async with endpoint:
+        async with make_endpoint(options["model"], "solver", settings) as endpoint:
             reply = await endpoint.complete(messages, sampling)
     except BadRequestError as error:
         raise InputError(str(error)) from None

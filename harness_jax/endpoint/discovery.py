@@ -4,13 +4,14 @@ The model is asked to count to a hundred, with the first twenty numbers as the p
 more than it may write, so a reply that holds them all is the server's echo.
 """
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
 from harness_jax.chat import Completion, Message, Sampling
 from harness_jax.endpoint.client import Client
 from harness_jax.endpoint.dialect import SWITCH
-from harness_jax.errors import BadRequestError
+from harness_jax.errors import BadRequestError, InputError, UnavailableError
 
 _QUESTION = "Count from 1 to 100, with commas between."
 _OPENING = ", ".join(map(str, range(1, 21)))
@@ -23,7 +24,43 @@ _EACH_ALONE = {
 _TURN_TOKENS = 3  # A chat template spends at least this many on ending a turn and starting one.
 
 
-async def discover(client: Client) -> None:
+class Discovery:
+    """One attempt to find it out, which callers share. After a failure there is another."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._attempt: asyncio.Task[bool] | None = None
+
+    @property
+    def finished(self) -> bool:
+        return bool(self._attempt and self._attempt.done() and self._attempt.result())
+
+    async def run(self) -> bool:
+        """Whether it worked."""
+        if self._attempt is None or (self._attempt.done() and not self._attempt.result()):
+            self._attempt = asyncio.create_task(self._try())
+        return await asyncio.shield(self._attempt)
+
+    async def cancel(self) -> None:
+        if self._attempt and self._attempt.cancel():
+            await asyncio.wait([self._attempt])
+            self._attempt = None
+
+    async def _try(self) -> bool:
+        try:
+            await _discover(self._client)
+        except (UnavailableError, InputError):  # A real request will meet it, and report it.
+            return False
+        return True
+
+
+def extensions(sampling: Sampling) -> frozenset[str]:
+    """What a call needs beyond OpenAI's own API."""
+    needs = {"top_k": sampling.top_k, "prefill": sampling.prefill, SWITCH: sampling.thinking}
+    return frozenset(field for field, needed in needs.items() if needed)
+
+
+async def _discover(client: Client) -> None:
     """Adds to `client.dialect`. What stays in doubt is taken to be offered."""
     reply = await _probe(client, replace(_PLAIN, top_k=1, prefill=_OPENING))
     reply = reply or await _find_refused_fields(client)
@@ -57,14 +94,15 @@ async def _ignored_prefill(client: Client, reply: Completion) -> bool:
     """
     if reply.finish_reason != "length" or not reply.prompt_tokens:
         return False  # No model counted here, so the numbers prove nothing.
-    control = await _probe(client, _PLAIN, _QUESTION + _OPENING, switch=True)
+    switch = "" if SWITCH in client.dialect.lacking else SWITCH  # As beside the prefill.
+    control = await _probe(client, _PLAIN, _QUESTION + _OPENING, switch=switch)
     if control is None or not control.prompt_tokens:
         return False
     return abs(reply.prompt_tokens - control.prompt_tokens) >= _TURN_TOKENS
 
 
 async def _probe(
-    client: Client, sampling: Sampling, question: str = _QUESTION, *, switch: bool = False
+    client: Client, sampling: Sampling, question: str = _QUESTION, *, switch: str = ""
 ) -> Completion | None:
     """None if it is refused."""
     messages: list[Message] = [{"role": "user", "content": question}]

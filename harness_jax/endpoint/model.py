@@ -1,25 +1,25 @@
-"""An API as a `LanguageModel`: calls keep their meaning as far as the API allows."""
+"""An API as a `LanguageModel`, which tells a row's own refusal from the account's."""
 
 import asyncio
 import contextlib
 import logging
-import re
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from typing import Self, get_args
 
 from harness_jax.chat import Completion, Feature, Message, Sampling, Toll
-from harness_jax.endpoint.client import Client
-from harness_jax.endpoint.connection import Connection, RefusalError
+from harness_jax.endpoint.client import HARMLESS, Client
+from harness_jax.endpoint.connection import Connection, RejectedError
 from harness_jax.endpoint.credentials import Credentials
 from harness_jax.endpoint.dialect import SWITCH
-from harness_jax.endpoint.discovery import counts_tokens, discover
+from harness_jax.endpoint.discovery import Discovery, extensions
+from harness_jax.endpoint.replies import Replies
 from harness_jax.endpoint.spec import parse_spec
-from harness_jax.errors import InputError, UnavailableError
+from harness_jax.errors import BadRequestError, Error, InputError, RefusedError
 from harness_jax.settings import EndpointSettings
 
-_HEAD_START = 2  # Seconds, in which a refusal will have come.
-_TOO_LONG = re.compile(r"too (long|large)|context|length", re.IGNORECASE)
+_HEAD_START = 3  # Seconds, in which a refusal will have come.
+_SILENCE = 12  # Seconds, after which a server that has never answered is reported.
 _WITHOUT = {
     "prefill": "cannot continue a prefill, so the model is asked in words to begin with it.",
     "top_k": "has no top_k, so it samples without.",
@@ -28,27 +28,29 @@ _WITHOUT = {
     "seed": "takes no seed, so its replies will not repeat.",
     SWITCH: "has no thinking switch. If it has a field of its own for that, put it in `body`.",
 }
-_NO_ANSWER = (
-    "sent reasoning and no answer, with thinking off. The server ignores the thinking switch, "
-    "or its reasoning parser takes the answer for reasoning."
-)
 
 
 class Endpoint:
-    """Use as `async with Endpoint(spec) as model`."""
+    """Use as `async with Endpoint(spec) as model`. `defaults` is the role's own sampling."""
 
     def __init__(
         self,
         spec: str,
-        key_variable: str = "OPENAI_API_KEY",
+        key_variable: str = "auto",
         settings: EndpointSettings = EndpointSettings(),  # noqa: B008 (it is frozen)
+        role: str = "solver",
+        defaults: Sampling = Sampling(),  # noqa: B008 (it is frozen)
     ) -> None:
         model, url = parse_spec(spec)
         self.name = spec.partition("?")[0]  # A query may hold a secret.
-        credentials = Credentials(key_variable, settings.headers, url)
+        credentials = Credentials(key_variable, f"--{role}_key_variable", settings.headers, url)
         self._connection = Connection(self.name, url, credentials, settings)
         self._client = Client(model, self._connection, settings)
-        self._discovery: asyncio.Task[bool] | None = None
+        self._discovery = Discovery(self._client)
+        self._replies = Replies(self.name, role, self._client, self._discovery)
+        self._role, self._defaults, self._timeout = role, defaults, settings.timeout
+        self._controls: dict[Sampling, RejectedError | None] = {}  # Since the last refusal.
+        self._controlling = asyncio.Lock()
         self._tried: dict[frozenset[str], asyncio.Event] = {}
         self._warnings: set[str] = set()
 
@@ -57,9 +59,7 @@ class Endpoint:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if self._discovery and self._discovery.cancel():
-            await asyncio.wait([self._discovery])
-            self._discovery = None
+        await self._discovery.cancel()
         await self._connection.close()
 
     def charge(self, toll: Toll) -> None:
@@ -69,93 +69,79 @@ class Endpoint:
     @property
     def probed(self) -> bool:
         """Whether `lacks` is known, and not assumed after an outage."""
-        return bool(self._discovery and self._discovery.done() and self._discovery.result())
+        return self._discovery.finished
 
     async def complete(self, messages: Sequence[Message], sampling: Sampling) -> Completion:
-        async with self._first_goes_ahead(_extensions(sampling)):
-            completion = await self._ask(messages, sampling)
-        self._warn(sampling, completion)
+        try:
+            async with self._first_goes_ahead(extensions(sampling)):
+                completion = await self._replies.get(messages, sampling)
+        except RejectedError as refusal:
+            raise await self._blame(refusal, sampling) from None
+        wanted = {*extensions(sampling), "seed", "temperature", "top_p"}
+        for field in sorted(wanted & self._client.dialect.lacking):
+            self._warn(_WITHOUT[field])
         return completion
 
     async def lacks(self) -> frozenset[Feature]:
-        await self._discover()
+        await self._discovery.run()
         return frozenset(each for each in get_args(Feature) if each in self._client.dialect.lacking)
 
-    async def _ask(self, messages: Sequence[Message], sampling: Sampling) -> Completion:
-        """Asks again if the API turns out to lack something that this request relied on."""
-        before = self._client.dialect
-        relied_on = _extensions(sampling) - before.lacking
+    async def _blame(self, refusal: RejectedError, sampling: Sampling) -> Error:
+        """Whose fault a refusal is, found by control requests with a harmless prompt.
+
+        If one with the call's own arguments is served, it is the prompt's. If only one with the
+        role's defaults is, it is those arguments'. Otherwise it is the account's or the settings'.
+        """
+        # A control speaks only for the refusals that came before it was sent.
+        controls = self._controls
+        async with self._controlling:
+            if controls is self._controls:
+                self._controls = {}
+            for each in (replace(sampling, key=0, prefill=""), self._defaults):
+                if each not in controls:
+                    controls[each] = await self._control(each)
+                if not (control := controls[each]):
+                    own = each is not self._defaults and not refusal.too_long
+                    said = f"{refusal} {refusal.advice}".strip()
+                    return (RefusedError if own else BadRequestError)(said)
+        assert control is not None
+        advice = control.advice or f"Check the account, and the {self._role}'s settings."
+        return InputError(f"{control} It does so even for a harmless request. {advice}")
+
+    async def _control(self, sampling: Sampling) -> RejectedError | None:
         try:
-            reply, asked_in = await self._client.send(messages, sampling)
-        except RefusalError as refusal:
-            if relied_on and not _TOO_LONG.search(refusal.reason) and not await self._discover():
-                raise UnavailableError(f"{refusal} It then failed to say what it lacks.") from None
-            if relied_on and self._client.dialect.lacking != before.lacking:
-                return await self._ask(messages, sampling)
-            raise
-        if "prefill" in relied_on - asked_in.lacking and counts_tokens(messages, reply):
-            if "prefill" in await self.lacks():
-                return await self._ask(messages, sampling)
-            asked_in = self._client.dialect
-        completion = asked_in.read(reply, sampling)
-        if completion.reasoning and SWITCH not in asked_in.request(messages, sampling):
-            return await self._ask_not_to_think(messages, sampling) or completion
-        return completion
-
-    async def _ask_not_to_think(
-        self, messages: Sequence[Message], sampling: Sampling
-    ) -> Completion | None:
-        """None if the API has no switch. If it has, every later request will carry it."""
-        if SWITCH in self._client.dialect.lacking:
-            return None
-        try:
-            reply, asked_in = await self._client.send(messages, sampling, switch=True)
-        except RefusalError:
-            self._client.dialect = self._client.dialect.without(SWITCH)
-            return None
-        self._client.dialect = replace(self._client.dialect, always_switch=True)
-        return asked_in.read(reply, sampling)
-
-    async def _discover(self) -> bool:
-        """Whether it worked. Callers share an attempt, and after a failure there is another."""
-
-        async def attempt() -> bool:
-            try:
-                await discover(self._client)
-            except (UnavailableError, InputError):  # A real request will meet it, and report it.
-                return False
-            return True
-
-        if self._discovery is None or (self._discovery.done() and not self._discovery.result()):
-            self._discovery = asyncio.create_task(attempt())
-        return await asyncio.shield(self._discovery)
+            await self._replies.get(HARMLESS, sampling)
+        except RejectedError as refusal:
+            return refusal
+        return None
 
     @contextlib.asynccontextmanager
     async def _first_goes_ahead(self, extensions: frozenset[str]) -> AsyncIterator[None]:
-        """So that one call is refused, not all that start together."""
+        """So that one call learns what the API wants, and not all that start together."""
         if extensions in self._tried:
             await self._tried[extensions].wait()
-        if not extensions or extensions in self._tried:
             yield
             return
-        tried = self._tried[extensions] = asyncio.Event()
-        asyncio.get_running_loop().call_later(_HEAD_START, tried.set)
+        tried, loop = (
+            self._tried.setdefault(extensions, asyncio.Event()),
+            asyncio.get_running_loop(),
+        )
+        loop.call_later(_HEAD_START, tried.set)
+        silence = loop.call_later(_SILENCE, self._report_silence)
         try:
             yield
         finally:
             tried.set()
+            silence.cancel()
 
-    def _warn(self, sampling: Sampling, completion: Completion) -> None:
-        wanted = {*_extensions(sampling), "seed", "temperature", "top_p"}
-        warnings = {_WITHOUT[field] for field in wanted & self._client.dialect.lacking}
-        if completion.reasoning and not (completion.text or sampling.thinking):
-            warnings.add(_NO_ANSWER)
-        for warning in sorted(warnings - self._warnings):
+    def _report_silence(self) -> None:
+        if not self._connection.reached:
+            self._warn(
+                f"has not answered in {_SILENCE} seconds, and may be unavailable. Waiting up to "
+                f"{self._timeout:g} seconds, which is {self._role}_endpoint.timeout."
+            )
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self._warnings:
+            self._warnings.add(warning)
             logging.getLogger(__name__).warning("%s %s", self.name, warning)
-        self._warnings |= warnings
-
-
-def _extensions(sampling: Sampling) -> frozenset[str]:
-    """What a call needs beyond OpenAI's own API."""
-    needs = {"top_k": sampling.top_k, "prefill": sampling.prefill, SWITCH: sampling.thinking}
-    return frozenset(field for field, needed in needs.items() if needed)

@@ -52,6 +52,7 @@ class Meter:
         self._counts: Counter[str] = Counter()
         self._repeats: Counter[int] = Counter()
         self._last_settled: asyncio.Event | None = None
+        self.refusal: BadRequestError | None = None  # The solver's first.
 
     @property
     def calls(self) -> tuple[Call, ...]:
@@ -133,7 +134,11 @@ class Meter:
             )
         repeat = self._repeat(messages, dataclasses.asdict(sampling))
         saw = self._provenance.origins([*(m["content"] for m in messages), sampling.prefill])
-        reply = await self._solver.complete(self._key, messages, sampling, repeat)
+        try:
+            reply = await self._solver.complete(self._key, messages, sampling, repeat)
+        except BadRequestError as error:
+            self.refusal = self.refusal or error
+            raise
         return Call(
             "model",
             "\n".join(filter(None, [messages[-1]["content"], sampling.prefill])),

@@ -1,14 +1,14 @@
 """Runs a harness on questions, each trial in its own confined process, and grades the answers."""
 
-import contextlib
 import copy
 import dataclasses
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from harness_jax.at_once import at_once
 from harness_jax.chat import LanguageModel, Sampling, address
-from harness_jax.errors import UnavailableError
+from harness_jax.errors import EndpointDownError, OutageError, RefusedError, UnavailableError
 from harness_jax.harness.meter import Meter, OverBudgetError, preloads, process_limits
 from harness_jax.harness.provenance import Provenance
 from harness_jax.harness.retrieval import Retriever
@@ -86,16 +86,26 @@ class Runner:
     ) -> list[Trial]:
         """One trial for each question, in order. Harnesses that share a `draw` share their luck."""
 
-        async def execute(question: Question) -> tuple[Task, Trial]:
+        down: list[EndpointDownError] = []
+        asked = Counter[str]()
+
+        async def execute(question: Question, draw: int) -> tuple[Task, Trial]:
+            if down:
+                raise EndpointDownError(str(down[0]))
             # Names may clash, so a task is known by its id, which is its own while it is kept.
             return task, await _retry(lambda: self._execute(source, task, question, draw))
 
         async def trial(question: Question) -> Trial:
+            repeat = 0 if self._share_replies else asked[question.text]
+            asked[question.text] += 1
+            own = address(draw, repeat) if repeat else draw
             supporting = [str(passage) for passage in question.supporting]
-            key = address(source, id(task), question.text, question.expected, supporting, draw)
+            key = address(source, id(task), question.text, question.expected, supporting, own)
             try:
-                _, trial = await self._trials.get(key, lambda: execute(question))
+                _, trial = await self._trials.get(key, lambda: execute(question, own))
             except UnavailableError as error:
+                if isinstance(error, EndpointDownError):
+                    down.append(error)
                 trial = Trial(
                     question.text, question.expected, None, None, "unavailable", str(error)
                 )
@@ -103,7 +113,7 @@ class Runner:
                 on_trial(trial)
             return trial
 
-        return await at_once(len(questions), trial, questions)  # The sandbox sets the bound.
+        return await at_once(self._sandbox.max_live, trial, questions)
 
     async def answer(
         self, source: str, question: str, corpus: Corpus | None = None, draw: int = 0
@@ -115,7 +125,12 @@ class Runner:
         trial = await self._ungraded(source, task.corpus, question, draw)
         if trial.answer is None:
             return trial
-        grade = await task.grade(self._sandbox, question, trial.answer)
+        try:
+            grade = await task.grade(self._sandbox, question, trial.answer)
+        except RefusedError as error:
+            return dataclasses.replace(
+                trial, outcome="refused", detail=str(error), refusal=str(error)
+            )
         return dataclasses.replace(
             trial,
             score=grade.score,
@@ -136,7 +151,10 @@ class Runner:
         def record(outcome: Outcome, detail: str = "", answer: str | None = None) -> Trial:
             found, missed = retriever.found_and_missed(question.supporting)
             trial = Trial(question.text, question.expected, answer, 0.0, outcome, detail)
-            return dataclasses.replace(trial, calls=meter.calls, found=found, missed=missed)
+            refusal = str(meter.refusal or "")
+            return dataclasses.replace(
+                trial, calls=meter.calls, found=found, missed=missed, refusal=refusal
+            )
 
         try:
             result = await self._sandbox.call(
@@ -151,6 +169,8 @@ class Runner:
             )
         except OverBudgetError as error:
             return record("budget", str(error))
+        if result.outcome == "error" and isinstance(meter.refusal, RefusedError):
+            return record("refused", str(meter.refusal))
         if result.outcome != "ok":
             return record(result.outcome, result.detail)
         if not isinstance(result.value, str):  # The check inside was within the harness's reach.
@@ -159,7 +179,12 @@ class Runner:
 
 
 async def _retry(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Tries again after a fault such as a dead worker. An endpoint does its own retrying."""
     for _ in range(_ATTEMPTS - 1):
-        with contextlib.suppress(UnavailableError):
+        try:
             return await attempt()
+        except OutageError:
+            raise
+        except UnavailableError:
+            continue
     return await attempt()

@@ -26,7 +26,7 @@ class Sandbox:
     ):
         if max_live < 1:
             raise InputError(f"max_live is {max_live}, so no trial could run. Make it 1 or more.")
-        self._max_live, self._unconfined = max_live, unconfined
+        self.max_live, self._unconfined = max_live, unconfined
         self._max_landlock_abi = max_landlock_abi
         self._warm: dict[tuple[str, ...], WarmProcess] = {}
         # A served process may wait for a brief one, so they must not queue for the same slots.
@@ -34,7 +34,7 @@ class Sandbox:
         self._brief_slots = asyncio.Semaphore(min(max_live, _MAX_BRIEF))
 
     async def __aenter__(self) -> Self:
-        _allow_descriptors(2 * (self._max_live + _MAX_BRIEF) + 512)
+        _allow_descriptors(2 * (self.max_live + _MAX_BRIEF) + 512)
         if self._unconfined:
             return self
         try:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from harness_jax.errors import UnavailableError
+from harness_jax.errors import OutageError, UnavailableError
 
 T = TypeVar("T")
 
@@ -17,4 +17,6 @@ async def retried(work: Callable[[], Awaitable[T]], faults: list[str]) -> T | No
             return await work()
         except UnavailableError as error:
             faults.append(str(error))
+            if isinstance(error, OutageError):
+                break
     return None

@@ -9,7 +9,7 @@ import re
 from dataclasses import asdict
 
 from harness_jax.chat import LanguageModel, Message, Sampling, address, valid_text
-from harness_jax.errors import BadRequestError, InputError, UnavailableError
+from harness_jax.errors import BadRequestError, RefusedError, UnavailableError
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import Settings
 from harness_jax.tasks.task import Grade, Question
@@ -57,7 +57,7 @@ class Judge:
         try:  # If a harmless answer fares no better, the fault is not the answer's.
             await self._ask(question, question.expected or "I do not know.")
         except BadRequestError as error:
-            raise InputError(f"The judge refuses its prompt. {error}") from None
+            raise RefusedError(f"The judge refuses this row. {error}") from None
         except _NoVerdictError as error:
             raise UnavailableError(f"The judge does not grade: {error}") from None
         return Grade(0.0, failure, fault=True)
