@@ -42,7 +42,7 @@ class ReplyCache:
         async def ask_and_store() -> Completion:
             try:
                 reply = replace(await ask(), turn=None)
-                await self.write(key, asdict(reply))
+                await self.write(key, {k: v for k, v in asdict(reply).items() if k != "turn"})
                 return reply
             finally:
                 del self._under_way[key]
@@ -97,9 +97,11 @@ class Cached:
     async def complete(self, messages: Sequence[Message], sampling: Sampling) -> Completion:
         key = address(self.name, self.identity, messages, asdict(sampling))
         with contextlib.suppress(TypeError):
-            reply = Completion(**self.cache.read(key))
-            self.on_hit()
-            return reply
+            reply = Completion(**(stored := self.cache.read(key)))
+            # Release 3d5bb96 wrote `turn`, and kept replies that were filtered or all reasoning.
+            if reply.text or "turn" not in stored:
+                self.on_hit()
+                return reply
         return await self.cache.fetch(key, lambda: self.model.complete(messages, sampling))
 
     async def lacks(self) -> frozenset[Feature]:

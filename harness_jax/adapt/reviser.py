@@ -1,6 +1,7 @@
 """The three moves of Eq. 4, which every command shares: report, propose, score."""
 
 import asyncio
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
@@ -9,7 +10,7 @@ from harness_jax.adapt.candidate import Candidate
 from harness_jax.adapt.history import History
 from harness_jax.adapt.prompt import Context
 from harness_jax.chat import Completion, LanguageModel, Message, Sampling, address
-from harness_jax.errors import BadRequestError, InputError, UnavailableError
+from harness_jax.errors import BadRequestError, InputError, RefusedError, UnavailableError
 from harness_jax.harness import edits
 from harness_jax.harness.runner import Runner
 from harness_jax.harness.seeds import seed_harness
@@ -70,14 +71,18 @@ class Reviser:
         settings = self.settings
         branches = settings.revision.branches and count > 1
 
-        async def ask(member: int) -> Proposal:
+        async def ask(member: int) -> Proposal | RefusedError:
             aside = f"{hint} {context.branch(member, settings) if branches else ''}".strip()
             key = address(settings.seed + settings.proposer_seed, "proposer", index, member)
-            return await self._ask(context, settings, aside, key)
+            try:
+                return await self._ask(context, settings, aside, key)
+            except RefusedError as error:
+                return error
 
         while True:
             try:
-                return await asyncio.gather(*map(ask, range(first, first + count)))
+                asked = await asyncio.gather(*map(ask, range(first, first + count)))
+                return _with_blanks(asked)
             except BadRequestError as error:
                 if (eased := _eased(settings)) == settings:
                     raise InputError(f"The proposer refuses its prompt. {error}") from None
@@ -135,7 +140,20 @@ class Reviser:
 
 def seed_was_refused(task: Task, source: str, trials: Sequence[Trial]) -> bool:
     """The seed is sound, so if it always fails, the solver's settings are at fault."""
-    return source == seed_harness(task) and all(trial.outcome == "error" for trial in trials)
+    return source == seed_harness(task) and all(t.outcome in ("error", "refused") for t in trials)
+
+
+def _with_blanks(asked: Sequence[Proposal | RefusedError]) -> list[Proposal]:
+    """A response that was filtered or never finished is a blank one, unless all were."""
+    refusals = [each for each in asked if isinstance(each, RefusedError)]
+    given = [each for each in asked if isinstance(each, Proposal)]
+    if not refusals:
+        return given
+    if not given:
+        raise refusals[0]
+    logging.getLogger(__name__).warning("Not every proposal arrived. %s", refusals[0])
+    blank = Proposal(given[0].prompt, Completion("", "stop", 0, 0))
+    return [each if isinstance(each, Proposal) else blank for each in asked]
 
 
 def _eased(settings: Settings) -> Settings:

@@ -14,7 +14,7 @@ from harness_jax.adapt.reserve import Forecast, seconds_left, with_margin
 from harness_jax.adapt.reviser import Reviser
 from harness_jax.adapt.round import Round
 from harness_jax.adapt.till import Cost, Till
-from harness_jax.errors import UnavailableError
+from harness_jax.errors import InputError, UnavailableError
 from harness_jax.harness import edits
 from harness_jax.harness.source import entry_name
 from harness_jax.harness.trial import Trial, read_trial, require_scores
@@ -82,6 +82,8 @@ class Search:
         began = monotonic()
         (parent,) = await reviser.score(progress.context, ["NO CHANGE"], 0)
         require_scores(parent.trials)
+        if all(trial.outcome == "refused" for trial in parent.trials):
+            raise InputError(f"Every scoring row was refused. {parent.trials[0].detail}")
         progress.parent, self._seed_trials = parent, self._seed_trials or parent.trials
         self._forecast.measure(parent.trials, monotonic() - began)
         self._keep_back(with_margin(self._comparison(parent.trials)), clock)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from harness_jax.chat import address
-from harness_jax.errors import InputError
+from harness_jax.errors import InputError, RefusedError, UnavailableError
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.tasks.graders.judge import Judge
 from harness_jax.tasks.graders.pattern import Pattern
@@ -35,6 +35,8 @@ class Examiner:
     async def grade(self, question: Question, answer: str) -> Grade:
         try:
             return await self.task.grade(self.sandbox, question, answer and self.form % answer)
+        except RefusedError as error:  # The question goes unchecked.
+            raise UnavailableError(str(error)) from None
         except InputError as error:  # For other commands, a grader that cannot run is wrong input.
             if self.by_model:
                 raise

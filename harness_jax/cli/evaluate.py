@@ -62,11 +62,12 @@ async def _evaluate(options: Options, hosts: Hosts) -> Output:
             write_report(folder)
     summaries = summarise(results)
     files = write_outputs(results, summaries)
+    unfinished = results.plan.left_out or results.faults()["unavailable"]
     return Output(
         as_json(results, summaries) | {"report": files["report.md"], "files": files},
         f"{brief(results, summaries)}\n\nReport  {files['report.md']}\n"
         f"Page    {folder.path / 'report.html'}",
-        "Some tasks are unfinished. Run the same command again." if results.plan.left_out else "",
+        "An outage left work unfinished. Run the same command again." if unfinished else "",
     )
 
 

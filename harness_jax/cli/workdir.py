@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from harness_jax.chat import address
+from harness_jax.cli.rescoring import withdraw_false_scores
 from harness_jax.endpoint import is_endpoint, split_spec
 from harness_jax.errors import InputError
 from harness_jax.hosts import ONE_HOST, Hosts
@@ -54,7 +55,10 @@ def open_workdir(
     config["places"] = _places(config)
     _check_hosts_agree(config | {"command": command}, hosts)
     may_change = (*_MAY_CHANGE, *_unread(command, settings), *_respelled(path, config["places"]))
-    return RunFolder.open(path, command, config, may_change, _stored(Settings()), hosts)
+    folder = RunFolder.open(path, command, config, may_change, _stored(Settings()), hosts)
+    withdraw_false_scores(folder)
+    hosts.meet()
+    return folder
 
 
 def _own_code(settings: Settings) -> dict[str, object]:

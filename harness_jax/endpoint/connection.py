@@ -47,7 +47,11 @@ class RejectedError(BadRequestError):
     def __init__(self, message: str, reason: str = "", advice: str = "") -> None:
         super().__init__(message)
         self.reason, self.advice = reason, advice
-        self.too_long = bool(_TOO_LONG.search(reason))
+        self.too_long = is_too_long(reason)
+
+
+class CutOffError(RejectedError):
+    """Reasoning took all the room that a reply can be given."""
 
 
 class FailedTryError(OutageError):
@@ -192,3 +196,7 @@ def _retry_after(response: httpx.Response) -> float | None:
         return email.utils.parsedate_to_datetime(header).timestamp() - time.time()
     except ValueError:
         return None
+
+
+def is_too_long(complaint: str) -> bool:
+    return bool(_TOO_LONG.search(complaint))

@@ -9,7 +9,7 @@ from typing import Self, get_args
 
 from harness_jax.chat import Completion, Feature, Message, Sampling, Toll
 from harness_jax.endpoint.client import HARMLESS, Client
-from harness_jax.endpoint.connection import Connection, RejectedError
+from harness_jax.endpoint.connection import Connection, CutOffError, RejectedError
 from harness_jax.endpoint.credentials import Credentials
 from harness_jax.endpoint.dialect import SWITCH
 from harness_jax.endpoint.discovery import Discovery, extensions
@@ -53,6 +53,7 @@ class Endpoint:
         self._controlling = asyncio.Lock()
         self._tried: dict[frozenset[str], asyncio.Event] = {}
         self._warnings: set[str] = set()
+        self._has_answered = False
 
     async def __aenter__(self) -> Self:
         self._connection.open()
@@ -77,6 +78,7 @@ class Endpoint:
                 completion = await self._replies.get(messages, sampling)
         except RejectedError as refusal:
             raise await self._blame(refusal, sampling) from None
+        self._has_answered = True
         wanted = {*extensions(sampling), "seed", "temperature", "top_p"}
         for field in sorted(wanted & self._client.dialect.lacking):
             self._warn(_WITHOUT[field])
@@ -92,6 +94,10 @@ class Endpoint:
         If one with the call's own arguments is served, it is the prompt's. If only one with the
         role's defaults is, it is those arguments'. Otherwise it is the account's or the settings'.
         """
+        cut_off = isinstance(refusal, CutOffError)
+        said = f"{refusal} {refusal.advice}" if cut_off else str(refusal)
+        if cut_off and self._has_answered:
+            return RefusedError(said)
         # A control speaks only for the refusals that came before it was sent.
         controls = self._controls
         async with self._controlling:
@@ -102,7 +108,6 @@ class Endpoint:
                     controls[each] = await self._control(each)
                 if not (control := controls[each]):
                     own = each is not self._defaults and not refusal.too_long
-                    said = f"{refusal} {refusal.advice}".strip()
                     return (RefusedError if own else BadRequestError)(said)
         assert control is not None
         advice = control.advice or f"Check the account, and the {self._role}'s settings."

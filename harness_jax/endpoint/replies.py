@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from harness_jax.chat import Completion, Message, Sampling
 from harness_jax.endpoint.client import Client
-from harness_jax.endpoint.connection import RejectedError
+from harness_jax.endpoint.connection import CutOffError, RejectedError
 from harness_jax.endpoint.dialect import SWITCH, THINKING_OFF, Dialect, follows_format, wants_json
 from harness_jax.endpoint.discovery import Discovery, counts_tokens, extensions
 from harness_jax.endpoint.truncation import TruncationCheck
@@ -123,7 +123,7 @@ class Replies:
             return max(larger[0], self._room[sampling.thinking])
         else:
             where = f"{self._role}_sampling.max_tokens"
-        raise RejectedError(
+        raise CutOffError(
             f"{self._name} was cut off while it reasoned, before it had answered.",
             advice=f"Raise max_tokens in {where}, or have the model reason less.",
         )

@@ -48,7 +48,7 @@ async def evaluate(
     ]
     lost = await _revise(revisers, starts, plan, ledger, settings)
     examiners = {
-        spec: Examiner(spec, start.task, settings, ledger)
+        spec: Examiner(spec, start, settings, ledger)
         for spec, start in starts.items()
         if spec not in lost
     }

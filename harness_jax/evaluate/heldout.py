@@ -13,7 +13,7 @@ from harness_jax.harness.trial import Trial
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import Settings
 from harness_jax.tasks.constant import best_constant
-from harness_jax.tasks.task import Question, Task
+from harness_jax.tasks.task import Question, Start
 
 _ANSWER_CHARS = 400
 
@@ -21,8 +21,9 @@ _ANSWER_CHARS = 400
 class Examiner:
     """Scores each distinct program of one task once, with the same luck for all."""
 
-    def __init__(self, spec: str, task: Task, settings: Settings, ledger: Ledger) -> None:
-        self._spec, self._task, self._settings, self._ledger = spec, task, settings, ledger
+    def __init__(self, spec: str, start: Start, settings: Settings, ledger: Ledger) -> None:
+        self._spec, self._settings, self._ledger = spec, settings, ledger
+        self._task, self._seed = start.task, start.harness
 
     @functools.cached_property
     def _questions(self) -> list[Question]:
@@ -44,6 +45,8 @@ class Examiner:
             if earlier:
                 return
             raise UnavailableError(trials[0].detail)
+        if source == self._seed and not earlier and all(t.outcome == "refused" for t in scored):
+            raise UnavailableError(f"Every held-out row was refused. {scored[0].detail}")
         composes = classify.composes(source)
         for i, trial in zip(due, trials, strict=True):
             functional = classify.functional_composition(source, [trial]) if composes else 0.0

@@ -77,6 +77,11 @@ def warnings(results: Results) -> Iterator[str]:
         yield f"An outage left these unfinished, and so out of every table: {', '.join(left_out)}."
     if faults["unavailable"]:
         yield f"An outage cost {faults['unavailable']} held-out trials. Run it again for them."
+    for family in results.plan.families:
+        asked = results.ledger.get("questions", family.spec)["heldout"]
+        for place, detail in results.refused(family).items():
+            question = tables.shortened(asked[place]["question"], 80)
+            yield f"Refused, and left out of {family.name}: {question!r}. {detail}"
     if faults["grader_faults"]:
         yield f"The grader failed on {faults['grader_faults']} held-out answers, which score 0."
 

@@ -1,7 +1,7 @@
 """What the journal says of each proposal and each round."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -65,8 +65,16 @@ class Results:
     def heldout(self, family: Family, harness: str) -> Heldout:
         key = family.spec, harness
         if key not in self._heldout:
-            self._heldout[key] = _summarise(self.ledger.get("heldout", *key))
+            self._heldout[key] = _summarise(self.ledger.get("heldout", *key), self.refused(family))
         return self._heldout[key]
+
+    def refused(self, family: Family) -> dict[int, str]:
+        """The held-out rows that the provider refuses even the seed, by place, with its words.
+
+        They count for no program. Any other refusal is a program's own, and scores 0.
+        """
+        trials = enumerate(self.ledger.get("heldout", family.spec, family.seed)["trials"])
+        return {place: trial["detail"] for place, trial in trials if trial["outcome"] == "refused"}
 
     def counted(self, family: Family, proposal: Record) -> Heldout:
         """A failed edit gets its parent's score under Reasoning Gym's rules, and 0 under QA's."""
@@ -88,11 +96,13 @@ class Results:
         return {
             "unavailable": sum(each.unavailable for each in scored),
             "grader_faults": sum(each.grader_faults for each in scored),
+            "refused": sum(len(self.refused(family)) for family in self.plan.families),
         }
 
 
-def _summarise(record: Record) -> Heldout:
-    scored = [dict(fields) for fields in record["trials"] if fields["score"] is not None]
+def _summarise(record: Record, refused: Collection[int]) -> Heldout:
+    counted = [fields for place, fields in enumerate(record["trials"]) if place not in refused]
+    scored = [dict(fields) for fields in counted if fields["score"] is not None]
     functional = [fields.pop("functional") for fields in scored]
     trials = [read_trial(fields) for fields in scored]
     return Heldout(
@@ -100,8 +110,8 @@ def _summarise(record: Record) -> Heldout:
         strict_score(trials) or 0.0,
         record["harness_kind"],
         record["composes"],
-        statistics.fmean(functional),
+        statistics.fmean(functional or [0]),
         recall(trials),
-        len(record["trials"]) - len(trials),
+        len(counted) - len(trials),
         sum(trial.grader_fault for trial in trials),
     )

@@ -26,6 +26,9 @@ class LenientJournal(Journal):
             for name in names_in(series):
                 if match := _SEGMENT.fullmatch(name):
                     self.segments[match[1]].append(series / name)
+        gone = {path / name for record in self.read("withdrawal") for name in record["names"]}
+        for segments in self.segments.values():
+            segments[:] = [segment for segment in segments if segment not in gone]
 
     def read(self, kind: str) -> Iterator[Record]:
         return self.load(self.segments[kind])

@@ -7,8 +7,8 @@ only one host writes.
 import json
 import re
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
 
 from etils import epath
 
@@ -23,6 +23,12 @@ Record = dict[str, Any]
 _SERIES = re.compile(r"host\d+")
 _SEGMENT = re.compile(r"(\d{8})-([\w.-]+)\.json")
 _MEND = "Restore it, or delete the segments from that one on to repeat their work."
+
+
+class Entry(NamedTuple):
+    name: str  # As in host0/00000003-round.json.
+    kind: str
+    fields: Record
 
 
 class Journal:
@@ -46,8 +52,18 @@ class Journal:
 
     def read(self, kind: str) -> Iterator[Record]:
         """One series after another, each from its oldest record."""
-        for series in self._series():
-            yield from series.read(kind)
+        return (entry.fields for entry in self.entries(kind))
+
+    def entries(self, *kinds: str) -> Iterator[Entry]:
+        """As `read`, with the name of each. Those that have been withdrawn are left out."""
+        every = self._series()
+        gone = {n for each in every for e in each.entries("withdrawal") for n in e.fields["names"]}
+        for series in every:
+            yield from (entry for entry in series.entries(*kinds) if entry.name not in gone)
+
+    def withdraw(self, names: Collection[str]) -> None:
+        """From now on, their work counts as not done. Their files stay."""
+        self.append("withdrawal", names=list(names))
 
     def mend(self) -> None:
         """For the one command that holds the folder, before any host appends."""
@@ -80,15 +96,15 @@ class Series:
         write_whole(self._path / name, f"{json.dumps(fields, allow_nan=False)}\n".encode())
         self._length += 1
 
-    def read(self, kind: str) -> Iterator[Record]:
-        """The fields of each record of one kind, oldest first. A torn last one is left out."""
+    def entries(self, *kinds: str) -> Iterator[Entry]:
+        """The records of those kinds, oldest first. A torn last one is left out."""
         segments = self._segments()
         for segment in segments:
-            if segment[2] != kind:
+            if segment[2] not in kinds:
                 continue
             path = self._path / segment.string
             if (fields := _parse(path)) is not None:
-                yield fields
+                yield Entry(f"{self._path.name}/{segment.string}", segment[2], fields)
             elif segment is not segments[-1]:
                 raise InputError(f"The journal segment {path} is damaged. {_MEND}")
 

@@ -22,3 +22,9 @@ def waits(monkeypatch):
 
     monkeypatch.setattr(asyncio, "sleep", record)
     return waits
+
+
+@pytest.fixture
+def no_head_start(monkeypatch):
+    """For a server that answers nobody until several have asked."""
+    monkeypatch.setattr("harness_jax.endpoint.model._HEAD_START", 0)

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from harness_jax.chat import Sampling
-from harness_jax.errors import BadRequestError, UnavailableError
+from harness_jax.errors import BadRequestError, InputError, UnavailableError
 from harness_jax.settings import EndpointSettings
 from tests.endpoint.asking import QUESTION, ask, in_turn, lacks, using
 from tests.mock_endpoint import Response, completion, serve
@@ -211,10 +211,10 @@ def test_a_refusal_that_an_outage_leaves_unexplained_is_not_the_callers_fault():
         ask(server.url, top_k=20)
 
 
-def test_a_field_of_the_users_own_that_is_refused_fails_the_call():
+def test_a_field_of_the_users_own_that_is_refused_stops_the_command():
     with (
         serve(refusing({"top_k": "Unknown field top_k"})) as server,
-        pytest.raises(BadRequestError, match="top_k"),
+        pytest.raises(InputError, match="top_k"),
     ):
         ask(server.url, top_k=20, settings=EndpointSettings(body='{"top_k": 5}'))
 
@@ -236,10 +236,3 @@ def test_without_prefill_the_opening_is_asked_for_and_taken_off(written, continu
     assert message["content"].startswith("6 * 7?") and message["content"].endswith("\n```python\n")
     assert (request["stop"], request["max_tokens"]) == (["#"], 15)
     assert caplog.text.count("cannot continue a prefill") == 1
-
-
-def test_a_model_that_must_think_is_asked_not_to_only_once():
-    thinks = refusing({"chat_template_kwargs": "No."}, lambda _: completion("42", reasoning="hm"))
-    with serve(thinks) as server:
-        assert ask(server.url, times=3).text == "42"
-    assert len(server.requests) == 4

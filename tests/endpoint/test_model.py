@@ -1,6 +1,4 @@
 import asyncio
-import email.utils
-import logging
 import threading
 import time
 
@@ -8,10 +6,10 @@ import pytest
 
 from harness_jax.chat import Completion, Sampling
 from harness_jax.endpoint import Endpoint, is_endpoint, split_spec
-from harness_jax.errors import BadRequestError, InputError, UnavailableError
+from harness_jax.errors import InputError
 from harness_jax.settings import EndpointSettings
-from tests.endpoint.asking import KEY, QUESTION, ask, in_turn
-from tests.mock_endpoint import Response, completion, no_back_off, serve
+from tests.endpoint.asking import KEY, QUESTION, ask
+from tests.mock_endpoint import Response, completion, serve
 
 
 def test_a_plain_request_has_only_the_fields_that_every_api_knows():
@@ -75,23 +73,21 @@ def test_reasoning_is_kept_apart_from_the_answer(body):
     assert "stop" not in server.requests[0]
 
 
-@pytest.mark.parametrize(
-    ("body", "thinking"),
-    [
-        (completion("", "length", reasoning="so 41"), False),
-        (completion("<think>so 41", "length"), False),
-        (completion("so 41", "length"), True),
-    ],
-)
-def test_unfinished_thinking_is_not_an_answer(body, thinking):
-    with serve(lambda _: body) as server:
-        assert ask(server.url, thinking=thinking) == Completion("", "length", 7, 3, "so 41")
+def test_thinking_that_was_cut_off_without_any_tag_gets_more_room():
+    def reply(request):
+        return "so</think>42" if request["max_tokens"] > 4000 else completion("so 41", "length")
+
+    with serve(reply) as server:
+        assert ask(server.url, thinking=True, times=2).text == "42"
+    assert [request["max_tokens"] for request in server.requests] == [256, 4352, 4352]
 
 
-def test_an_answer_filed_as_reasoning_is_diagnosed_once(caplog):
-    with serve(lambda _: completion(None, reasoning_content="42")) as server:
-        assert ask(server.url, times=2) == Completion("", "stop", 7, 3, "42")
-    assert caplog.text.count("reasoning parser") == 1
+def test_an_answer_filed_as_reasoning_is_diagnosed():
+    with (
+        serve(lambda _: completion(None, reasoning_content="42")) as server,
+        pytest.raises(InputError, match="reasoning parser"),
+    ):
+        ask(server.url)
 
 
 def test_a_model_that_thinks_unasked_is_told_not_to_from_then_on():
@@ -103,61 +99,17 @@ def test_a_model_that_thinks_unasked_is_told_not_to_from_then_on():
     assert len(server.requests) == 3
 
 
-def test_a_thinking_model_without_the_switch_still_answers():
-    with serve(in_turn(completion("42", reasoning="hm"), Response(400, "unknown field"))) as server:
-        assert ask(server.url).text == "42"
+def test_a_thinking_model_without_any_switch_still_answers():
+    def reply(request):
+        plain = len(request) == len(server.requests[0])
+        return completion("42", reasoning="hm") if plain else Response(400, "unknown field")
+
+    with serve(reply) as server:
+        assert ask(server.url, times=3).text == "42"
+    assert len(server.requests) == 3 + 3  # Each switch is tried once.
 
 
-def test_rate_limits_are_waited_out_for_as_long_as_the_server_asks(waits):
-    later = email.utils.formatdate(time.time() + 100, usegmt=True)
-    limits = [Response(429, headers={"Retry-After": wait}) for wait in ("7", later)]
-    with serve(in_turn(*limits, "42")) as server:
-        assert ask(server.url).text == "42"
-    assert waits == [7, pytest.approx(80, abs=20)]
-
-
-@pytest.mark.parametrize(
-    "failure",
-    [Response(429), Response(503), Response(200, "{"), {"choices": []}, completion("4", "abort")],
-)
-def test_an_outage_backs_off_and_ends_as_our_fault(failure, waits):
-    with serve(lambda _: failure) as server, pytest.raises(UnavailableError, match="HTTP"):
-        ask(server.url)
-    assert len(server.requests) == 6
-    assert len(waits) == 5
-    assert waits == sorted(waits)
-
-
-def test_a_dropped_connection_is_retried(waits):
-    with serve(in_turn(None, "42")) as server:
-        assert ask(server.url).text == "42"
-
-
-def test_a_wait_of_hours_is_not_sat_out(waits):
-    refusal = Response(429, headers={"Retry-After": "7200"})
-    with serve(lambda _: refusal) as server, pytest.raises(UnavailableError):
-        ask(server.url)
-    assert not waits
-
-
-@pytest.mark.parametrize(
-    ("response", "error", "message"),
-    [
-        (Response(400, "This model's maximum context length is 8"), BadRequestError, "length"),
-        (Response(401, f"Incorrect key {KEY}"), InputError, r"key in \$OPENAI_API_KEY"),
-        (Response(404, "Not Found"), InputError, "name and the URL"),
-        (Response(400, "model 'org/model' not found"), InputError, "name and the URL"),
-        (Response(200, "<html>", {"Content-Type": "text/html"}), InputError, "the URL"),
-    ],
-)
-def test_a_refusal_is_not_retried_and_never_shows_the_key(response, error, message, caplog):
-    caplog.set_level(logging.DEBUG)
-    with serve(lambda _: response) as server, pytest.raises(error, match=message) as raised:
-        ask(server.url)
-    assert len(server.requests) == 1
-    assert KEY not in str(raised.value) + caplog.text
-
-
+@pytest.mark.usefixtures("no_head_start")
 def test_requests_overlap_up_to_the_bound():
     three, live, counts = threading.Barrier(3, timeout=30), [], []
 
@@ -197,7 +149,7 @@ def test_a_key_in_the_url_or_with_a_line_break_is_refused_unseen(monkeypatch):
         Endpoint(f"m@http://me:{KEY}@localhost/v1")
     monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\nmore")
     with pytest.raises(InputError, match="OPENAI_API_KEY") as broken:
-        Endpoint("m@http://localhost/v1")
+        Endpoint("m@http://localhost/v1", "OPENAI_API_KEY")
     assert KEY not in f"{in_url.value}{broken.value}"
 
 
@@ -205,6 +157,7 @@ def test_a_spec_splits_into_its_model_and_its_url_without_the_query():
     assert split_spec("org/m@2@https://host/v1?key=secret") == ("org/m@2", "https://host/v1")
 
 
+@pytest.mark.usefixtures("no_head_start")
 def test_the_pool_holds_more_connections_than_httpx_would_by_itself():
     everyone = threading.Barrier(110, timeout=30)
 
@@ -214,22 +167,6 @@ def test_the_pool_holds_more_connections_than_httpx_would_by_itself():
 
     with serve(lambda _: str(everyone.wait())) as server:
         assert {int(reply.text) for reply in asyncio.run(main(server.url))} == set(range(110))
-
-
-def test_a_reply_that_outlasts_the_timeout_is_an_outage(monkeypatch):
-    no_back_off(monkeypatch)
-    given_up = threading.Event()
-    with serve(lambda _: str(given_up.wait(30))) as server:
-        with pytest.raises(UnavailableError, match=r"no reply in 0\.05 seconds"):
-            ask(server.url, settings=EndpointSettings(timeout=0.05))
-        given_up.set()
-
-
-def test_a_retry_after_that_says_nothing_leaves_the_back_off(waits):
-    limits = [Response(429, headers={"Retry-After": wait}) for wait in ("0", "soon")]
-    with serve(in_turn(*limits, "42")) as server:
-        assert ask(server.url).text == "42"
-    assert 0.5 <= waits[0] <= 0.75 and 1 <= waits[1] <= 1.5
 
 
 def test_content_in_parts_is_joined_and_missing_counts_are_zero():

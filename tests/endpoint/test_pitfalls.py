@@ -1,11 +1,8 @@
 """Reasoning parsers, ignored switches and rate limits, as a user of the commands meets them."""
 
-import re
-import subprocess
-
 import pytest
 
-from tests.commands import COMMAND, harness_jax, journal, result_of, write_sums
+from tests.commands import harness_jax, journal, result_of, write_sums
 from tests.endpoint.asking import in_turn
 from tests.mock_endpoint import Response, completion, no_back_off, serve
 
@@ -36,23 +33,11 @@ def proposers_prompt(server):
     return "\n".join(message["content"] for message in request["messages"])
 
 
-def test_an_answer_filed_as_reasoning_is_diagnosed_on_the_terminal(run):
-    with serve(lambda _: completion(None, reasoning_content="1000")) as server:
-        command = [*COMMAND, *run, f"--solver=m@{server.url}"]
-        finished = subprocess.run(command, capture_output=True, text=True)
-    assert finished.returncode == 0
-    assert finished.stderr.count("reasoning parser takes the answer") == 1
-
-
-def test_the_report_shows_that_thinking_used_up_the_tokens_and_gave_no_answer(tmp_path):
-    def reply(request):
-        thought = completion("", "length", reasoning="So it is 41")
-        return "NO CHANGE" if request["model"] == "proposer" else thought
-
-    with serve(reply) as server:
-        assert adapt(tmp_path, server).status == 0
-    assert re.search(r"-> '' .*\(cut off at max_tokens\)", proposers_prompt(server))
-    assert "So it is 41" not in proposers_prompt(server)
+def test_a_solver_that_never_finishes_thinking_stops_adapt_with_the_cause(tmp_path):
+    with serve(lambda _: completion("", "length", reasoning="So it is 41")) as server:
+        finished = adapt(tmp_path, server)
+    assert finished.status == 2 and "solver_sampling.max_tokens" in finished.stderr
+    assert not journal(tmp_path / "run", "round")
 
 
 def test_two_rate_limits_do_not_cost_the_score(run, waits):

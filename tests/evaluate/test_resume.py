@@ -123,14 +123,27 @@ def test_held_out_trials_lost_to_an_outage_are_counted_and_alone_run_again(
         lambda r: reply if last_message(r) == lost else adder(r), a=in_turn(ASKS)
     ) as server:
         run = command(server, tmp_path / "run", [sums.path], "a", **ONCE)
-        result = result_of(*run)
-        assert (result["unavailable"], measures(result, "a")["mean"]) == (1, 1)
+        partial = harness_jax(*run)
+        assert (partial.status, partial.json["unavailable"]) == (1, 1)
+        assert measures(partial.json, "a")["mean"] == 1
         assert "An outage cost 1 held-out" in harness_jax(*run).stdout
         reply = "wrong"
         server.requests.clear()
         result = result_of(*run)
     assert (result["unavailable"], measures(result, "a")["mean"]) == (0, 3 / 4)
     assert len(server.requests) == 1
+
+
+def test_a_held_out_row_that_the_provider_refuses_is_named_and_counts_for_nobody(tmp_path, sums):
+    flagged = next(iter(sums.heldout))
+
+    def solver(request):
+        return Response(403, "Flagged") if flagged in last_message(request) else adder(request)
+
+    with models(solver, a=in_turn(ASKS)) as server:
+        result = result_of(*command(server, tmp_path / "run", [sums.path], "a", **ONCE))
+    assert (result["refused"], measures(result, "a")["mean"]) == (1, 1)
+    assert flagged in (tmp_path / "run" / "report.md").read_text()
 
 
 def test_a_proposer_that_is_down_makes_no_failed_edits_and_is_soon_given_up(

@@ -12,6 +12,7 @@ from harness_jax.agents.search import replies
 from harness_jax.agents.search.offers import OFFERS, SKILLS
 from harness_jax.chat import address
 from harness_jax.episode import Verdict
+from harness_jax.errors import RefusedError, UnavailableError
 from harness_jax.harness.report import excerpt
 from harness_jax.harness.retrieval import Retriever
 from harness_jax.sandbox.pool import Sandbox
@@ -91,7 +92,10 @@ class _Searching:
         verb, text, action = replies.read_command(reply)
         if verb == "answer":
             self._answer = text
-            self._grade = await self._task.grade(self._sandbox, self._question, text)
+            try:
+                self._grade = await self._task.grade(self._sandbox, self._question, text)
+            except RefusedError as error:  # The episode is masked.
+                raise UnavailableError(str(error)) from None
             return Observation("The answer is taken.", action, done=True, state=f"answered {text}")
         seen = f"That is neither a search nor an answer.\n{replies.FORMAT}"
         if verb == "search":

@@ -1,0 +1,63 @@
+"""Scores that the release took from a provider's failure are put right by a resume."""
+
+import json
+
+import pytest
+
+from tests.commands import journal
+from tests.runs.stored import assert_as_released
+
+NO_CREDIT = "BadRequestError: solver@http://host/v1 answered HTTP 400 with 'No credit.'."
+EMPTY_REPLY = {"kind": "model", "request": "Add them.", "reply": "", "cut_off": True}
+FAILURES = [
+    {"outcome": "error", "detail": NO_CREDIT, "calls": [], "answer": None, "score": 0.0},
+    {"calls": [EMPTY_REPLY], "answer": "", "score": 0.0},
+]
+
+
+def edit(run, kind, change):
+    """Changes the first record of that kind, and returns its file."""
+    segment = sorted(run.glob(f"journal/host0/*-{kind}.json"))[0]
+    record = json.loads(segment.read_text())
+    change(record)
+    segment.write_text(json.dumps(record))
+    return segment
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_a_false_held_out_score_is_measured_again_once(failure, stored, resume, server):
+    run = stored / "adapt_finished"
+    (true,) = journal(run, "result")
+    false = edit(run, "heldout", lambda record: [t.update(failure) for t in record["final"]])
+    edit(run, "result", lambda record: record.update(final_heldout=0.0))
+    assert resume("adapt_finished", "--rounds=1").json["final_heldout"] == true["final_heldout"] > 0
+    assert false.exists() and len(journal(run, "round")) == 1
+    server.requests.clear()
+    assert resume("adapt_finished", "--rounds=1").status == 0
+    assert server.requests == []
+
+
+def test_a_round_that_a_failure_decided_is_played_again(stored, resume):
+    def fail(record):
+        for candidate in record["candidates"]:
+            for trial in candidate["trials"]:
+                trial.update(FAILURES[0])
+        record["kept"] = record["parent"]
+
+    edit(stored / "adapt_interrupted", "round", fail)
+    assert_as_released(resume("adapt_interrupted"), "adapt_interrupted")
+
+
+def test_evaluate_repeats_the_false_trials(stored, resume):
+    run = stored / "evaluate_interrupted"
+    false = edit(run, "trials", lambda record: [t.update(FAILURES[0]) for t in record["trials"]])
+    assert_as_released(resume("evaluate_interrupted"), "evaluate_interrupted")
+    (withdrawal,) = journal(run, "withdrawal")
+    assert [name for name in withdrawal["names"] if "trials" in name] == [f"host0/{false.name}"]
+
+
+def test_a_prompt_that_was_too_long_stays_the_harnesss_own_failure(stored, resume, server):
+    too_long = FAILURES[0] | {"detail": NO_CREDIT.replace("No credit", "Exceeds context length")}
+    edit(stored / "adapt_finished", "round", lambda record: record["feedback"][0].update(too_long))
+    assert resume("adapt_finished", "--rounds=1").status == 0
+    assert server.requests == []
