@@ -123,7 +123,7 @@ def test_held_out_trials_lost_to_an_outage_are_counted_and_alone_run_again(
         lambda r: reply if last_message(r) == lost else adder(r), a=in_turn(ASKS)
     ) as server:
         run = command(server, tmp_path / "run", [sums.path], "a", **ONCE)
-        partial = harness_jax(*run)
+        partial = harness_jax(*run, "--json")
         assert (partial.status, partial.json["unavailable"]) == (1, 1)
         assert measures(partial.json, "a")["mean"] == 1
         assert "An outage cost 1 held-out" in harness_jax(*run).stdout
@@ -224,5 +224,5 @@ def test_the_teacher_is_sent_its_own_key(tmp_path, sums, monkeypatch):
             "--config.teacher_key_variable=TEACHERS_KEY",
         )
     sent = zip(server.requests, server.headers, strict=True)
-    keys = {(request["model"], headers["Authorization"][7:]) for request, headers in sent}
-    assert keys == {("solver", "common-key"), ("a", "common-key"), ("b", "teachers-key")}
+    keys = {(request["model"], headers["Authorization"]) for request, headers in sent}
+    assert keys == {("solver", None), ("a", None), ("b", "Bearer teachers-key")}

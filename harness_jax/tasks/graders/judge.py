@@ -9,7 +9,7 @@ import re
 from dataclasses import asdict
 
 from harness_jax.chat import LanguageModel, Message, Sampling, address, valid_text
-from harness_jax.errors import BadRequestError, RefusedError, UnavailableError
+from harness_jax.errors import BadRequestError, OutageError, RefusedError
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import Settings
 from harness_jax.tasks.task import Grade, Question
@@ -59,7 +59,7 @@ class Judge:
         except BadRequestError as error:
             raise RefusedError(f"The judge refuses this row. {error}") from None
         except _NoVerdictError as error:
-            raise UnavailableError(f"The judge does not grade: {error}") from None
+            raise OutageError(f"The judge does not grade: {error}") from None
         return Grade(0.0, failure, fault=True)
 
     async def _ask(self, question: Question, answer: str) -> Grade:
