@@ -1,11 +1,11 @@
 """Near-duplicate questions: those so alike that seeing one gives the other away.
 
 Questions that differ only in case, spacing, punctuation, accents or Unicode form always are. Longer
-ones may also differ by a small addition, by typos, or, if their answers agree, by a few words. A
-number or an operator in place of another always makes a different question.
+ones may also differ by a small addition or by typos. If their answers agree, questions may differ
+in numbers, identifiers and the order of words, by a greeting or a signature, or by a few words.
 
-The rows of a template look alike too, but there are many of them. So each of the three looser rules
-is set aside where it would make a large group.
+The rows of a template look alike too, but there are many of them. So each of the looser rules is
+set aside where it would make a large group.
 """
 
 import bisect
@@ -31,6 +31,7 @@ _TYPO = 4  # A typo counts as an addition of this size.
 _REWORDED = 0.25, 24  # The most that each may have of its own: as a share, and as a size.
 _MOST_WORDS = 8  # That both may have of their own.
 _MOST_REWORDED = 8  # More rewordings of one question than this are a template.
+_MOST_QUOTED = 24  # Words. Beside more, a greeting or a signature is a small addition.
 _COMPARISONS = 200_000  # About this many pairs are compared, and more in a very large file.
 
 _ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\[nrt])+")
@@ -38,6 +39,7 @@ _UNSPACED = re.compile(
     "[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3005-\u9fff\U00020000-\U0003ffff]"
 )
 _SIGNS = frozenset("-*/%#()[]{}")  # Punctuation in prose, and operators in a formula.
+_CODE = re.compile(r"(?<![\w.+-])[a-zA-Z_.+-]*+[\d@][\w.@+-]*", re.ASCII)  # T-42, or an address.
 _FIGURE = re.compile(r"[\d+\-*/<>=^]")
 
 
@@ -46,12 +48,14 @@ def duplicate_groups(questions: Iterable[Question]) -> dict[str, int]:
     keys: dict[str, str] = {}
     texts: dict[str, _Text] = {}
     for text, answer in sorted({(q.text, q.expected or "") for q in questions}):
-        found = words(" ".join(cells(text)))
+        found = words(whole := " ".join(cells(text)))
         key = re.sub(r"(?<!\d) | (?!\d)", "", " ".join(found)) or "".join(text.split())
         keys[text] = key
         if key not in texts:
             numbers = frozenset(filter(str.isdigit, found))
-            texts[key] = _Text(key, found, numbers, answer.strip().casefold())
+            prose = words(_CODE.sub(" ", whole)) if numbers or "@" in whole else found
+            bag = tuple(sorted(word for word in set(prose) if word[0].isalpha()))
+            texts[key] = _Text(key, found, numbers, bag, answer.strip().casefold())
     groups = dict(zip(texts, _joined(list(texts.values())), strict=True))
     return {text: groups[key] for text, key in keys.items()}
 
@@ -112,6 +116,7 @@ class _Text(NamedTuple):
     key: str  # Its words, without the spaces.
     words: Words
     numbers: frozenset[str]
+    bag: Words  # Its different words, sorted, without numbers, identifiers and symbols.
     answer: str
 
 
@@ -126,7 +131,9 @@ def _joined(texts: Sequence[_Text]) -> list[int]:
         near += some
         sizes = Counter(wider := _components(count, near))
         groups = [w if sizes[w] <= third else g for g, w in zip(groups, wider, strict=True)]
-    wider = _components(count, near + links["rewording"])
+    groups = _widened(groups, _same_words(texts), count)
+    groups = _widened(groups, _quotations(texts), _MOST_REWORDED)
+    wider = _components(count, [*enumerate(groups), *near, *links["rewording"]])
     sizes = Counter(wider[group] for group in set(groups))
     most = min(_MOST_REWORDED, sizes.total() / 10)
     first: dict[tuple[int, str], int] = {}
@@ -134,6 +141,41 @@ def _joined(texts: Sequence[_Text]) -> list[int]:
         first.setdefault((wider[n], texts[n].answer), n) if sizes[wider[n]] <= most else n
         for n in groups
     ]
+
+
+def _widened(groups: list[int], links: Iterable[tuple[int, int]], most: int) -> list[int]:
+    """Joins linked groups, unless that would join more than `most`, or a tenth of the texts."""
+    wider = _components(len(groups), [*enumerate(groups), *links])
+    parts, sizes = Counter(wider[group] for group in set(groups)), Counter(wider)
+    small = {w for w in sizes if parts[w] <= most and sizes[w] <= len(groups) / 10}
+    return [w if w in small else g for g, w in zip(groups, wider, strict=True)]
+
+
+def _same_words(texts: Sequence[_Text]) -> Iterator[tuple[int, int]]:
+    """Texts with one bag of words. If their answers vary, the numbers or the order do matter.
+
+    Many that are all the rows of their label are its template.
+    """
+    alike, labels = defaultdict(list), Counter(text.answer for text in texts)
+    for n, text in enumerate(texts):
+        alike[text.bag].append(n)
+    for some in alike.values():
+        ((answer, rows),) = Counter(texts[n].answer for n in some).most_common(1)
+        if 2 * rows > len(some) and not _MOST_REWORDED < rows == labels[answer]:
+            yield from itertools.pairwise(some)
+
+
+def _quotations(texts: Sequence[_Text]) -> Iterator[tuple[int, int]]:
+    """A short text, and one with the same answer that puts a few words before and after it."""
+    short = {(t.words, t.answer): n for n, t in enumerate(texts) if len(t.words) <= _MOST_QUOTED}
+    starts = {(own[:2], answer) for own, answer in short if own[1:]}
+    for n, text in enumerate(texts):
+        own, answer = text.words, text.answer
+        for start in range(_MOST_WORDS + 1):
+            if (own[start : start + 2], answer) in starts:
+                last = min(len(own), start + _MOST_QUOTED)
+                for end in range(max(len(own) - _MOST_WORDS, start + 2), last + 1):
+                    yield n, short.get((own[start:end], answer), n)
 
 
 def _candidates(texts: Sequence[_Text]) -> set[tuple[int, int]]:

@@ -62,7 +62,39 @@ def test_near_duplicates_are_one_group(texts):
     ],
 )
 def test_questions_that_differ_in_what_matters_stay_apart(texts, start):
-    assert count([start + text for text in texts]) == len(texts)
+    assert count([start + text for text in texts], answer=str) == len(texts)
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        ["[#{n}] {text}"] * 5,
+        ["2024-0{n}-1{n} {text}"] * 5,
+        ["{text} (TCK-{n}{initial}, {initial}@example.com)"] * 5,
+        ["{text}", "Dear support team, {text}", "{text}\n\nSent from my phone", "<p>{text}</p>"],
+        ["{text}", "{text} 🙁", "{text} +1", "{backwards}"],
+    ],
+)
+@pytest.mark.parametrize("size", [2, 6])
+def test_copies_of_a_row_with_its_answer_are_one_group_however_short(forms, size):
+    bases = {" ".join(text.lower().split()[:size]): n % 4 for n, text in enumerate(OTHERS[:12])}
+    copies = {
+        base: [
+            form.format(text=base, n=n, initial="abcde"[n], backwards=" ".join(base.split()[::-1]))
+            for n, form in enumerate(forms)
+        ]
+        for base in bases
+    }
+    groups = duplicate_groups(Question(c, str(bases[base])) for base in bases for c in copies[base])
+    assert len(set(groups.values())) == len(bases)
+    assert all(len({groups[copy] for copy in some}) == 1 for some in copies.values())
+
+
+@pytest.mark.parametrize("form", ["ticket {n}", "{label} order {n}"])
+def test_numbered_rows_are_not_grouped_by_their_labels(form):
+    labels = OTHERS[0].split() * 10
+    rows = [Question(form.format(n=n, label=label), label) for n, label in enumerate(labels)]
+    assert len(set(duplicate_groups(rows).values())) == len(rows)
 
 
 @pytest.mark.parametrize(
