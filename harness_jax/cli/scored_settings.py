@@ -7,20 +7,20 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from harness_jax.chat import address
 from harness_jax.cli.configs import config_fields, dotted, with_fields
 from harness_jax.cli.options import Options
 from harness_jax.cli.scored_columns import scored_columns
 from harness_jax.endpoint import is_endpoint, split_spec
 from harness_jax.errors import InputError
+from harness_jax.harness.needs import tools_need
 from harness_jax.runs.folder import RunFolder, is_run_folder
 from harness_jax.runs.progress import printable
 from harness_jax.settings import Settings
-from harness_jax.tasks.files import MAX_PYTHON_BYTES, read_bytes
+from harness_jax.tasks.files import MAX_PYTHON_BYTES, read_text
 from harness_jax.tasks.load import is_table
 from harness_jax.tasks.tables.columns import column_key
 
-# No key variable, address or `unconfined` is among these: a folder must not decide such things.
+# No key, address, tools or `unconfined` is among these: a folder must not decide such things.
 _FOR_ANY_SOLVER = ("solver_sampling.", "trial.", "share_replies", "seed")
 _FOR_THE_SAME_SOLVER = ("solver_endpoint.", "devices.dtype", "sampler.cache_tokens")
 _BODY = "solver_endpoint.body"
@@ -37,15 +37,17 @@ def scored_settings(options: Options) -> Settings:
     stored, same_solver = dotted(run.config), _is_its_solver(settings.solver, run)
     prefixes = _FOR_ANY_SOLVER + _FOR_THE_SAME_SOLVER * same_solver
     fields = {name: value for name, value in stored.items() if name.startswith(prefixes)}
+    fields.pop("solver_endpoint.headers", None)  # They may name variables that hold keys.
     configured = config_fields(options["config"])
     _tell_of_config(options, {name: fields[name] for name in configured if name in fields})
     given = {name for name in stored if name in configured or _is_typed(options, name)}
     if stored.get(_BODY) and not (same_solver or _BODY in given):
         _tell(f"it had a {_BODY} for the model {stored['solver']}, which is left out for another")
     fields = {name: value for name, value in fields.items() if name not in given}
-    for name in ("corpus", "tools"):
-        if stored.get(name) and name not in given:
-            fields[name] = _stored_file(run, name, settings.harness)
+    if stored.get("corpus") and "corpus" not in given:
+        fields["corpus"] = _stored_corpus(run)
+    if stored.get("tools") and "tools" not in given:
+        _require_no_tools(run, settings.harness)
     if is_table(settings.task) or settings.task == "rows":
         fields["table.question_columns"] = _columns(run, settings.table.question_columns)
     return with_fields(settings, fields)
@@ -87,22 +89,24 @@ def _is_its_solver(solver: str, run: RunFolder) -> bool:
     return solver == run.config.get("solver") or os.path.realpath(solver) == place
 
 
-def _stored_file(run: RunFolder, field: str, harness: str) -> str:
-    """Where the corpus or the tools are: as typed then, from the run's directory or from ours."""
-    typed = run.config[field]
-    places = (Path(run.config.get("places", {}).get(field, typed)), Path(typed))
-    found = [place.expanduser() for place in places if place.expanduser().exists()]
-    if field == "tools":  # They run unconfined, so only the very code that was scored will do.
-        if b"tools" not in read_bytes(Path(harness).expanduser(), MAX_PYTHON_BYTES):
-            return ""
-        digest = run.config.get("contents", {}).get(field)
-        found = [file for file in found if f"{address(file.read_bytes().hex()):016x}" == digest]
-    if not found:
+def _stored_corpus(run: RunFolder) -> str:
+    """Where it is: as typed then, from the run's directory or from ours."""
+    typed = run.config["corpus"]
+    for place in (run.config.get("places", {}).get("corpus", typed), typed):
+        if (path := Path(place).expanduser()).exists():
+            return str(path)
+    raise InputError(
+        f"The harness in {run.path} was scored with --corpus={typed}, which is missing. "
+        "Name the one to use with --corpus."
+    )
+
+
+def _require_no_tools(run: RunFolder, harness: str) -> None:
+    if tools_need(read_text(Path(harness).expanduser(), MAX_PYTHON_BYTES)):
         raise InputError(
-            f"The harness in {run.path} was scored with --{field}={typed}, which is missing or "
-            f"has changed. Name the one to use with --{field}."
+            f"The harness in {run.path} was scored with --tools={run.config['tools']}. "
+            "Tools run with your rights, so a workdir cannot choose them: pass them with --tools."
         )
-    return str(found[0])
 
 
 def _columns(run: RunFolder, named: tuple[str, ...]) -> tuple[str, ...]:

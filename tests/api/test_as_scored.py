@@ -2,7 +2,6 @@
 
 import datetime
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -79,7 +78,8 @@ def test_a_loaded_harness_makes_the_scored_request(server, scored, name, tmp_pat
     workdir, request = scored
     (tmp_path / "config.py").write_text("def get_config(): return {'at_once': 2}")
     typed = {"ITEMS": 3.0, "email": object(), "sent": datetime.date(2024, 5, 6)}
-    with load_harness(workdir / name, f"m@{server.url}", config=tmp_path / "config.py") as harness:
+    given = {"config": tmp_path / "config.py", "tools": workdir.with_name("tools.py")}
+    with load_harness(workdir / name, f"m@{server.url}", **given) as harness:
         for row in (ROW, typed | {"subject_line": " Late\r\n"}, json.dumps(ROW | {"email": "e"})):
             harness(row)
             assert last(server) == request and "Authorization" not in server.headers[-1]
@@ -92,10 +92,13 @@ def test_run_makes_the_scored_request(server, scored, tmp_path):
     (workdir, request), solver = scored, f"m@{server.url}"
     rows = [{"answer": "x", "email": "e", **dict(reversed(ROW.items()))}]
     flags = [f"--task={write_jsonl(tmp_path / 'new.jsonl', rows)}", f"--solver={solver}"]
+    flags.append(f"--tools={workdir.with_name('tools.py')}")
     for more in ([], ["--question_columns=items,sent,subject_line"]):
         result_of("run", *flags, f"--harness={workdir}", *more)
         assert last(server) == request
-    run_harness(rows, solver=solver, harness=workdir / "harness.py")
+    run_harness(
+        rows, solver=solver, harness=workdir / "harness.py", tools={"region": lambda: "north"}
+    )
     assert last(server) == request
     refused = harness_jax("run", *flags, f"--harness={workdir}", "--question_columns=email")
     assert refused.status == 2 and "scored on the columns" in refused.stderr
@@ -113,14 +116,9 @@ def test_what_the_user_sets_wins_and_another_model_gets_no_body(server, scored, 
     assert "solver_endpoint.body" in said and "max_tokens to 512, and it was 77" in said
 
 
-def test_tools_that_have_changed_do_not_run_unasked(scored, tmp_path):
-    workdir = shutil.copytree(scored[0], tmp_path / "w")
-    (tools := tmp_path / "tools.py").write_text("raise SystemExit")
-    manifest = json.loads((workdir / "run.json").read_text())
-    manifest["config"]["places"]["tools"] = str(tools)
-    (workdir / "run.json").write_text(json.dumps(manifest))
-    with pytest.raises(InputError, match="has changed"):
-        load_harness(workdir)
+def test_a_workdir_does_not_choose_the_code_that_runs_unconfined(scored):
+    with pytest.raises(InputError, match=r"scored with --tools=tools\.py"):
+        load_harness(scored[0])
 
 
 @pytest.mark.parametrize(
