@@ -38,6 +38,20 @@ def test_confined_scores_are_the_packages_own(grade, family):
     assert grade(task, question, "9" * 200_000).score < 0.2
 
 
+def test_only_the_right_truth_value_counts_for_halting(grade):
+    task = load_task("gym:game_of_life_halting")
+    question = Question("", "False", {"answer": "False"})
+    answers = ("false", "True", "No idea.")
+    assert [grade(task, question, answer).score for answer in answers] == [1, 0, 0]
+
+
+def test_an_unevaluated_integral_is_no_answer(grade):
+    task, question, package_score = task_and_question("simple_integration")
+    metadata = question.item["metadata"]
+    answer = f"Integral({metadata['integrand']}, {metadata['variable']})"
+    assert (package_score(answer), grade(task, question, answer).score) == (1, 0)
+
+
 def test_partial_credit_is_kept(grade):
     entry = {"question": "", "answer": "292", "metadata": {}}
     assert grade(load_task("gym:leg_counting"), Question("", "292", entry), "2920").score == 0.75

@@ -163,6 +163,8 @@ def _same(given: Any, wanted: Any, name: str, texts: _Texts) -> bool:
         return True
     if type(given) is type(wanted) is str and as_it_looks(given) in texts.get(name, ()):
         return False  # It is another row's value.
+    if all("/" in text for text in both):
+        return False  # The dates 1/2 and 2/4 differ.
     numbers = [None if re.match(r"0\d", text) else as_number(text) for text in both]  # Not 007.
     return numbers[0] is not None and numbers[0] == numbers[1]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from harness_jax.tasks.graders.presentation import tidy, unwrapped, without_stop
 
-_THOUSANDS = re.compile(r"(?<![\d,.])[1-9]\d{0,2}(?:,\d{3})++(?!,?\d)")
+_THOUSANDS = re.compile(r"(?<![\d,.\[])[1-9]\d{0,2}(?:,\d{3})++(?!,?\d|\])")  # Not in a list.
 _ARTICLE = re.compile(r"^(?:a|an|the) (?=\w\w)")
 _SYMBOL = re.compile(r"[\d. ]*(?:[a-z][A-Z][A-Za-z]?|(?!No|Ok)[A-Z][a-z])")  # mW, Co, 5 Mb
 

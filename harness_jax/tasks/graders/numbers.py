@@ -17,7 +17,7 @@ _DIGITS = (
 )
 _EXPONENT = r"\{[ ]?[-+]?\d++[ ]?\}|\([-+]?\d++\)|[-+]?\d++(?!\.\d)"
 _SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
-_SCALES |= {"k": 10**3, "lakh": 10**5, "crore": 10**7}
+_SCALES |= {"k": 10**3, "m": 10**6, "bn": 10**9, "lakh": 10**5, "crore": 10**7}
 _MYRIADS = {
     character: 10**power
     for characters, power in (("百백", 2), ("千천", 3), ("万萬만", 4), ("亿億억", 8))
@@ -38,7 +38,8 @@ _NUMBER = re.compile(
              (?: [eE](?P<tens>[-+]?\d++) | [ ]?[*x\u00d7·][ ]?10\^(?P<times_ten>{_EXPONENT})
                | \^(?P<power>{_EXPONENT}) | [ ]?/[ ]?(?P<divisor>-?(?:{_DIGITS})) )?
          )
-         (?:[ ]?(?P<scale>{"|".join(_SCALES)})\b)?""",
+         (?:[ ]?(?!m\b)(?P<scale>(?i:{"|".join(_SCALES)}))\b)?  # M is a million, and m a metre.
+    """,
     re.VERBOSE,
 )
 _LATEX = [
@@ -62,10 +63,11 @@ _UNIT_POWER = re.compile(rf"({_LETTER}\}}?)(?:\^|_)(?:{_EXPONENT})")  # m^2 and 
 _PIECE_OF_BEFORE = re.compile(
     r"(?:(?:[\d)}]|(?<![A-Za-z])[a-z]) ?(?:[+*\u00d7÷/] ?| - )\(?|\d[,.:]|\d-\d\d?-|overline\{|"
     r"\d x |[\^/][({]?|(?:√|sqrt|\b(?:log|ln|sin|cos|tan))"
-    r"(?:\[\d\])?[ ({]{0,2}|frac\{|\}\{|(?:[±<]|(?<![-=\n])>|[<>!]=|\\(?:pm|[lgn]eq?)) ?)\Z"
+    r"(?:\[\d\])?[ ({]{0,2}|frac\{|\}\{|(?:[±<]|\+/-|(?<![-=\n])>|[<>!]=|\\(?:pm|[lgn]eq?)) ?)\Z"
 )
 _PIECE_OF_AFTER = re.compile(
-    r" ?\*? ?(?:π|\\?pi\b|√|\\?sqrt|\\frac)|\^|[,.:]\d|i\b| ?[+*\u00d7÷/] ?\(?\d|\.?\\overline"
+    r" ?[-+*/]? ?(?:π|\\?pi\b|√|\\?sqrt|\\(?:frac|ln|log|sin|cos|tan))|\^|[,.:]\d|i\b|\.?\\overline"
+    r"|[a-z]? ?[+*\u00d7÷/] ?\(?\d|[xyz] ?- ?\d| ?[-+] ?[inxyz]\b|, -?[\d.]++ ?(?:[)\]\n]|\Z)"
 )
 
 
@@ -108,7 +110,7 @@ def _values(match: re.Match[str]) -> tuple[Fraction, ...]:
     except (ZeroDivisionError, OverflowError):
         return ()
     if match["scale"]:
-        sizes.insert(0, sizes[0] * _SCALES[match["scale"]])
+        sizes.insert(0, sizes[0] * _SCALES[match["scale"].casefold()])
     return tuple(-size if match["minus"] else size for size in sizes)
 
 

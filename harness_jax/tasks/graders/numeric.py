@@ -1,6 +1,7 @@
 """The number that an answer gives, against a gold number and a tolerance. Arithmetic is exact."""
 
 import re
+from dataclasses import replace
 from fractions import Fraction
 
 from harness_jax.errors import InputError
@@ -18,10 +19,11 @@ _STATED = re.compile(
     re.IGNORECASE,
 )
 _GOES_ON = re.compile(r"[^\n(=]{0,40}(?:=|≈|\\approx)|[^\d\n(]{0,20}\bor\b|(?: ?- ?| to )\d")
-_SECOND_THOUGHTS = re.compile(r"\b(?:wait|actually|correction|instead)\b", re.IGNORECASE)
+_SECOND_THOUGHTS = re.compile(r"\b(?:wait|actually|correction)(?:[,.:!]| no\b| it\b)", re.I)
+_HEDGE = re.compile(r"(?:\d(?:-| or )|between \S{1,20} and )[$€£]?\Z")
 _DENIED = re.compile(r"(?:\bnot|n't|\brather than|\binstead of|不是)(?: be)? ?[^\w\s]?\Z")
-_NAME = re.compile(r"[A-Z]-?\Z|\bc?m\Z")  # Before the digits of CO2, COVID-19 and m2.
-_ASIDE = re.compile(r"(?<=[^\s=:*/+-]) ?\([^()\n]{1,200}+\)")
+_NAME = re.compile(r"(?:[A-Z]|[A-Za-z]-|\bc?m)\Z")  # Before the digits of CO2, COVID-19 and m2.
+_ASIDE = re.compile(r"(?<=[^\s=:*/+-]) ?(?:\([^()\n]{1,200}+\)|\[\d++\])")
 _AROUND_GOLD = re.compile(r"[^\w(){}<>=±-]*")
 
 
@@ -40,7 +42,7 @@ def numeric(tolerance: str = "0", relative: str = "0", decimal: str = "point") -
 
     def compare(answer: str, gold: str) -> Grade:
         wanted = gold_number(gold)
-        text = readable(_WORKED.sub("Answer: ", _with_bold_stated(answer[-_TAIL:])))
+        text = _readable(answer[-_TAIL:])
         readings = {read(text)} if re.search(r"\d,\d", text) else {read(text), text}
         given = [number for number in map(_given, readings) if number]
         if not given:
@@ -66,10 +68,14 @@ def is_worked(gold: str) -> bool:
     return bool(_WORKED.search(gold))
 
 
-def _with_bold_stated(answer: str) -> str:
-    """Unless the answer announces a number, one in bold on its last line counts as announced."""
-    announces = re.search(rf"{ANSWER_IS}|\\boxed|<answer>", answer, re.IGNORECASE)
-    return answer if announces else _BOLD.sub("** Answer: ", answer)
+def _readable(answer: str) -> str:
+    """If no number is announced, one alone on the first line or in bold on the last is."""
+    answer = _WORKED.sub("Answer: ", answer)
+    text = readable(answer)
+    if any(_STATED.search(_before(text, number)) for number in numbers(text)):
+        return text
+    opens = _alone(text.partition("\n")[0]) is not None
+    return "Answer: " * opens + readable(_BOLD.sub("** Answer: ", answer))
 
 
 def _given(text: str) -> Number | None:
@@ -85,7 +91,15 @@ def _given(text: str) -> Number | None:
     line = text.rfind("\n", 0, found[-1].start) + 1
     asides = {at for aside in _ASIDE.finditer(text, line) for at in range(*aside.span())}
     main = [n for n in found if n.start >= line and n.start not in asides]
-    return ([n for n in main if not _NAME.search(_before(text, n))] or main or found)[-1]
+    last = ([n for n in main if not _NAME.search(_before(text, n))] or main or found)[-1]
+    return replace(last, values=()) if _is_hedged(text, last, found) else last
+
+
+def _is_hedged(text: str, number: Number, found: list[Number]) -> bool:
+    """As in `2 or 3` and `2-3`. But `1/4 or 0.25` and `0.25 or 25%` are each one number."""
+    earlier = [each.values for each in found if each.end < number.start]
+    same = any(b in (a, 100 * a) for values in earlier[-1:] for a in values for b in number.values)
+    return bool(_HEDGE.search(_before(text, number))) and not same
 
 
 def _before(text: str, number: Number) -> str:

@@ -54,6 +54,7 @@ _MARKUP = [
     for pattern, plain in (
         (_BOX + _BRACED, r" answer: \1 "),
         (_STYLE + _BRACED, r"\1"),
+        (r"\\_", "_"),
         (r"<(?:final_)?answer>", "\nanswer: "),
         (r"</(?:final_)?answer>", "\n"),
         (r"<(\w{1,30})>([^<]{0,2000}+)</\1>", r" \2 "),
@@ -93,6 +94,8 @@ def unwrapped(answer: str) -> Iterator[str]:
             text = match[match.lastindex or 0].strip()
         elif match := _ANNOUNCED.match(text):
             text = text[match.end() :].strip()
+        elif "\\_" in text:  # Markdown's escape.
+            text = text.replace("\\_", "_")
         else:
             return
 

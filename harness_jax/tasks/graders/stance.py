@@ -44,12 +44,13 @@ _FAVOURS = _compile(
 )
 _ANNOUNCES = _compile(rf"{ANSWER_IS}(?! based)\s*+")
 _DENIES = _compile(
-    r"(?:(?:\b(?:not|cannot|never|neither|nor|unlikely|nothing)|n't) "
+    r"(?:(?:\b(?:not|cannot|never|neither|nor|unlikely|nothing)|n't):? "
     r"(?:(?:think|believe|say|sure|know|tell|classify|call|consider|to do) "
     rf"(?:(?!{_CONJUNCTION})[\w']{{1,20}} ){{0,7}}"
     rf"|(?:(?!{_CONJUNCTION}|is |it's |it is )[\w']{{1,20}} ){{0,3}}(?:as )?)(?:(?:an?|the) )?"
     r"|(?:\b(?:no|no sign of|without|except|anything but|unlike|(?:rather"
-    r"|other) than|instead of|rules? out"
+    r"|other) than|instead of|rules? out|unrelated to|far from|hardly"
+    r"|i doubt(?: that)? it(?:'s| is)"
     r"|eliminat\w{1,3}|exclud\w{1,3}|nicht|keine?n?|pas|não(?: é)?|no es|non è|не)"
     r"|\b(?:wrong|incorrect)(?: \w{1,8})?(?: is|:)) (?:(?:an?|the|option|choice) )?"
     r"|\b(?:not|non)[-_]|(?:不是|不属于|不选|并非|而非|排除|不|非|ไม่ใช่|ไม่) ?"
@@ -57,19 +58,24 @@ _DENIES = _compile(
 )
 _STARTS_LINE = _compile(r"(?:\A|\n)(?:option |choice )?[\"'(\[]{0,2}\Z")
 _HAS_KEY = _compile(r"(?:\A|\n)[\w ]{1,30}: ?[\"'(\[]{0,2}\Z")
-_IN_REASON = _compile(r"(?:\b(?:because|since|as (?:it|the|they))\b[^.;\n]*|\w \([^()\n]+)\Z")
+_IN_REASON = _compile(
+    r"(?:\b(?:because|since|as (?:it|the|they))\b[^.;\n]*|\w \([^()\n]+"
+    r"|(?:\b(?:despite|(?:al)?though|while)|, with)\b[^.,;\n]*)\Z"
+)
 
 # What stands after it.
 _NOUN = r"""["')\]]{0,2}(?: \([^()\n]{1,40}\))?(?: (?:option|label|category|intent|issue))?"""
 _REJECTED = _compile(
-    rf"{_NOUN}(?: (?:(?:is|are|was|would be|seems) (?:also |clearly |both )?"
-    r"(?:wrong|incorrect|false|unlikely|impossible|ruled out|eliminated|not\b(?! only| wrong))"
-    r"|(?:is|are|does|do|would|ca)n't|(?:does|do|would|can) ?not)|\? no\b|: (?:false|no)\b)"
+    rf"{_NOUN}(?: (?:(?:is|are|was|(?:would|can|must) be|seems) "
+    r"(?:also |clearly |both |\w{1,12},? but )?(?:wrong|incorrect|false|unlikely|impossible"
+    r"|ruled out|eliminated|excluded|a (?:mistake|distractor|trap)|not\b(?! only| wrong))"
+    r"|[\u274c\u2717]|(?:is|are|does|do|would|ca)n't|(?:does|do|would|can) ?not)"
+    r"|\? no\b|: (?:false|no)\b)"
 )
 _NEGATED = _compile(r"\W? ?(?:(?:では|じゃ)(?:ない|あり)|[이가은는]? ?아[니닙닌]|不对|不正确|是错)")
 _PRAISED = _compile(
-    rf"{_NOUN}(?:[ .:][^.\n]{{1,40}}?)? (?:is|would be|seems) (?:the )?"
-    r"(?:correct|right|best|answer|most \w+)\b"
+    rf"{_NOUN}(?:[ .:][^.\n]{{1,40}}?)? (?:is|(?:would|must) be|seems) (?:the )?"
+    r"(?:correct|right|best|better|answer|most \w+)\b"
 )
 _ENDS_LINE = _compile(rf"{_CLOSES}(?:\n|\Z)")
 _ENDS_CLAUSE = _compile(r"""["'\]]?(?:[.,:;)!\n\u2014]| [-(\u2014]|\Z)""")
@@ -104,6 +110,7 @@ class _Group:
     start: int
     before: str
     after: str
+    praised: bool  # By the words up to the next mention.
 
     @functools.cached_property
     def denied(self) -> bool:
@@ -139,7 +146,7 @@ def chosen(text: str, mentions: Sequence[Mention]) -> set[str]:
     for plainest in (
         _on_announcing_line(text, kept, mentions),
         _choices([g for g in opening if _ENDS_LINE.match(g.after)]),
-        _choices([g for g in kept if _PRAISED.match(g.after)]),
+        _choices([g for g in kept if g.praised]),
         _choices([g for g in kept if _FAVOURS.search(g.before) and g.start > last_line]),
         _choices([g for g in opening if _ENDS_CLAUSE.match(g.after)]),
         _choices([g for g in kept if g.is_alone_after(_HAS_KEY) or _FAVOURS.search(g.before)]),
@@ -172,7 +179,10 @@ def _groups(text: str, mentions: Sequence[Mention]) -> Iterator[_Group]:
         if index == len(mentions) or not _together(text, mention, mentions[index]):
             start = mentions[first].start
             before, after = _before(text, start), text[mention.end : mention.end + _REACH]
-            yield _Group(frozenset(m.choice for m in mentions[first:index]), start, before, after)
+            until = mentions[index].start if index < len(mentions) else len(text)
+            choices = frozenset(m.choice for m in mentions[first:index])
+            praised = bool(_PRAISED.match(text, mention.end, until))
+            yield _Group(choices, start, before, after, praised)
             first = index
 
 

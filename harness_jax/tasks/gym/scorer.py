@@ -38,10 +38,14 @@ def score(family: str, grader: str, answer: str, packed: str) -> tuple[float, st
     dataset = reasoning_gym.create_dataset(family, seed=0, size=1, **settings)
     if family == "puzzle24" and grader == "checked":
         return puzzle24.score(answer, entry["metadata"]["numbers"], dataset.config.operators)
+    if family == "game_of_life_halting":  # The package takes any text for True.
+        return float(answer.strip().casefold() == entry["answer"].casefold()), ""
     feedback = ""
     if family in _USE_EVAL:
         # These compare the plain text first, so the check belongs where they call `eval`.
         vars(sys.modules[type(dataset).__module__])["eval"] = ast.literal_eval
     if family in _USE_SYMPY and not _FORMULA.fullmatch(answer):
         answer, feedback = "?", "The answer is not a plain formula."  # It scores as any nonsense.
+    if family in _USE_SYMPY and "Integral" in answer and "Integral" not in entry["answer"]:
+        answer, feedback = "?", "The answer leaves the integral unevaluated."
     return float(dataset.score_answer(answer, entry)), feedback

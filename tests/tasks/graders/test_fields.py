@@ -8,6 +8,7 @@ from tests.tasks.graders.scoring import SEEDED, score
 
 SAME = [("2.5", "2.50"), ("3", "3.0"), ("null", '""'), ('"Ink"', '"ink "'), ("true", '"TRUE"')]
 DIFFERENT = [('"07"', "7"), ("null", '{"x": 1}'), ('"F#"', '"F"'), ('"12 345"', '"12345"')]
+DIFFERENT += [('"1/2"', '"2/4"')]
 NESTS = ("[@]", '{"k": @}', '[{"k": @}]', "[0, @]")
 
 

@@ -72,6 +72,15 @@ def test_a_fraction_has_its_value(over, under, form, units, sign):
         ("14, not 20", "14"),
         ("14 kg of CO2", "14"),
         ("0.25", r"\frac{1}{4}"),
+        ("$1.2M", "1200000"),
+        ("5K", "5000"),
+        ("1/4 or 0.25", "0.25"),
+        ("0.25 or 25%", "25"),
+        ("9.8 m s-2", "9.8"),
+        ("It is 14 [2].", "14"),
+        ("**14**\n\nExplanation: it is twice 7.", "14"),
+        ("**Final answer:**\n\nShe earns **$14** in 2 days.", "14"),
+        ("\\boxed{14}\nShe sells 7 instead of 9, so she actually keeps 2.", "14"),
     ],
 )
 def test_other_notations(answer, gold):
@@ -83,6 +92,8 @@ def test_other_notations(answer, gold):
     [
         *(r"\sqrt{7}", "7√7", r"7\pi", r"\frac{\pi}{7}", r"\frac{7}{x}", "x^7", "7^x", "7 + 7"),
         *("7:07", "7,7", "7.7.7", ">7", "±7", "not 7", "7/0", "7^{7^{7^7}}", "7e777777"),
+        *("6 or 7", "6-7", "between 6 and 7", "40 +/- 7", r"\boxed{7, 8}", r"\boxed{(6, 7)}"),
+        *(r"\boxed{7x+1}", r"\boxed{7 - \sqrt{3}}", r"\boxed{7 + i}", r"\boxed{7\ln 3}"),
     ],
 )
 def test_a_piece_of_a_formula_is_not_the_number(answer):

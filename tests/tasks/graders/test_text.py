@@ -39,6 +39,7 @@ def test_any_answer_gets_a_score(answer, grader):
     [
         *(("F#", "F"), ("G++", "G#"), ("AB+", "AB-"), ("<9", ">9"), ("<9", "<=9"), ("3-4", "34")),
         *(("-€2", "€2"), ("4,5", "45"), ("8%", "8"), ("x+y", "x-y"), ("10²", "102")),
+        ("[1,234]", "[1234]"),
     ],
 )
 def test_a_sign_counts_even_if_the_file_lacks_the_other_answer(grader, pair):
@@ -58,6 +59,7 @@ def test_careless_typing_makes_no_other_answer_but_the_case_of_a_symbol_does(gra
     ("gold", "answer", "expected"),
     [
         ("-4", "\u22124", 1),
+        ("lost_card", r"lost\_card", 1),
         ("3-4", "3 \u2013 4", 1),
         ("<9", "< 9", 1),
         ("$2,500", "2500", 1),
