@@ -132,8 +132,8 @@ _STARTS_THOUGHT = re.compile(rf"\s*({_OPENING})(?! (?:tags?|blocks?|and|is)\b|(?
 _ENDS_THOUGHT = re.compile(
     rf"""
     (?: (?<=[^\s(/])  # It touches the thought's last word,
-      | (?:^|(?<=[.!?。\d]))[ ]{{0,3}} (?!\S+[ ][a-z]+[ ]\S)  # or follows it, and leads no clause.
-    ) ({_CLOSING}) (?![.,;:)]+(?:\s|$))
+      | (?:^|(?<=[.!?。\d]))[ ]{{0,3}} (?!\S+[ ][a-z]+(?:[ ]\S|:$))  # or leads no clause.
+    ) ({_CLOSING}) (?![.,;:)*]+(?:\s|$) | [ ]tags?\b)
     """,
     re.VERBOSE | re.MULTILINE,
 )

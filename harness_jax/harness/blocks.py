@@ -14,7 +14,9 @@ MARKER = re.compile(
     r"|(?<![<>])[<>]{4,}[ \t]*REPLACE|^[ \t]*>{7})(?:(?<![<>])[ ]?[<>]+)?[ \t:*]*(?:```[ \t]*)?$",
     re.MULTILINE | re.IGNORECASE,
 )
-_BROKEN_MARKER = re.compile(r"^[ \t]*(?:[<>]{5}|[-+<>]{3,} ?(?:SEARCH|REPLACE)\b).*", re.MULTILINE)
+_BROKEN_MARKER = re.compile(
+    r"^[ \t]*(?:[<>]{5}|[-+<>]{3,} ?(?:SEARCH|REPLACE)\b|\**REPLACE[:*]*$).*", re.MULTILINE
+)
 _DIVIDER = re.compile(r"^[ \t]*={7}[ \t]*$\n?", re.MULTILINE)
 _ANY_DIVIDER = re.compile(r"^[ \t]*={4,}[ \t]*$\n?", re.MULTILINE)
 _DIVIDER_AT_AN_END = re.compile(r"\A[ \t]*={7}[ \t]*\n|^[ \t]*={7}\s*\Z", re.MULTILINE)
@@ -46,8 +48,8 @@ def outside_blocks(answer: str) -> str:
 
 
 def read_blocks(answer: str) -> list[Block]:
-    """Every block of the answer. One that is incomplete is an error, lest the rest be applied."""
-    markers, blocks = list(MARKER.finditer(answer)), []
+    """Each block of the answer, once. An incomplete one is an error, lest the rest be applied."""
+    markers, blocks = list(MARKER.finditer(answer)), dict[str, Block]()
     for number, opening in enumerate(markers[::2], 1):
         closing = markers[2 * number - 1] if 2 * number <= len(markers) else None
         if not opening["opening"]:
@@ -59,11 +61,12 @@ def read_blocks(answer: str) -> list[Block]:
             raise EditError("malformed", f"Block {number} has no ======= line.")
         if not text[: divider.start()].strip():
             raise EditError("malformed", f"Block {number} has nothing to search for.")
-        blocks.append(Block(number, text.removesuffix("\n") + "\n", _indent(divider[0])))
+        text = text.removesuffix("\n") + "\n"
+        blocks.setdefault(text, Block(number, text, _indent(divider[0])))
     if broken := _BROKEN_MARKER.search(MARKER.sub("", outside_blocks(answer))):
         line = broken[0].strip()[:80]
         raise EditError("malformed", f"{line!r} is neither <<<<<<< SEARCH nor >>>>>>> REPLACE.")
-    return blocks
+    return list(blocks.values())
 
 
 def apply_block(source: str, block: Block) -> str:

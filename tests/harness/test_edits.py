@@ -375,6 +375,17 @@ def test_an_edit_whose_depth_is_unclear_is_refused(edit):
     assert revision.source is None and "indentation" in revision.detail
 
 
+def test_a_block_that_is_repeated_applies_once():
+    new = f"    reply += '!'\n{OLD}"
+    response = f"{block(OLD, new)}So the edit is:\n{block(OLD, new)}"
+    assert apply(PARENT, response).source == PARENT.replace(OLD, new)
+
+
+def test_an_edit_without_markers_keeps_the_others_from_applying():
+    response = f"{EDIT}SEARCH:\nmodel(question)\nREPLACE:\nmodel(question * 2)\n"
+    assert apply(PARENT, response).status == "malformed"
+
+
 @st.composite
 def statements(draw, name, depth):
     """Lines of a nested body that starts at `depth`, no two alike, as (depth, text)."""
