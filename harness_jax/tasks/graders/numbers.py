@@ -67,7 +67,8 @@ _PIECE_OF_BEFORE = re.compile(
 )
 _PIECE_OF_AFTER = re.compile(
     r" ?[-+*/]? ?(?:π|\\?pi\b|√|\\?sqrt|\\(?:frac|ln|log|sin|cos|tan))|\^|[,.:]\d|i\b|\.?\\overline"
-    r"|[a-z]? ?[+*\u00d7÷/] ?\(?\d|[xyz] ?- ?\d| ?[-+] ?[inxyz]\b|, -?[\d.]++ ?(?:[)\]\n]|\Z)"
+    r"|[a-z]? ?[+*\u00d7÷/] ?\(?\d|[xyz] ?- ?\d| ?[-+] ?[inxyz]\b(?!\.e)"
+    r"|, -?[\d.]++ ?(?:[)\]\n]|\Z)"
 )
 
 

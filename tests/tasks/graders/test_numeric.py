@@ -70,6 +70,7 @@ def test_a_fraction_has_its_value(over, under, form, units, sign):
         ("Answer: 6 + 8 = 14", "14"),
         ("The answer is 16. Wait, I misread: it is 14.", "14"),
         ("14, not 20", "14"),
+        ("Answer: 14 - i.e. twice as many", "14"),
         ("14 kg of CO2", "14"),
         ("0.25", r"\frac{1}{4}"),
         ("$1.2M", "1200000"),
