@@ -34,7 +34,7 @@ class Blueprint:
     offers: Offers
     open: Callable[[Sandbox, Runner, Models], Opened]
     roles: tuple[str, ...] = ()  # The models that it needs besides the policy, `proposer`.
-    starts: Mapping[str, Start] = field(default_factory=dict)  # By the task's name in the config.
+    starts: dict[str, Start] = field(default_factory=dict)  # By the task's name in the config.
     contents: Mapping[str, object] = field(default_factory=dict)  # A resume must find these too.
 
 

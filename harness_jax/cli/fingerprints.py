@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from harness_jax.chat import address
 from harness_jax.errors import InputError
+from harness_jax.harness.seeds import ONE_LINE_SEEDS
 from harness_jax.runs.folder import RunFolder, is_run_folder
 from harness_jax.settings import Settings
 from harness_jax.tasks.load import task_file
@@ -17,10 +18,13 @@ from harness_jax.tasks.task import Start, Task
 
 
 async def contents(
-    command: str, workdir: str, starts: Mapping[str, Start], settings: Settings
+    command: str, workdir: str, starts: dict[str, Start], settings: Settings
 ) -> dict[str, object]:
-    """For `open_workdir`. A stored run's tasks are given the splits that it began with."""
+    """For `open_workdir`. A stored run's tasks are given the splits and seeds that it had."""
+    starts |= {spec: with_stored_seed(workdir, start) for spec, start in starts.items()}
     inputs: dict[str, object] = {"harness": next(iter(starts.values())).harness}
+    if any(start.harness in ONE_LINE_SEEDS for start in starts.values()):
+        inputs["seeds"] = "tagged"
     rule = keep_splits(workdir, starts.values())
     older = rule == "unstratified"
     if not older and any(splits_of(start.task) for start in starts.values()):
@@ -32,6 +36,14 @@ async def contents(
     if command == "adapt":
         return inputs | {"task": prints[settings.task]}
     return inputs | {"tasks": [prints[spec] for spec in settings.tasks]}
+
+
+def with_stored_seed(workdir: str, start: Start) -> Start:
+    """A run that began before any seed read tags keeps the seed that it began with."""
+    stored = _stored_contents(workdir) if start.harness in ONE_LINE_SEEDS else None
+    if stored is None or "seeds" in stored:
+        return start
+    return Start(start.task, ONE_LINE_SEEDS[start.harness])
 
 
 def keep_splits(workdir: str, starts: Iterable[Start]) -> Rule:

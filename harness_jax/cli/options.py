@@ -37,7 +37,7 @@ _FLAGS = {
     "tools": _Flag("FILE.py", "Your functions, which a harness may call.", "tools"),
     "grader": _Flag(
         "GRADER",
-        "exact, normalised, numeric, choice, f1, regex, json, judge or FILE.py:NAME.",
+        "stated, exact, normalised, numeric, choice, f1, regex, json, judge or FILE.py:NAME.",
         "grader",
     ),
     "question_columns": _Flag("A,B", "A file's inputs.", "table.question_columns"),

@@ -39,7 +39,7 @@ class Opened:
 class Checked:
     offers: Offers | None  # None for single revisions.
     roles: tuple[str, ...]  # The models that it needs, besides the policy.
-    starts: Mapping[str, Start]
+    starts: dict[str, Start]
     contents: Mapping[str, object]  # Further inputs that a resume must find unchanged.
     open: Callable[[Run, Policy], AbstractAsyncContextManager[Opened]]
 

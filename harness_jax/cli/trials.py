@@ -9,6 +9,7 @@ from harness_jax.adapt.reviser import Reviser
 from harness_jax.chat import LanguageModel
 from harness_jax.cli.fingerprints import contents, rows_tasks, save_splits
 from harness_jax.cli.models import Found, adapter_digests, find_models, open_models
+from harness_jax.cli.rescoring import withdraw_other_grades
 from harness_jax.cli.runners import check_loads, check_starts, make_runner, make_sandbox
 from harness_jax.cli.starts import load_start, load_starts
 from harness_jax.cli.workdir import open_workdir
@@ -76,7 +77,7 @@ async def open_bench(
 async def open_run(
     command: str,
     workdir: str,
-    starts: Mapping[str, Start],
+    starts: dict[str, Start],
     found: Found,
     settings: Settings,
     hosts: Hosts = ONE_HOST,
@@ -101,6 +102,8 @@ async def open_run(
         folder = open_workdir(workdir, command, settings, inputs, hosts)
         if command == "adapt":  # The others hold their folder until the process ends.
             stack.enter_context(folder.in_use())
+        await withdraw_other_grades(folder, [start.task for start in starts.values()], sandbox)
+        hosts.meet()
         save_splits(starts.values(), folder, settings.seed)
         models: Models = await stack.enter_async_context(open_models(found, settings))
         models = wrap(folder, models) if wrap else remember(models)

@@ -210,7 +210,7 @@ class Settings:
     template: str = ""  # A file with a prompt, which becomes the seed harness.
     tools: str = ""  # A .py file of the user's functions, which a harness may call.
     description: str = ""  # Replaces the task's own.
-    grader: str = ""  # Of a file of questions. Empty is exact match.
+    grader: str = ""  # Of a file of questions. Empty is `stated`.
     table: TableSettings = TableSettings()
     at_once: Count = 8  # Contexts in hand, in `collect`, `evaluate` and the making of a pool.
     share_replies: bool = True  # Sibling trials that ask the same thing get one reply.

@@ -23,6 +23,7 @@ class ScriptTask:
         self.name = path.name
         self._file = ScriptFile(path, defining="questions(seed, n)")
         self._path, self._module = self._file.path, self._file.module
+        self.has_grader = hasattr(self._module, "grade")
         self._splits = GeneratorSplits(self.name, self._shuffled)
         own_description = getattr(self._module, "DESCRIPTION", "Answer each question.")
         self.description = description or str(own_description).strip()
@@ -46,7 +47,7 @@ class ScriptTask:
         return self._splits.draw(split, count, seed, index)
 
     async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
-        if not hasattr(self._module, "grade"):
+        if not self.has_grader:
             return grading.exact_match(question, answer)
         mend = (
             "Read files and import your own modules inside `questions`, and put what `grade` "

@@ -61,3 +61,26 @@ def test_a_prompt_that_was_too_long_stays_the_harnesss_own_failure(stored, resum
     edit(stored / "adapt_finished", "round", lambda record: record["feedback"][0].update(too_long))
     assert resume("adapt_finished", "--rounds=1").status == 0
     assert server.requests == []
+
+
+def test_an_answer_that_todays_grader_scores_differently_is_measured_again_once(
+    stored, resume, server
+):
+    def as_exact_scored(record):
+        for trial in record["final"]:
+            trial.update(answer=f"**{trial['answer']}**", score=0.0)
+
+    run = stored / "adapt_finished"
+    (true,) = journal(run, "result")
+    edit(run, "heldout", as_exact_scored)
+    edit(run, "result", lambda record: record.update(final_heldout=0.0))
+    assert resume("adapt_finished", "--rounds=1").json["final_heldout"] == true["final_heldout"] > 0
+    server.requests.clear()
+    assert resume("adapt_finished", "--rounds=1").status == 0
+    assert server.requests == []
+
+
+@pytest.mark.parametrize("name", ["adapt_interrupted", "evaluate_interrupted", "collect"])
+def test_a_run_keeps_its_seed_where_a_new_run_would_read_tags(name, resume, monkeypatch):
+    monkeypatch.setattr("harness_jax.tasks.tables.task.RowsTask._needs_lines", lambda *_: True)
+    assert_as_released(resume(name), name)
