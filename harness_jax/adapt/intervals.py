@@ -41,7 +41,7 @@ def gain_p_value(gains: Iterable[float]) -> float:
         return float(stats.binomtest(sum(gain > 0 for gain in changes), len(changes)).pvalue)
     test = stats.permutation_test(
         [changes],
-        np.sum,
+        lambda signed, axis: np.sum(signed, axis).round(9),  # Two sixths must tie with a third.
         permutation_type="samples",
         n_resamples=_PATTERNS,
         batch=256,

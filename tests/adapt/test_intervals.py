@@ -46,3 +46,10 @@ def test_the_p_value_is_the_share_of_sign_patterns_that_are_as_extreme(gains):
     totals = [abs(np.dot(signs, gains)) for signs in itertools.product((1, -1), repeat=len(gains))]
     share = np.mean([total >= abs(sum(gains)) - 1e-9 for total in totals])
     assert gain_p_value(gains) == pytest.approx(share)
+
+
+def test_totals_that_tie_as_fractions_count_as_ties():
+    sixths = [1, 1, 2, 2, 2, -1, 4, 1, -2]
+    totals = [sum(each) for each in itertools.product(*((n, -n) for n in sixths))]
+    exact = sum(abs(total) >= sum(sixths) for total in totals) / len(totals)
+    assert gain_p_value(n / 6 for n in sixths) == pytest.approx(exact)
