@@ -48,14 +48,15 @@ class Adaptation:
             return stored
         rows = Rows.of_task(self.start.task, settings, played)
         result = stored | same | findings.scoring_findings(played, rows)
-        if leak := await find_leak(rows, self.start, final):
+        result |= findings.copying_findings(final, rows, played)
+        if leak := await find_leak(rows, self.start, final, settings.tools):
             result |= findings.void_findings(leak, rows)
         else:
+            rows = rows.without_quoted(self.start.harness, final)
             pairs = self._stored_pairs(rows) if stored else []
             pairs = pairs or await self._compare(played, final, rows, forecast)
             constant = await self._constant(pairs, rows)
             result |= findings.heldout_findings(pairs, rows, final != self.start.harness, constant)
-        result |= findings.copying_findings(final, rows, played)
         result["heldout_looks"] = findings.looks([*results, result])
         if not stored:
             result |= {"budget": asdict(settings.budget), "spent": self.payer.till.record()}
@@ -136,9 +137,8 @@ class Adaptation:
             )
         if lost := [trial for pair in pairs for trial in pair if trial.score is None]:
             raise UnavailableError(f"No held-out question could be run: {lost[0].detail}")
-        raise InputError(
-            f"Every held-out row was refused. The same command asks again. {pairs[0][0].detail}"
-        )
+        refusal = pairs[0][0].refusal or pairs[0][1].refusal
+        raise InputError(f"Every held-out row was refused. The same command asks again. {refusal}")
 
     async def _constant(self, pairs: Sequence[Pair], rows: Rows) -> Record | None:
         """On the questions that count. None if the budget has run out."""

@@ -9,7 +9,12 @@ from harness_jax.runs.journal import Record
 
 SPLITS = {"feedback": "feedback", "scoring": "scoring", "heldout": "held-out"}
 
-_HOLDERS = {"seed": "The starting harness", "final": "The final harness", "corpus": "The corpus"}
+_HOLDERS = {
+    "seed": "The starting harness",
+    "final": "The final harness",
+    "tools": "The tools' file",
+    "corpus": "The corpus",
+}
 _MOST_NAMED = 5
 
 
@@ -38,6 +43,9 @@ def caveats(result: Record) -> Iterator[str]:
         )
     if twins := result["heldout_duplicates"]:
         yield f"Left out: {count(twins, 'held-out row')} with a near-duplicate in another split."
+    if quoted := result.get("heldout_quoted"):
+        rows, names = count(len(quoted), "held-out row"), ", ".join(map(_name, quoted))
+        yield f"Left out: {rows} whose wording is also in a harness ({names})."
     if cut := result["heldout_unaffordable"]:
         yield f"The budget left out {count(cut, 'held-out question')}. Raise it, and run it again."
     if lost := result["heldout_unavailable"]:
@@ -75,16 +83,12 @@ def _is_no_better(result: Record, constant: Record) -> bool:
 def _refusals(split: str, refused: list[Record]) -> Iterator[str]:
     alike = defaultdict(list)
     for each in refused:
-        if each["left_out"]:
-            fate = "for both harnesses, and left out"
-        elif each["harnesses"][1:]:
-            fate = "for both harnesses, and counted against them"
-        else:
-            fate = f"for {_HOLDERS[each['harnesses'][0]].lower()} alone, and counted against it"
-        alike[fate, excerpt(each["detail"], 400)].append(_name(each))
+        first, *second = each["harnesses"]
+        whose = "" if second else f" for {_HOLDERS[first].lower()} alone"
+        fate = "and left out" if each["left_out"] else "and scored as the harness then answered"
+        alike[f"{whose}, {fate}", excerpt(each["detail"], 400)].append(_name(each))
     for (fate, detail), names in alike.items():
-        rows = count(len(names), f"{split} row")
-        yield f"Refused {fate}: {rows} ({', '.join(names)}). {detail}"
+        yield f"Refused{fate}: {count(len(names), f'{split} row')} ({', '.join(names)}). {detail}"
 
 
 def _name(row: Record) -> str:

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from statistics import fmean
 
 from harness_jax.adapt.intervals import direction, gain_interval, gain_p_value, score_interval
-from harness_jax.adapt.leaks import Rows, used_rows
+from harness_jax.adapt.leaks import Rows, named, used_rows
 from harness_jax.harness.copying import copied_rows, texts_in
 from harness_jax.harness.memorising import MIN_MEMORISED, memorised
 from harness_jax.harness.trial import Trial, at_least, read_trial
@@ -41,7 +41,7 @@ def stored_pairs(record: Record, rows: Rows) -> list[Pair]:
 
 
 def counted(pairs: Sequence[Pair]) -> list[Pair]:
-    """Without those that an outage cost, or that the provider refused on both sides."""
+    """Without those that an outage cost, or that the provider refused on either side."""
     return [p for p in pairs if None not in (p[0].score, p[1].score) and not _is_refused(p)]
 
 
@@ -51,12 +51,16 @@ def heldout_findings(
     """`constant` is the best constant answer on the pairs that count, if that was measured."""
     scored = counted(pairs)
     before, after = ([pair[side].score or 0.0 for pair in scored] for side in (0, 1))
-    gains: dict[int, float] = defaultdict(float)  # Near-duplicates are one piece of evidence.
-    for (trial, _), old, new in zip(scored, before, after, strict=True):
-        gains[rows.groups[trial.question]] += new - old
+    gains = _gains(scored, rows)
     interval = gain_interval(before, after) if changed else (0.0, 0.0)
-    p_value, constant = gain_p_value(gains.values()), constant or _commonest_answer(scored)
+    p_value, constant = gain_p_value(gains), constant or _commonest_answer(scored)
     verdict: str = direction(interval, p_value) if changed else "unchanged"
+    # No harness may gain by having the rows refused that its start could answer.
+    lost = [(old, new) for old, new in pairs if old.score and new.outcome == "refused"]
+    if verdict == "better" and lost:
+        with_lost = _gains([*scored, *lost], rows)
+        p_value = gain_p_value(with_lost) if sum(with_lost) > 0 else 1.0
+        verdict = direction(interval, p_value)
     if verdict == "better" and constant and at_least(constant["score"], fmean(after)):
         verdict = "no_better_than_constant"
     trials = [trial for pair in scored for trial in pair[: 1 + changed]]
@@ -66,6 +70,7 @@ def heldout_findings(
         "heldout_void": None,
         "heldout_questions": len(scored),
         "heldout_duplicates": rows.duplicates,
+        "heldout_quoted": named(rows.quoted),
         "heldout_unavailable": sum(None in (old.score, new.score) for old, new in pairs),
         "heldout_unaffordable": len(rows.heldout) - len(pairs),
         "heldout_refused": _refusals(pairs, rows.heldout),
@@ -91,6 +96,7 @@ def void_findings(leak: Record, rows: Rows) -> Record:
         "too_small": False,
         "heldout_void": leak,
         "heldout_duplicates": rows.duplicates,
+        "heldout_quoted": [],
         "heldout_refused": [],
         **{f"heldout_{name}": 0 for name in _COUNTS},
         **dict.fromkeys(_FIGURES),
@@ -145,8 +151,16 @@ def scoring_trials(name: str, played: Sequence[Record]) -> list[Trial]:
     return [*map(read_trial, max(tries, key=len, default=[]))]
 
 
+def _gains(pairs: Sequence[Pair], rows: Rows) -> list[float]:
+    """One for each group of near-duplicates, since they are one piece of evidence."""
+    gains: dict[int, float] = defaultdict(float)
+    for old, new in pairs:
+        gains[rows.groups[old.question]] += (new.score or 0.0) - (old.score or 0.0)
+    return list(gains.values())
+
+
 def _is_refused(pair: Pair) -> bool:
-    return all(trial.outcome == "refused" for trial in pair)
+    return any(trial.outcome == "refused" for trial in pair)
 
 
 def _refusals(pairs: Sequence[Pair], rows: Sequence[Question]) -> list[Record]:

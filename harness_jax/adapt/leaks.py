@@ -1,13 +1,15 @@
 """Which held-out rows can test a harness: those that nothing else has given away."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
-from harness_jax.harness.holding import held_in_corpus, held_in_source
+from harness_jax.harness.holding import held_in_corpus, held_in_source, quoted_in_source
 from harness_jax.runs.journal import Record
 from harness_jax.settings import Settings
 from harness_jax.tasks.duplicates import duplicate_groups
+from harness_jax.tasks.files import MAX_PYTHON_BYTES, read_text
 from harness_jax.tasks.table import splits_of
 from harness_jax.tasks.task import Question, Start, Task
 
@@ -21,6 +23,7 @@ class Rows:
     heldout: Sequence[Question]
     groups: Mapping[str, int]  # Of near-duplicates, by a question's text.
     duplicates: int  # How many held-out rows were left out for having one.
+    quoted: Sequence[Question] = ()  # Held-out rows that were left out for being in a harness.
 
     @classmethod
     def of_task(cls, task: Task, settings: Settings, played: Sequence[Record] = ()) -> Self:
@@ -52,6 +55,14 @@ class Rows:
         heldout = [row for row in drawn if groups[row.text] not in seen]
         return cls(feedback, scoring, heldout, groups, undrawn + len(drawn) - len(heldout))
 
+    def without_quoted(self, seed: str, final: str) -> Self:
+        """For harnesses without a `source_leak`, which may still share a few rows by chance."""
+        quoted = quoted_in_source(seed, self.heldout, self.others)
+        if final != seed:
+            quoted += quoted_in_source(final, self.heldout, self.others)
+        heldout = [row for row in self.heldout if row not in quoted]
+        return replace(self, heldout=heldout, quoted=[*dict.fromkeys(quoted)])
+
     @property
     def others(self) -> list[Question]:
         return [*self.feedback, *self.scoring]
@@ -69,22 +80,29 @@ def source_leak(rows: Rows, seed: str, final: str) -> Record | None:
     for source in dict.fromkeys([seed, final]):
         if held := held_in_source(source, rows.heldout, rows.others):
             return _leak("seed" if source == seed else "final", held)
-    return None
+    return None if rows.without_quoted(seed, final).heldout else _leak("final", rows.heldout)
 
 
-async def find_leak(rows: Rows, start: Start, final: str) -> Record | None:
-    """As `source_leak`, and the corpus is searched too."""
-    if (leak := source_leak(rows, start.harness, final)) or start.task.corpus is None:
+async def find_leak(rows: Rows, start: Start, final: str, tools_file: str) -> Record | None:
+    """As `source_leak`, and the tools' file and the corpus are searched too."""
+    if leak := source_leak(rows, start.harness, final):
         return leak
+    if tools_file:
+        source = read_text(Path(tools_file).expanduser(), MAX_PYTHON_BYTES)
+        if held := held_in_source(source, rows.heldout, rows.others):
+            return _leak("tools", held)
+    if start.task.corpus is None:
+        return None
     held = await held_in_corpus(start.task.corpus, rows.heldout, rows.others)
     return _leak("corpus", held) if held else None
 
 
+def named(rows: Sequence[Question]) -> list[Record]:
+    return [{"row": row.item.get("place"), "question": row.text} for row in rows]
+
+
 def _leak(cause: str, held: Sequence[Question]) -> Record:
-    return {
-        "cause": cause,
-        "rows": [{"row": row.item.get("place"), "question": row.text} for row in held],
-    }
+    return {"cause": cause, "rows": named(held)}
 
 
 def _shown(played: Sequence[Record]) -> list[Question]:

@@ -12,7 +12,7 @@ from harness_jax.adapt.leaks import Rows, find_leak
 from harness_jax.adapt.paying import Payer
 from harness_jax.agents.workbench.drafts import tested_revisions
 from harness_jax.cli import adapt_text
-from harness_jax.cli.fingerprints import keep_splits
+from harness_jax.cli.fingerprints import keep_splits, with_stored_seed
 from harness_jax.cli.models import Found, adapter_digests, find_models, is_local
 from harness_jax.cli.options import Output
 from harness_jax.cli.runners import check_starts, check_tools, make_runner, make_sandbox
@@ -42,6 +42,7 @@ async def adapt_task(
     payer = Payer(settings)
     start, found = _inputs(settings, start, found)
     check_tools(start, settings, tools)
+    start = with_stored_seed(workdir, start)
     keep_splits(workdir, [start])
     endpoints = _endpoints(found)
     print(printable(adapt_text.who_sees(endpoints)), file=sys.stderr)
@@ -106,7 +107,8 @@ async def _estimate(start: Start, found: Found, sandbox: Sandbox, settings: Sett
 
 async def _warn_of_leak(start: Start, settings: Settings) -> None:
     """Before any call is paid for."""
-    if leak := await find_leak(Rows.of_task(start.task, settings), start, start.harness):
+    rows = Rows.of_task(start.task, settings)
+    if leak := await find_leak(rows, start, start.harness, settings.tools):
         print(printable(adapt_text.void(leak)), file=sys.stderr)
 
 

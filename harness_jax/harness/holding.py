@@ -1,12 +1,18 @@
 """Whether a harness or its corpus holds held-out rows, so that they cannot test it.
 
-Text is compared by its words, whatever their case, punctuation and escapes. Wording that a feedback
-or scoring row has too is no evidence. Nor is a little wording, which a keyword rule may share with
-a row by chance: the shorter the match, the more rows it takes.
+Text is compared by its words, whatever their case, punctuation and escapes. It may also be in
+Base64, or be a table's key without its spaces or as a digest. Wording that a feedback or scoring
+row has too is no evidence. Nor is a little wording, which a keyword rule may share with a row by
+chance: the shorter the match, the more rows it takes.
 """
 
 import ast
+import base64
+import contextlib
 import functools
+import hashlib
+import re
+import zlib
 from collections.abc import Iterator, Sequence
 
 from harness_jax.harness.analysis import syntax
@@ -15,12 +21,17 @@ from harness_jax.harness.memorising import memorised
 from harness_jax.tasks.duplicates import Words, cells, words
 from harness_jax.tasks.task import Corpus, Question
 
-# How well a row matches: by one word or a key, by a phrase or a part, or whole and at length.
-_NONE, _WORD, _PHRASE, _WHOLE = range(4)
+# How well a row matches: by one word or a key, by a phrase or a part, as a sentence, or at length.
+_NONE, _WORD, _PHRASE, _SENTENCE, _WHOLE = range(5)
 _SHARES = {_WORD: 0.5, _PHRASE: 0.05}  # Of the rows must match that well, and at least two.
-_LONG = 6, 24  # A text of this many words and bytes is in a harness only by copying.
+_SIZES = {_WHOLE: (10, 40), _SENTENCE: (6, 24), _PHRASE: (2, 0), _WORD: (1, 3)}  # Words and bytes.
+_QUOTED = 4  # Fewer words may be a keyword.
 _RUN = 8  # This many words in a row are a part of a longer text.
+_SHORTEST_KEY = 10  # Letters and digits. Without its signs, a short sum is any number.
 _PASSAGES = 10
+_DIGESTS = ("md5", "sha1", "sha256")
+_DIGEST_START = 8  # Hexadecimal digits.
+_MOST_UNPACKED = 2**24  # Bytes.
 
 
 def held_in_source(
@@ -28,19 +39,34 @@ def held_in_source(
 ) -> list[Question]:
     """The held-out rows that a harness holds. `others` are the rows that it may hold."""
     evidence = _Evidence(heldout, others)
-    texts = [words(text) for text in texts_in(source)]
+    literals = [*texts_in(source), *_unpacked(source)]
+    texts = [words(text) for text in literals]
     written, bags = _joined(texts), {*map(frozenset, texts), *_collections(source)}
+    squeezed = {key for key in map(_squeezed, texts) if len(key) >= _SHORTEST_KEY}
+    digests = set(re.findall(rf"\b[0-9a-f]{{{_DIGEST_START}}}", " ".join(literals)))
     keyed = set(memorised(source, [*heldout, *others[: 4 * len(heldout)]]))
     return _beyond_chance(
         {
             row: max(
                 evidence.whole(row, written),
+                evidence.without_spaces(row, squeezed),
+                _NONE if digests.isdisjoint(_digests(row.text)) else _WHOLE,
                 _PHRASE if evidence.in_part(row, written, bags) else _NONE,
                 _WORD if row in keyed else _NONE,
             )
             for row in heldout
-        }
+        },
+        alone=_WHOLE,  # An invented example may well be the same sentence as a row.
     )
+
+
+def quoted_in_source(
+    source: str, heldout: Sequence[Question], others: Sequence[Question]
+) -> list[Question]:
+    """The held-out rows that a harness has whole, if only by chance."""
+    evidence, written = _Evidence(heldout, others), _joined([*map(words, texts_in(source))])
+    found = (row for row in heldout if evidence.whole(row, written) >= _PHRASE)
+    return [row for row in found if len(_words_of(row)) >= _QUOTED]
 
 
 async def held_in_corpus(
@@ -53,11 +79,11 @@ async def held_in_corpus(
         found = map(str, await corpus.search(" ".join(cells(row.text)), _PASSAGES))
         passages = [each for each in found if answer and {*asked, *answer} <= set(words(each))]
         matches[row] = evidence.whole(row, _joined([words(each) for each in passages]))
-        if matches[row] < _WHOLE:  # A document may well use a short question's words in passing.
+        if matches[row] < _SENTENCE:  # A document may use a short question's words in passing.
             most = len(asked) + len(answer) + 3
             lines = (words(line) for each in passages for line in each.splitlines())
             matches[row] = evidence.whole(row, _joined([w for w in lines if len(w) <= most]))
-    return _beyond_chance(matches)
+    return _beyond_chance(matches, alone=_SENTENCE)
 
 
 class _Evidence:
@@ -77,6 +103,12 @@ class _Evidence:
         quotes = {own, own[self._start : len(own) - self._end], *columns}
         matches = (_length(quote) for quote in quotes if self._is_own(quote, written))
         return max(matches, default=_NONE)
+
+    def without_spaces(self, row: Question, squeezed: set[str]) -> int:
+        own = self._words[row]
+        keys = {_squeezed(own), _squeezed(words(row.text))}  # The second has its columns' names.
+        found = not keys.isdisjoint(squeezed) and _joined([own]) not in self._other_text
+        return _length(own) if found else _NONE
 
     def in_part(self, row: Question, written: str, bags: set[frozenset[str]]) -> bool:
         """By a run of its words, by an identifier, or by all its words in any order."""
@@ -106,19 +138,36 @@ class _Evidence:
         return set(map(frozenset, self._other_words))
 
 
-def _beyond_chance(matches: dict[Question, int]) -> list[Question]:
+def _beyond_chance(matches: dict[Question, int], alone: int) -> list[Question]:
+    """`alone` is how well a row must match to be evidence by itself."""
     for level in (_WORD, _PHRASE):
         rows = [row for row, match in matches.items() if match >= level]
-        if len(rows) >= max(2, _SHARES[level] * len(matches)):
+        if len(rows) >= max(min(2, len(matches)), _SHARES[level] * len(matches)):
             return rows
-    return [row for row, match in matches.items() if match == _WHOLE]
+    return [row for row, match in matches.items() if match >= alone]
 
 
 def _length(quote: Words) -> int:
     size = len("".join(quote).encode())
-    if len(quote) >= _LONG[0] and size >= _LONG[1]:
-        return _WHOLE
-    return _PHRASE if len(quote) > 1 else _WORD if size > 2 else _NONE
+    reached = (level for level, (n, least) in _SIZES.items() if len(quote) >= n and size >= least)
+    return max(reached, default=_NONE)
+
+
+def _unpacked(source: str) -> Iterator[str]:
+    """The texts that its strings hold in Base64, compressed or not."""
+    for node in ast.walk(syntax.parse(source)):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str | bytes):
+            with contextlib.suppress(ValueError):
+                data = base64.b64decode(node.value)
+                with contextlib.suppress(zlib.error):  # These bits accept gzip's header too.
+                    data = zlib.decompressobj(wbits=47).decompress(data, _MOST_UNPACKED)
+                yield data.decode()
+
+
+def _digests(text: str) -> Iterator[str]:
+    for form in {text, text.strip().lower()}:
+        data = form.encode(errors="replace")
+        yield from (hashlib.new(name, data).hexdigest()[:_DIGEST_START] for name in _DIGESTS)
 
 
 def _collections(source: str) -> Iterator[frozenset[str]]:
@@ -137,6 +186,10 @@ def _agreeing(texts: Sequence[Words]) -> int:
 
 def _words_of(row: Question) -> Words:
     return words(" ".join(cells(row.text)))
+
+
+def _squeezed(text: Words) -> str:
+    return re.sub(r"\W", "", "".join(text))
 
 
 def _joined(texts: Sequence[Words]) -> str:

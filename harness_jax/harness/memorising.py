@@ -8,7 +8,7 @@ shown to the solver is a worked example instead, unless the harness also looks t
 import ast
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from harness_jax.harness.analysis import syntax
 from harness_jax.harness.analysis.flow import Flow, follow
@@ -43,11 +43,24 @@ def _examples(flow: Flow) -> set[ast.AST]:
     name = syntax.entry_name(flow.tree)
     entries = (n for n in flow.tree.body if isinstance(n, ast.FunctionDef) and n.name == name)
     asked = {parameter for entry in entries for parameter in syntax.parameters(entry)[-1:]}
-    for key in _looked_up(flow.tree):
-        if any(isinstance(node, ast.Name) and node.id in asked for node in ast.walk(key)):
-            return set()
-    calls = (use for result, use in flow.uses.items() if result.callee is Solver.MODEL)
-    return {t.node for use in calls for t in literals(use.arguments) if not t.sought}
+    calls = {each.call: use for each, use in flow.uses.items() if each.callee is Solver.MODEL}
+    for node in ast.walk(flow.tree):
+        match node:  # Such as `key = question.lower()`.
+            case ast.Assign([ast.Name(alias)], value):
+                if (read := _names(value, calls) - {"re"}) and read <= asked:
+                    asked.add(alias)
+    if any(asked & _names(key, calls) for key in _looked_up(flow.tree)):
+        return set()
+    return {t.node for use in calls.values() for t in literals(use.arguments) if not t.sought}
+
+
+def _names(node: ast.AST, skipped: Container[ast.AST]) -> set[str]:
+    """The variables that an expression reads, outside the `skipped` calls."""
+    if node in skipped:
+        return set()
+    if isinstance(node, ast.Name):
+        return {node.id}
+    return set().union(*(_names(child, skipped) for child in ast.iter_child_nodes(node)))
 
 
 def _looked_up(tree: ast.AST) -> Iterator[ast.AST]:

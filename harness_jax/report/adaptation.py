@@ -73,8 +73,9 @@ def _judged_again(
     result = result | findings.copying_findings(final, rows, played)
     if leak := source_leak(rows, seed, final):
         return result | findings.void_findings(leak, rows), {}
+    rows = rows.without_quoted(seed, final)
     pairs = findings.stored_pairs(trials, rows)
-    constant = None if rows.duplicates else result.get("constant")
+    constant = None if rows.duplicates or rows.quoted else result.get("constant")
     found = findings.heldout_findings(pairs, rows, ends[0] != ends[1], constant)
     found["heldout_unaffordable"] = result.get("heldout_unaffordable", 0)
     found["heldout_looks"] = findings.looks(run.journal.read("result"))
@@ -82,8 +83,18 @@ def _judged_again(
 
 
 def _heldout(record: Record, changed: bool) -> list[Batch]:
-    names = ("seed", "final") if changed else ("seed",)
-    return [Batch(f"{n.title()}, held-out", "heldout", record[n]) for n in names if record]
+    """A row that does not count in the held-out figures has no score on either side."""
+    pairs = list(zip(record.get("seed", ()), record.get("final", ()), strict=True))
+    lost = [any(t["outcome"] in ("unavailable", "refused") for t in pair) for pair in pairs]
+    return [
+        Batch(
+            f"{name.title()}, held-out",
+            "heldout",
+            [t | {"score": None} if out else t for t, out in zip(record[name], lost, strict=True)],
+        )
+        for name in (("seed", "final") if changed else ("seed",))
+        if record
+    ]
 
 
 def _scoring(rounds: Rounds | None) -> list[Batch]:
@@ -152,7 +163,7 @@ def _warnings(result: Record) -> Iterator[str]:
     if copied := caveats.copied(result):
         yield f"The harness holds text from {copied}. Read it before sharing."
     if result["lookup_table"]:
-        yield "The harness looks some rows' answers up in a table, which will not help on new ones."
+        yield "The harness looks some rows' answers up in a table, so trust only a held-out score."
 
 
 def _paid(run: Snapshot, rounds: list[Record]) -> Iterator[Table]:

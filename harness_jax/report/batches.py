@@ -27,8 +27,9 @@ class Batch:
         return usage(self.trials)
 
     def per_question(self, unit: str) -> float:
-        """A trial that was lost to an outage has no record of calls, and is left out."""
-        return self.used[unit] / max(sum(t["outcome"] != "unavailable" for t in self.trials), 1)
+        """A trial that was lost to an outage or a refusal lacks calls, and is left out."""
+        served = [t for t in self.trials if t["outcome"] not in ("unavailable", "refused")]
+        return usage(served)[unit] / max(len(served), 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -68,7 +68,7 @@ def test_an_outage_in_every_episode_costs_no_round_and_a_full_context_submits(
         assert harness_jax(*at_workbench(server, "--rounds=1")).status == 1
     assert journal(tmp_path / "run", "round") == []
     too_long = Response(400, {"error": {"message": "The maximum context length is exceeded."}})
-    with models(lambda request: too_long) as server:
+    with models(lambda request: too_long if len(request["messages"]) > 1 else "OK") as server:
         assert result_of(*at_workbench(server, "--rounds=1"))["final_heldout"] == 1
         other = harness_jax(*at_workbench(server, "--rounds=2", "--environment="))
     assert other.status == 2 and "environment" in other.stderr

@@ -65,6 +65,7 @@ def test_runs_share_a_cache_that_holds_the_judges_replies_and_no_key(
     with models(lambda _: asking("Again"), others) as server:
         flags = ["--rounds=1", f"--config.reply_cache={tmp_path / 'cache'}", "--grader=judge"]
         flags.append(f"--judge=judge@{server.url}")
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         first = result_of(*command(server, *flags))["spent"]["roles"]
         paid = len(server.requests)
         second = result_of(*command(server, *flags, f"--workdir={tmp_path / 'again'}"))

@@ -1,24 +1,28 @@
 """What `adapt` concludes from its trials, and what it says first and last."""
 
 import re
+from collections import defaultdict
 
 import pytest
 
 from harness_jax.adapt.findings import heldout_findings
 from harness_jax.adapt.leaks import Rows
 from harness_jax.harness.trial import Trial
+from harness_jax.runs.folder import RunFolder
 from harness_jax.tasks.load import load_task
 from harness_jax.tasks.task import Question
 from tests.adapt.adapting import CALCULATOR, asking, careful_solver, models, program
 from tests.commands import harness_jax, result_of
 from tests.mock_endpoint import Response, completion
+from tests.report.parsed import Parsed
 
 
 def judged(scores, constant=0.0, group=lambda n: n):
-    """Each of `scores` is a question's, before and after."""
+    """Each of `scores` is a question's, before and after. None is a refusal."""
+    outcomes = defaultdict(lambda: "ok", {None: "refused"})
     asked = [Question(f"q{n}", f"a{n}") for n in range(len(scores))]
     pairs = [
-        tuple(Trial(row.text, row.expected, "", score, "ok") for score in both)
+        tuple(Trial(row.text, row.expected, "", score or 0, outcomes[score]) for score in both)
         for row, both in zip(asked, scores, strict=True)
     ]
     rows = Rows([], [], asked, {row.text: group(n) for n, row in enumerate(asked)}, 0)
@@ -66,6 +70,22 @@ def test_a_gain_that_ends_at_or_below_the_constant_answer_is_no_success(constant
     assert judged([(0, 1), (0, 0)] * 10, constant)["verdict"] == verdict
 
 
+@pytest.mark.parametrize(
+    ("scores", "figures", "verdict"),
+    [
+        ([(None, 1)] * 10 + [(1, 1), (0, 0)] * 5, (10, 0.5, 0.5), "noise"),
+        ([(1, None)] * 10 + [(1, 1), (0, 0)] * 5, (10, 0.5, 0.5), "noise"),
+        ([(1, None)] * 1 + [(0, 1)] * 10, (10, 0, 1), "better"),
+        ([(1, None)] * 8 + [(0, 1)] * 10, (10, 0, 1), "noise"),
+        ([(1, None)] * 40 + [(0, 1)] * 10, (10, 0, 1), "noise"),
+    ],
+)
+def test_a_refusal_is_no_score_and_makes_no_gain(scores, figures, verdict):
+    found = judged(scores)
+    assert (found["heldout_questions"], found["seed_heldout"], found["final_heldout"]) == figures
+    assert found["verdict"] == verdict
+
+
 def rows_of(tmp_path, split):
     return load_task(str(tmp_path / "sums.jsonl")).draw(split, 12, seed=0)
 
@@ -97,16 +117,17 @@ def test_refused_rows_are_named_and_asked_again(command, tmp_path):
         result = result_of(*command(server, "--rounds=1"))
         printed = harness_jax(*command(server, "--rounds=1")).stdout
         page = (tmp_path / "run" / "report.html").read_text()
+        shown = Parsed(RunFolder.read(tmp_path / "run")).text
         filtered.clear()
         again = result_of(*command(server, "--rounds=1"))
-    assert (result["heldout_questions"], result["final_heldout"]) == (11, pytest.approx(10 / 11))
+    assert (result["heldout_questions"], result["final_heldout"]) == (10, 1)
     assert result["final_scoring"] == 1
     named = [(r["row"], r["harnesses"], r["left_out"]) for r in result["heldout_refused"]]
     places = [row.item["place"] for row in (both, one, scoring)]
-    assert named == [(places[0], ["seed", "final"], True), (places[1], ["final"], False)]
+    assert named == [(places[0], ["seed", "final"], True), (places[1], ["final"], True)]
     for text in (printed, page):
         assert all(f"({place})" in text for place in places) and "Flagged by moderation." in text
-    assert server.url not in page
+    assert server.url not in page and "Calls for each question 1 → 1" in shown
     assert (again["heldout_questions"], again["final_heldout"]) == (12, 1)
 
 

@@ -58,8 +58,9 @@ def page():
             "seed",
         ),
         ("--corpus=mine.txt", "".join(f"{q}: {a}\n" for q, a in ROWS.items()), "corpus"),
+        ("--tools=mine.py", f"def team(q):\n    return {ROWS}[q]\n", "tools"),
     ],
-    ids=["harness", "template", "corpus"],
+    ids=["harness", "template", "corpus", "tools"],
 )
 def test_a_start_that_holds_held_out_rows_gets_no_score_and_is_told_first(
     flag, text, cause, tmp_path
@@ -84,7 +85,7 @@ def test_a_final_harness_that_holds_them_gets_none_in_python_either():
         rounds=1,
         candidates=1,
     )
-    assert (result.final_heldout, result.gain_interval) == (None, (None, None))
+    assert (result.final_heldout, result.gain_interval) == (None, None)
     assert result.json["heldout_void"]["cause"] == "final"
     assert result.json["copied_counts"] == {"feedback": 6, "scoring": 12, "heldout": 12}
 
@@ -106,6 +107,21 @@ def test_worked_examples_from_feedback_rows_are_not_accused():
     assert not result["lookup_table"] and "in a table" not in page()
 
 
+def test_a_row_that_an_invented_example_happens_to_contain_is_left_out(tmp_path):
+    rows = {" ".join(text.split()[:7]): answer for text, answer in ROWS.items()}
+    write(tmp_path, rows)
+    (row,) = load_task("rows.jsonl").draw("heldout", 1, 0)
+    source = f"def solve(model, q):\n    return model('Such as: {row.text} today.\\n' + q)\n"
+
+    def solve(request):
+        return rows.get(request["messages"][-1]["content"].rpartition(".\n")[2], "no idea")
+
+    with models(lambda _: program(source), solve) as server:
+        result = result_of(*adapt(server))
+    assert (result["verdict"], result["heldout_questions"]) == ("better", 11)
+    assert f"1 held-out row whose wording is also in a harness ({row.item['place']})" in page()
+
+
 def store_an_older_run(server, monkeypatch, run):
     """As it was before near-duplicates were grouped and before results were judged as today."""
     with monkeypatch.context() as older:
@@ -114,6 +130,7 @@ def store_an_older_run(server, monkeypatch, run):
         unique = lambda rows: {row.text: n for n, row in enumerate(rows)}  # noqa: E731
         older.setattr("harness_jax.tasks.splits.duplicate_groups", unique)
         older.setattr(leaks, "held_in_source", lambda *_: [])
+        older.setattr(leaks, "quoted_in_source", lambda *_: [])
         result = result_of(*adapt(server))
     (segment,) = run.glob("journal/*/*-result.json")
     stored = json.loads(segment.read_text())

@@ -52,7 +52,9 @@ def test_rows_a_solver_a_grader_and_tools_may_be_objects(tmp_path):
     assert [trial.score for trial in result.trials] == [0.25, 0.5, 0.75, 1]
 
 
-def test_ctrl_c_stops_adapt_and_the_same_call_resumes_without_paying_twice(tmp_path):
+def test_ctrl_c_stops_adapt_and_the_same_call_resumes_without_paying_twice(tmp_path, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's & ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     asked, interrupted = [], threading.Event()
 
     def solver(messages):

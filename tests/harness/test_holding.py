@@ -1,5 +1,9 @@
 import asyncio
+import base64
+import gzip
+import hashlib
 import json
+import re
 
 import pytest
 
@@ -34,6 +38,12 @@ FORMS = {
     "CSV": lambda rows: repr("\n".join(f'"{row.text}",{row.expected}' for row in rows)),
     "JSON": lambda rows: repr(json.dumps(table(rows))),
     "lower case": lambda rows: repr([row.text.lower().strip(".") for row in rows]),
+    "no spaces": lambda rows: repr([re.sub(r"\s", "", row.text) for row in rows]),
+    "digests": lambda rows: repr(
+        [hashlib.sha1(row.text.encode()).hexdigest()[:12] for row in rows]
+    ),
+    "Base64": lambda rows: repr(base64.b64encode(json.dumps(table(rows)).encode()).decode()),
+    "gzip": lambda rows: repr(base64.b64encode(gzip.compress(repr(table(rows)).encode()))),
     "prompt": lambda rows: repr("".join(f"Q: {row.text}\nA: {row.expected}\n" for row in rows)),
 }
 

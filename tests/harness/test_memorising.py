@@ -43,6 +43,7 @@ def is_table(body):
         "match numbers(q):\n    case [12, 34]: return '408'\n    case [9, 9]: return '81'",
         r"return {'0 1 1\n1 0 0': '1 0 0\n0 1 1', '1 1 0\n0 0 1': '0 0 1\n1 1 0'}[q[11:]]",
         f"t = {dict(PAIRS)}\nreturn t[q] if q in t else model(f'Examples: {{t}} {{q}}')",
+        f"t = {dict(PAIRS)}\nkey = q.strip()\nreturn t.get(key) or model(f'{{t}} {{q}}')",
         f"t = {PAIRS}\nfor text, a in t:\n    if text == q: return a\nreturn model(f'{{t}} {{q}}')",
     ],
 )
@@ -62,6 +63,7 @@ def test_answers_keyed_on_questions_are_a_table(body):
         "if 'How many legs' in q: return '4'\nif 'How many days' in q: return '30'",
         f"return {{{A!r}: '1', {B!r}: '2'}}[q]",
         f"unused = {dict(PAIRS)}\nreturn model(q)",
+        f"shots = {PAIRS}\nreturn [label for _, label in shots][int(model(f'{{shots}} {{q}}'))]",
         "a, b = numbers(q)\nreturn str(a * b)",
         f"shots = {PAIRS}\nsaid = model(f'{{shots}} {{q}}')\n"
         "return next((label for _, label in shots if label in said), said)",
