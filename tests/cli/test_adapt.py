@@ -21,7 +21,7 @@ def command(tmp_path):
 
 def test_a_program_and_then_an_edit_of_it_are_kept(command, tmp_path):
     half = "def solve(model, question):\n    return str(eval(question) // 16 * 16)\n"
-    mend = "<<<<<<< SEARCH\n // 16 * 16\n=======\n\n>>>>>>> REPLACE"
+    mend = "<<<<<<< SEARCH\neval(question) // 16 * 16\n=======\neval(question)\n>>>>>>> REPLACE"
 
     def propose(request):
         return mend if "// 16" in request["messages"][-1]["content"] else program(half)

@@ -127,8 +127,7 @@ def test_a_changed_command_gets_none_of_the_kept_replies(folder, change, monkeyp
             assert harness_jax(*flags(server)).status == 1
         server.reply = lambda request: "changed"
         changed = harness_jax(*flags(server, change.replace("{url}", server.url), "--json"))
-        assert "?" in change or changed.json["score"] == 0  # The mock serves no query.
-        assert changed.status == (2 if "?" in change else 0)
+        assert (changed.status, changed.json["score"]) == (0, 0)
         assert result_of(*flags(server))["reused"] == 6
 
 
