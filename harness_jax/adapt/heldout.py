@@ -9,6 +9,7 @@ from harness_jax.adapt.reviser import Reviser
 from harness_jax.adapt.till import Cost, Till
 from harness_jax.at_once import at_once
 from harness_jax.chat import address
+from harness_jax.harness.trial import refused_if_cut_off
 from harness_jax.runs.progress import progress
 from harness_jax.tasks.task import Question, Start
 
@@ -34,7 +35,7 @@ async def compare(
             [start.harness, final],
         )
         if not till.refused or None not in (old.score, new.score):
-            pairs[place] = old, new
+            pairs[place] = refused_if_cut_off(old), refused_if_cut_off(new)
         bar.advance(2)
 
     till.reserve, till.refused = Cost(), ""

@@ -17,7 +17,7 @@ from harness_jax.adapt.till import Cost, Till
 from harness_jax.errors import InputError, UnavailableError
 from harness_jax.harness import edits
 from harness_jax.harness.source import entry_name
-from harness_jax.harness.trial import Trial, read_trial, require_scores
+from harness_jax.harness.trial import Trial, read_trial, refused_if_cut_off, require_scores
 from harness_jax.runs.folder import RunFolder, digest
 from harness_jax.runs.journal import Record
 from harness_jax.tasks.task import Start
@@ -82,8 +82,9 @@ class Search:
         began = monotonic()
         (parent,) = await reviser.score(progress.context, ["NO CHANGE"], 0)
         require_scores(parent.trials)
-        if all(trial.outcome == "refused" for trial in parent.trials):
-            raise InputError(f"Every scoring row was refused. {parent.trials[0].detail}")
+        checked = [*map(refused_if_cut_off, parent.trials)]
+        if all(trial.outcome == "refused" for trial in checked):
+            raise InputError(f"Every scoring row was refused. {checked[0].detail}")
         progress.parent, self._seed_trials = parent, self._seed_trials or parent.trials
         self._forecast.measure(parent.trials, monotonic() - began)
         self._keep_back(with_margin(self._comparison(parent.trials)), clock)

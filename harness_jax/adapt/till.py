@@ -96,8 +96,7 @@ class Till:
             self._book(role, 1, *booked)
             paid = 1, *booked
             try:
-                if self.capped or self.accounts[role].calls == 1:
-                    await self.save()  # So that a kill loses neither the cap nor the model's name.
+                await self.save()  # So that a kill loses no call from the count.
                 reply = await ask()
                 paid = 1, reply.prompt_tokens, reply.completion_tokens
                 if not (reply.prompt_tokens or reply.completion_tokens):

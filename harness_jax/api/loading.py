@@ -17,13 +17,13 @@ from harness_jax.api.keywords import Functions, Keywords, Model, PathLike
 from harness_jax.api.service import Service
 from harness_jax.cli import run
 from harness_jax.cli.models import is_local, open_models
-from harness_jax.cli.run_score import refused_if_cut_off
 from harness_jax.cli.runners import check_loads, check_tools, make_runner, make_sandbox
 from harness_jax.cli.scored_columns import Columns, scored_columns
 from harness_jax.cli.scored_settings import find_run, is_given, scored_settings
 from harness_jax.errors import HarnessError, InputError
 from harness_jax.harness.source import read_harness
 from harness_jax.harness.tools import Tools
+from harness_jax.harness.trial import refused_if_cut_off
 from harness_jax.settings import Settings
 from harness_jax.tasks.task import Start, Task
 

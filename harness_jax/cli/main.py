@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import importlib
+import io
 import json
 import os
 import signal
 import sys
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from absl import flags, logging
 
@@ -34,6 +35,7 @@ _RESUME = ("adapt", "collect", "train", "evaluate")
 def main() -> NoReturn:
     # asyncio's own handler would let a download or a compilation run to its end first.
     signal.signal(signal.SIGINT, lambda number, frame: signal.default_int_handler(number, frame))
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         sys.exit(execute(sys.argv[1:]))
     except KeyboardInterrupt:

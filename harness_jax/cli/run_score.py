@@ -6,7 +6,14 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from harness_jax.harness.report import excerpt
-from harness_jax.harness.trial import Trial, mean_score, recall, strict_score
+from harness_jax.harness.trial import (
+    MORE_ROOM,
+    Trial,
+    mean_score,
+    recall,
+    refused_if_cut_off,
+    strict_score,
+)
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.tasks.constant import Constant, best_constant
 from harness_jax.tasks.graders.tally import describe, tally
@@ -15,22 +22,7 @@ from harness_jax.tasks.task import Question, Task
 
 _FAILURES_SHOWN = 5
 _REFUSALS_SHOWN = 20
-_MORE_ROOM = "Raise solver_sampling.max_tokens, or the max_tokens that the harness asks for."
-_CUT_OFF = f"A reply was cut off at max_tokens. {_MORE_ROOM}"
-_NO_ANSWER = f"The reply was cut off before any answer, as when the model reasons. {_MORE_ROOM}"
-
-
-def refused_if_cut_off(trial: Trial) -> Trial:
-    """The trial, as a refused one if reasoning took all the room and so left it no answer.
-
-    What a harness makes of empty replies alone, such as a default label, is no answer either.
-    """
-    replies = [call for call in trial.calls if call.kind == "model"]
-    empty = [call.reasoning_only or (call.cut_off and not call.reply.strip()) for call in replies]
-    unanswered = all(empty) or not (trial.answer or "").strip()
-    if any(empty) and unanswered and trial.outcome not in ("refused", "unavailable"):
-        return replace(trial, answer=None, outcome="refused", detail=_NO_ANSWER, grader_fault=False)
-    return trial
+_CUT_OFF = f"A reply was cut off at max_tokens. {MORE_ROOM}"
 
 
 @dataclass(frozen=True)
@@ -139,7 +131,7 @@ class Score:
             if _failed_after_cut(trial)
         )
         return [
-            f"{kind} answers after a reply that was cut off at max_tokens: {count}. {_MORE_ROOM}"
+            f"{kind} answers after a reply that was cut off at max_tokens: {count}. {MORE_ROOM}"
             for kind, count in kinds.items()
         ]
 

@@ -177,7 +177,8 @@ def _readings(source: str, start: int, end: int, search: str, replacement: str) 
     strings_too = any(len(re.findall("\"{3}|'{3}", line)) % 2 for line in _lines(search))
     if head:
         first, newline, rest = replacement.removeprefix(own).partition("\n")
-        first = _indent(source[start:end]) + first + newline
+        deletes_space = head.strip() and not replacement.startswith(own)
+        first = ("" if deletes_space else _indent(source[start:end])) + first + newline
         shifted = _shifted(rest, own, depth, strings_too)
         readings = [] if later_shifts and not first_alone else [first + rest]
         return readings + ([] if first_alone or shifted is None else [first + shifted])

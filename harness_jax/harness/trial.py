@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from harness_jax.errors import UnavailableError
@@ -18,6 +18,9 @@ A reported score leaves it out, and names its row.
 
 Origin = Literal["reply", "python", "passages", "computed"]
 """Where some of a prompt came from, other than the question and the harness's own wording."""
+
+MORE_ROOM = "Raise solver_sampling.max_tokens, or the max_tokens that the harness asks for."
+_NO_ANSWER = f"The reply was cut off before any answer, as when the model reasons. {MORE_ROOM}"
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,19 @@ def require_scores(trials: Iterable[Trial]) -> None:
     for trial in trials:
         if trial.score is None:
             raise UnavailableError(f"A trial could not be run: {trial.detail}")
+
+
+def refused_if_cut_off(trial: Trial) -> Trial:
+    """The trial, as a refused one if reasoning took all the room and so left it no answer.
+
+    What a harness makes of empty replies alone, such as a default label, is no answer either.
+    """
+    replies = [call for call in trial.calls if call.kind == "model"]
+    empty = [call.reasoning_only or (call.cut_off and not call.reply.strip()) for call in replies]
+    unanswered = all(empty) or not (trial.answer or "").strip()
+    if any(empty) and unanswered and trial.outcome not in ("refused", "unavailable"):
+        return replace(trial, answer=None, outcome="refused", detail=_NO_ANSWER, grader_fault=False)
+    return trial
 
 
 def at_least(score: float, bar: float) -> bool:

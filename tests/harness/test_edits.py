@@ -416,3 +416,9 @@ def test_a_shifted_edit_equals_the_edit_at_its_true_depth(body, data):
     margin = data.draw(st.sampled_from(["", "   "]))
     edit = textwrap.indent(block(written(old, shift), written(new, shift)), margin)
     assert apply(written(lines), edit).source == written([*lines[:start], *new, *lines[end:]])
+
+
+def test_a_deletion_in_mid_line_takes_its_space_along():
+    parent = 'def solve(model, question):\n    return model("Say it please.")\n'
+    response = "<<<<<<< SEARCH\n please\n=======\n>>>>>>> REPLACE"
+    assert apply(parent, response, "solve").source == parent.replace(" please", "")

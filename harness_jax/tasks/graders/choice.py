@@ -178,9 +178,11 @@ def _pattern(label: str) -> str:
             parted = parted if mark in "-/" else r"[^\w\n]{0,4}"
         else:
             spaced = label[piece.start() - 1 : piece.start()] in " _-/"
-            between = parted or (rf"[ _/-]{{0,3}}{_ARTICLE}" if spaced else " ?")
+            joined = "[ -]?" if mark[0].isdigit() and pattern[-1:].isalpha() else " ?"  # W-2
+            between = parted or (rf"[ _/-]{{0,3}}{_ARTICLE}" if spaced else joined)
             pattern, parted = pattern + between * bool(pattern) + re.escape(mark), ""
-    return pattern or re.escape(label)
+    plural = "s?" * bool(re.search(r"[a-z]{3}[a-rt-z]\Z", pattern))
+    return pattern + plural or re.escape(label)
 
 
 def _is_sign(label: str, at: int) -> bool:

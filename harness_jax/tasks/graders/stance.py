@@ -12,6 +12,7 @@ from harness_jax.tasks.graders.presentation import ANSWER_IS
 
 _REACH = 140  # Characters that are read on each side of a mention.
 _MOST = 100  # Mentions that are read at each end of a text.
+_LIST = 4  # So many choices in a row repeat the list of them, and offer none.
 
 
 def _compile(pattern: str) -> re.Pattern[str]:
@@ -80,7 +81,14 @@ _PRAISED = _compile(
 _ENDS_LINE = _compile(rf"{_CLOSES}(?:\n|\Z)")
 _ENDS_CLAUSE = _compile(r"""["'\]]?(?:[.,:;)!\n\u2014]| [-(\u2014]|\Z)""")
 _CALLED_WRONG = _compile(r"[^\n]{0,120}\b(?:wrong|incorrect|not)\b")
+_ENDS_QUOTE = _compile(r'[.,]?"')
 _SENTENCE_GOES_ON = _compile(r"""["')\]]{0,2} (?!n?or\b|and\b)\w""")
+
+# How a model opens a reply in which it declines to answer.
+_DECLINES = _compile(
+    r"\bas an? [\w -]{0,20}\b(?:ai|assistant|chatbot|model)\b"
+    r"|\bi (?:don't|do not) have (?:access|the \w*ability)|\bi(?:'m| am) (?:not able|unable)"
+)
 
 # What stands between two mentions that are offered together.
 _ONLY_MARKS = _compile(r"[^\w\n]{0,8}|[ ,]{1,3}answer: ")
@@ -153,8 +161,12 @@ def chosen(text: str, mentions: Sequence[Mention]) -> set[str]:
     ):
         if plainest:
             return plainest
-    outside_reasons = [group for group in kept if not _IN_REASON.search(group.before)]
-    return _choices(outside_reasons or kept) - _choices(denied)
+    if _DECLINES.search(text, 0, _REACH):
+        return set()
+    passing = [group for group in kept if not _IN_REASON.search(group.before)] or kept
+    quoted = [g for g in passing if g.before.endswith('"') and _ENDS_QUOTE.match(g.after)]
+    unlisted = [group for group in passing if len(group.choices) < _LIST]
+    return _choices(quoted or unlisted or passing) - _choices(denied)
 
 
 def _choices(groups: Sequence[_Group]) -> set[str]:

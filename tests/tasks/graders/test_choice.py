@@ -149,3 +149,22 @@ def test_a_letter_that_is_a_word_or_a_part_of_an_option_is_no_choice(answer, nam
 )
 def test_a_label_is_named_only_as_a_whole(labels, answer, named):
     assert winners(answer, labels) == [named] * bool(named)
+
+
+@pytest.mark.parametrize(
+    ("answer", "named"),
+    [
+        ("They want a copy of their P-60 sent.", "p60"),
+        ("It asks about refunds in general.", "refund"),
+        ('This bears on a refund, and has the "P60" intent.', "p60"),
+        ("It concerns a refund. My intents are: delivery, p60, refund, warranty.", "refund"),
+        ("My intents are: delivery, p60, refund, warranty.", None),
+        ("As an AI, I cannot look up your refund.", None),
+        ("I'm unable to track it. The intent is delivery.", "delivery"),
+    ],
+)
+def test_a_small_models_prose(answer, named):
+    labels = ["delivery", "p60", "refund", "warranty"]
+    assert [gold for gold in labels if score("choice", gold, answer, labels)] == [named] * bool(
+        named
+    )
