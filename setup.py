@@ -48,6 +48,7 @@ setup(
         "reasoning-gym==0.1.25",  # Scores depend on its generators and graders.
         "rich>=14",
         "safetensors>=0.6",
+        "scikit-learn>=1.5",
         "scipy>=1.13",
         "sentencepiece>=0.2",
         "sympy>=1.13",

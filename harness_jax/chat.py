@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Literal, Protocol, TypedDict
 
 from harness_jax.episode import Turn
@@ -32,6 +32,11 @@ class Sampling:
     prefill: str = ""  # The reply's opening, which the model continues.
     key: int = 0  # From `address`.
     response_format: str = ""  # The JSON of OpenAI's field of that name.
+    options: tuple[str, ...] = ()  # The reply should be one of these.
+
+    def identity(self) -> dict[str, object]:
+        """The fields, for a seed or a cache key. Options count only if there are any."""
+        return {name: x for name, x in asdict(self).items() if x or name != "options"}
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,12 @@ def format_in_words(messages: Sequence[Message], sampling: Sampling) -> Sequence
         case _:
             return messages
     return with_wish(messages, wish)
+
+
+def options_in_words(messages: Sequence[Message], options: Sequence[str]) -> Sequence[Message]:
+    """For a model that cannot be held to a call's options."""
+    listed = "\n".join(options)
+    return with_wish(messages, f"Reply with exactly one of these:\n{listed}") if options else messages
 
 
 def with_wish(messages: Sequence[Message], wish: str) -> list[Message]:

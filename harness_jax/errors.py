@@ -33,6 +33,14 @@ class EndpointDownError(OutageError):
     """The endpoint fails every request, so work that has not begun need not."""
 
 
+class BudgetExceeded(Error):
+    """A request does not fit in what is left of the run's `measure`: calls, tokens or seconds."""
+
+    def __init__(self, measure: str) -> None:
+        super().__init__(measure)
+        self.measure = measure
+
+
 class HarnessError(Error):
     """A harness gave no answer. Its `outcome` is error, timeout, memory, budget or refused."""
 

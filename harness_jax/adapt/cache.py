@@ -95,7 +95,7 @@ class Cached:
     on_hit: Callable[[], None] = lambda: None
 
     async def complete(self, messages: Sequence[Message], sampling: Sampling) -> Completion:
-        key = address(self.name, self.identity, messages, asdict(sampling))
+        key = address(self.name, self.identity, messages, sampling.identity())
         with contextlib.suppress(TypeError):
             reply = Completion(**(stored := self.cache.read(key)))
             # Release 3d5bb96 wrote `turn`, and kept replies that were filtered or all reasoning.

@@ -12,6 +12,7 @@ from harness_jax.cli.scored_settings import scored_settings
 from harness_jax.errors import UnavailableError
 from harness_jax.harness.trial import Trial, read_trial
 from harness_jax.runs.progress import printable
+from harness_jax.tasks.task import Split
 
 
 class AdaptFlags(Flags, total=False):
@@ -55,12 +56,15 @@ def run_harness(
     task: PathLike | Rows,
     *,
     solver: Model | None = None,
+    examples: PathLike | None = None,
+    split: Split | None = None,
     limit: int | None = None,
     out: PathLike | None = None,
     **flags: Unpack[Flags],
 ) -> RunResult:
     """Scores a harness, as `harness-jax run` does. The keywords are that command's flags."""
     given = {"task": task, "solver": solver, "limit": limit, "out": out, **flags}
+    given |= {"examples": examples, "split": split}
     keywords = Keywords("run", run.FLAGS, given)
     keywords.options.require("task")
     with keywords.checked():

@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from harness_jax.chat import Completion, Feature, Message, Sampling, address, format_in_words
+from harness_jax.chat import Completion, Feature, Message, Sampling, address, format_in_words, options_in_words
 from harness_jax.endpoint.dialect import SWITCH, Dialect
 from harness_jax.errors import InputError, UnavailableError
 
@@ -32,6 +32,7 @@ class FunctionModel:
         self._slots = asyncio.Semaphore(max_concurrent)
 
     async def complete(self, messages: Sequence[Message], sampling: Sampling) -> Completion:
+        messages = options_in_words(messages, sampling.options)
         if "response_format" not in self._options:
             messages = format_in_words(messages, sampling)
         request = _DIALECT.request(messages, sampling)

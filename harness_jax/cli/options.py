@@ -35,6 +35,8 @@ _FLAGS = {
     "harness": _Flag("FILE", "Defines solve, or run for a corpus. Default: the seed.", "harness"),
     "template": _Flag("FILE", "A prompt with {column} fields, to start from.", "template"),
     "tools": _Flag("FILE.py", "Your functions, which a harness may call.", "tools"),
+    "examples": _Flag("FILE", "Labelled rows. Default: those beside the harness.", "examples_file"),
+    "split": _Flag("NAME", "Only the feedback, scoring or heldout rows."),
     "grader": _Flag(
         "GRADER",
         "stated, exact, normalised, numeric, choice, f1, regex, json, judge or FILE.py:NAME.",

@@ -1,6 +1,8 @@
 """`harness-jax run`: score one harness, and write its predictions."""
 
 import contextlib
+from dataclasses import replace
+from typing import get_args
 
 from harness_jax.chat import address
 from harness_jax.cli.interrupts import patient_interrupt
@@ -9,7 +11,7 @@ from harness_jax.cli.options import TASK_FLAGS, Options, Output
 from harness_jax.cli.predictions import Predictions
 from harness_jax.cli.run_replies import RunReplies
 from harness_jax.cli.run_score import Score
-from harness_jax.cli.runners import make_runner
+from harness_jax.cli.runners import make_runner, saved_examples
 from harness_jax.cli.scored_settings import scored_settings
 from harness_jax.cli.trials import load_start, open_bench
 from harness_jax.endpoint import is_endpoint
@@ -17,11 +19,14 @@ from harness_jax.errors import InputError
 from harness_jax.harness.tools import Tools
 from harness_jax.runs.progress import progress
 from harness_jax.tasks.load import task_file
-from harness_jax.tasks.task import Start
+from harness_jax.settings import Settings
+from harness_jax.tasks.table import splits_of
+from harness_jax.tasks.task import Question, Split, Start, Task
 
 FLAGS = (
     *TASK_FLAGS,
-    *("solver", "judge", "out", "limit", "solver_key_variable", "judge_key_variable"),
+    *("solver", "judge", "examples", "split", "out", "limit"),
+    *("solver_key_variable", "judge_key_variable"),
     *("trial_timeout", "unconfined"),
 )
 
@@ -45,14 +50,17 @@ async def run_task(
         raise InputError(f"--limit is {limit}, and must be at least 1.")
     if not settings.harness:
         options.require("solver")
-    questions, name = task.questions(limit, settings.seed), options["out"]
+    if options["split"] and options["out"]:
+        raise InputError("--out writes every row of a file. For one --split, use --json.")
+    questions, name = _questions(task, options["split"], limit, settings), options["out"]
+    examples, own = saved_examples(start, settings, questions), replace(settings, use_examples=False)
     out = Predictions(name, task, questions, task_file(settings.task)) if name else None
     replies = RunReplies(settings, out and out.path)
     keep = replies.keeping if out or settings.reply_cache else None
 
     try:
         async with open_bench([start], found, settings, keep) as bench:
-            runner = make_runner(bench.sandbox, bench.models.get("solver"), settings, tools)
+            runner = make_runner(bench.sandbox, bench.models.get("solver"), own, tools, examples)
             with progress("Trials", total=len(questions)) as bar:
                 trials = await runner.trials(
                     start.harness, task, questions, address("run"), lambda _: bar.advance()
@@ -85,3 +93,14 @@ async def run_task(
         )
     failure = "\n".join(filter(None, failures))
     return Output(result | {"failure": failure or None}, "\n".join(lines), failure)
+
+
+def _questions(task: Task, split: Split | None, limit: int | None, settings: Settings) -> list[Question]:
+    """A split's rows come in the order in which `adapt` takes them."""
+    if not split:
+        return task.questions(limit, settings.seed)
+    if split not in get_args(Split):
+        raise InputError(f"--split is {split!r}, and must be feedback, scoring or heldout.")
+    splits = splits_of(task)
+    every = len(splits.rows(split, settings.seed)) if splits else getattr(settings.questions, split)
+    return task.draw(split, limit or every, settings.seed)

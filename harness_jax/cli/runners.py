@@ -1,10 +1,14 @@
 """From the settings to a sandbox, and to the runner of trials in it."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from pathlib import Path
 
 from harness_jax.chat import LanguageModel, Sampling
 from harness_jax.errors import InputError
+from harness_jax.harness.examples import EXAMPLES_FILE, Examples, read_examples, task_examples, uses_examples
+from harness_jax.harness.in_process import InProcess
 from harness_jax.harness.needs import Need, client_need, need_behind, tools_need, written_need
 from harness_jax.harness.rehearsal import rehearse
 from harness_jax.harness.runner import Runner
@@ -12,7 +16,7 @@ from harness_jax.harness.source import entry_point
 from harness_jax.harness.tools import NO_TOOLS, Tools, load_tools
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import Settings
-from harness_jax.tasks.task import Start
+from harness_jax.tasks.task import Question, Start
 
 
 def make_sandbox(settings: Settings) -> Sandbox:
@@ -20,8 +24,15 @@ def make_sandbox(settings: Settings) -> Sandbox:
 
 
 def make_runner(
-    sandbox: Sandbox, solver: LanguageModel | None, settings: Settings, tools: Tools | None = None
+    sandbox: Sandbox,
+    solver: LanguageModel | None,
+    settings: Settings,
+    tools: Tools | None = None,
+    examples: Examples | None = None,
+    in_process: InProcess | None = None,
 ) -> Runner:
+    """Without `examples`, each task has its own rows."""
+    own = functools.partial(task_examples, settings=settings) if settings.use_examples else None
     return Runner(
         sandbox,
         solver,
@@ -30,7 +41,27 @@ def make_runner(
         seed=settings.seed,
         share_replies=settings.share_replies,
         tools=tools or (load_tools(settings.tools) if settings.tools else NO_TOOLS),
+        examples=examples or own,
+        in_process=in_process,
     )
+
+
+def saved_examples(
+    start: Start, settings: Settings, asked: Sequence[Question] = ()
+) -> Examples | None:
+    """For `run` and `load_harness`: the rows that were named, or those beside the harness."""
+    if settings.examples_file:
+        return read_examples(Path(settings.examples_file).expanduser(), settings, asked)
+    folder = Path(settings.harness).expanduser().parent
+    file = (folder.parent if folder.name == "harnesses" else folder) / EXAMPLES_FILE
+    if uses_examples(start.harness):
+        if not file.is_file():
+            raise InputError(
+                f"{settings.harness} uses model.examples, and there is no {file}. Put the file "
+                "that `adapt` wrote there, or name labelled rows with --examples=FILE."
+            )
+        return read_examples(file, settings, asked)
+    return None
 
 
 async def check_loads(starts: Iterable[Start], sandbox: Sandbox, settings: Settings) -> None:

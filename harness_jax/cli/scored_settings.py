@@ -56,7 +56,7 @@ def scored_settings(options: Options) -> Settings:
 def find_run(harness: str) -> RunFolder | None:
     """The run of `adapt` that has this file in its workdir, or among its `harnesses`."""
     folder = Path(os.path.realpath(Path(harness).expanduser())).parent
-    folder = folder.parent if folder.name == "harnesses" else folder
+    folder = folder.parent if folder.name in ("harnesses", "finalists") else folder
     if not is_run_folder(folder):
         return None
     try:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from harness_jax.chat import Completion, Message, Sampling
 from harness_jax.endpoint.client import Client
 from harness_jax.endpoint.dialect import SWITCH
-from harness_jax.errors import BadRequestError, InputError, UnavailableError
+from harness_jax.errors import BadRequestError, BudgetExceeded, InputError, UnavailableError
 
 _QUESTION = "Count from 1 to 100, with commas between."
 _OPENING = ", ".join(map(str, range(1, 21)))
@@ -49,7 +49,7 @@ class Discovery:
     async def _try(self) -> bool:
         try:
             await _discover(self._client)
-        except (UnavailableError, InputError):  # A real request will meet it, and report it.
+        except (UnavailableError, InputError, BudgetExceeded):  # A real request will meet it too.
             return False
         return True
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Self, get_args
 
 from harness_jax.chat import Completion, Feature, Message, Sampling, Toll
+from harness_jax.endpoint.choosing import Chooser
 from harness_jax.endpoint.client import HARMLESS, Client
 from harness_jax.endpoint.connection import Connection, CutOffError, RejectedError
 from harness_jax.endpoint.credentials import Credentials
@@ -48,6 +49,7 @@ class Endpoint:
         self._client = Client(model, self._connection, settings)
         self._discovery = Discovery(self._client)
         self._replies = Replies(self.name, role, self._client, self._discovery)
+        self._chooser = Chooser(self._replies)
         self._role, self._defaults, self._timeout = role, defaults, settings.timeout
         self._controls: dict[Sampling, RejectedError | None] = {}  # Since the last refusal.
         self._controlling = asyncio.Lock()
@@ -75,9 +77,10 @@ class Endpoint:
     async def complete(self, messages: Sequence[Message], sampling: Sampling) -> Completion:
         try:
             async with self._first_goes_ahead(extensions(sampling)):
-                completion = await self._replies.get(messages, sampling)
+                ask = self._chooser.choose if sampling.options else self._replies.get
+                completion = await ask(messages, sampling)
         except RejectedError as refusal:
-            raise await self._blame(refusal, sampling) from None
+            raise await self._blame(refusal, replace(sampling, options=())) from None
         self._has_answered = True
         wanted = {*extensions(sampling), "seed", "temperature", "top_p"}
         for field in sorted(wanted & self._client.dialect.lacking):

@@ -12,6 +12,8 @@ from harness_jax.errors import BadRequestError
 _ROLES = ("system", "user", "assistant")
 _MAX_TEMPERATURE = 100
 _MAX_STOPS = 16
+_MAX_OPTIONS = 1000
+_AROUND_OPTION = 32  # Tokens, for the JSON that an endpoint writes.
 
 
 def read_messages(request: Mapping[str, Any]) -> list[Message]:
@@ -50,6 +52,10 @@ def read_sampling(request: Mapping[str, Any], defaults: Sampling) -> Sampling:
         changes["stop"] = tuple(stops)
     if request.get("response_format") is not None:
         changes["response_format"] = _read_format(request)
+    if "options" in request:
+        options = changes["options"] = _read_options(request["options"])
+        longest = max(len(json.dumps(option)) for option in options)
+        changes |= {"temperature": 0, "thinking": False, "max_tokens": longest + _AROUND_OPTION}
     # 1 and 1.0 are one temperature, and so must give one key.
     changes["temperature"] = float(changes.get("temperature", defaults.temperature))
     return dataclasses.replace(defaults, **changes)
@@ -74,6 +80,15 @@ def read_tool_call(request: Mapping[str, Any]) -> tuple[str, list[Any], dict[str
         case {"name": str(name), "args": list(args), "kwargs": dict(kwargs)}:
             return name, args, kwargs
     raise BadRequestError("call a tool as model.tools.NAME(...)")
+
+
+def _read_options(options: Any) -> tuple[str, ...]:
+    listed = isinstance(options, list) and 0 < len(options) <= _MAX_OPTIONS
+    if not listed or not all(isinstance(option, str) and option for option in options):
+        raise BadRequestError(
+            f"options must be a list of 1 to {_MAX_OPTIONS} non-empty strings, not {_show(options)}"
+        )
+    return tuple(dict.fromkeys(options))
 
 
 def _read_format(request: Mapping[str, Any]) -> str:

@@ -1,13 +1,14 @@
 """What runs in the sandbox: a harness with its `model` and `retrieve`, or the solver's Python."""
 
 import concurrent.futures.thread  # noqa: F401 (imported once here, not by every voting harness)
+import functools
 import inspect
 import random
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness_jax.errors import BadRequestError
 from harness_jax.harness.entry import SIGNATURES, Entry, mix_up
@@ -18,7 +19,7 @@ class Model:
     """A harness's way to the solver. The other end, `Meter`, trusts none of it."""
 
     def __init__(self, ask: Callable[[Any], Any]):
-        self._ask, self.tools = ask, Tools(ask)
+        self._ask, self.tools, self.examples = ask, Tools(ask), Examples(ask)
 
     def __call__(
         self,
@@ -43,8 +44,44 @@ class Model:
             response_format=response_format,
         )
 
+    def choose(
+        self,
+        prompt_or_messages: str | list[dict[str, str]],
+        options: Iterable[str],
+        *,
+        system: str | None = None,
+    ) -> str:
+        listed = options if isinstance(options, str) else list(options)
+        return _request(
+            self._ask, kind="model", prompt=prompt_or_messages, system=system, options=listed
+        )
+
     def python(self, code: str) -> str:
         return _request(self._ask, kind="python", code=code)
+
+
+class Example(NamedTuple):
+    question: str
+    answer: str
+    similarity: float
+
+
+class Examples:
+    """The task's labelled rows, which stay on the other side."""
+
+    def __init__(self, ask: Callable[[Any], Any]):
+        self._ask = ask
+
+    @functools.cached_property
+    def labels(self) -> list[str]:
+        return _request(self._ask, kind="examples", name="labels")
+
+    def nearest(self, text: str, k: int = 5) -> list[Example]:
+        rows = _request(self._ask, kind="examples", name="nearest", text=text, k=k)
+        return [Example(*row) for row in rows]
+
+    def predict(self, text: str) -> list[tuple[str, float]]:
+        return [*map(tuple, _request(self._ask, kind="examples", name="predict", text=text))]
 
 
 class Tools:
@@ -71,19 +108,25 @@ def _request(ask: Callable[[Any], Any], **request: Any) -> Any:
 
 def check(source: str, entry: Entry) -> None:
     _seed(0)
-    _load(source, entry)
+    load(source, entry)
 
 
 def trial(ask: Callable[[Any], Any], source: str, entry: Entry, question: str, key: int) -> str:
+    _seed(key)
+    return answer(load(source, entry), ask, entry, question)
+
+
+def answer(
+    function: Callable[..., object], ask: Callable[[Any], Any], entry: Entry, question: str
+) -> str:
     def retrieve(query: str, k: int = 5) -> list[str]:
         return _request(ask, kind="retrieve", query=query, k=k)
 
-    _seed(key)
     tools = (Model(ask), retrieve) if entry == "run" else (Model(ask),)
-    answer = _load(source, entry)(*tools, question)
-    if not isinstance(answer, str):
-        raise TypeError(f"{entry} must return a string, not {type(answer).__name__}")
-    return answer
+    given = function(*tools, question)
+    if not isinstance(given, str):
+        raise TypeError(f"{entry} must return a string, not {type(given).__name__}")
+    return given
 
 
 def python(code: str, key: int, max_characters: int) -> str:
@@ -93,8 +136,8 @@ def python(code: str, key: int, max_characters: int) -> str:
     return text + "\n" * bool(failure and text and not text.endswith("\n")) + failure
 
 
-def _load(source: str, entry: Entry) -> Callable[..., object]:
-    module = sys.modules["harness"] = ModuleType("harness")  # Dataclasses look their module up.
+def load(source: str, entry: Entry, name: str = "harness") -> Callable[..., object]:
+    module = sys.modules[name] = ModuleType(name)  # Dataclasses look their module up.
     names, signature = vars(module), SIGNATURES[entry]
     exec(causes.compile_program(source), names)
     if cause := mix_up(entry, names):

@@ -6,20 +6,27 @@ import itertools
 import json
 import re
 from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from harness_jax.chat import address, valid_text
+from harness_jax.chat import Message, address, valid_text
 from harness_jax.errors import BadRequestError, InputError
 from harness_jax.harness import arguments
+from harness_jax.harness.examples import View
 from harness_jax.harness.provenance import Provenance
+from harness_jax.harness.report import excerpt
 from harness_jax.harness.retrieval import Retriever, title
 from harness_jax.harness.solver import Solver
 from harness_jax.harness.tools import Tools
 from harness_jax.harness.trial import Call
 from harness_jax.sandbox.pool import Limits, Sandbox
 from harness_jax.settings import TrialLimits
+from harness_jax.tasks.graders.choice import nearest_label
 
 _Served = tuple[Call, Any]  # The record, and what the harness gets: a value, or an error.
+_MOST_EXAMPLES = 1000  # That one call of `nearest` returns.
+_SHOWN = 5  # Of its rows, or of the labels of `predict`, in a trace.
+_EARLIER_CHARS = 1500
 
 
 class OverBudgetError(Exception):
@@ -41,6 +48,7 @@ class Meter:
         sandbox: Sandbox,
         solver: Solver | None,
         retriever: Retriever,
+        examples: Callable[[], View],
         tools: Tools,
         provenance: Provenance,
         limits: TrialLimits,
@@ -48,6 +56,8 @@ class Meter:
     ):
         self._retriever, self._tools, self._provenance = retriever, tools, provenance
         self._sandbox, self._solver, self._limits, self._key = sandbox, solver, limits, key
+        self._examples = examples
+        self._example_texts: list[str] = []
         self._calls: list[tuple[bool, Call]] = []  # Each with whether a thread made it.
         self._counts: Counter[str] = Counter()
         self._repeats: Counter[int] = Counter()
@@ -84,7 +94,7 @@ class Meter:
         if isinstance(served, Exception):
             return {"error": str(served)}
         call, value = served
-        if call.kind != "tool":
+        if call.kind not in ("tool", "examples"):
             self._provenance.note(call.kind, [value] if isinstance(value, str) else value)
         self._calls.append((threaded, call))
         if sum(call.tokens for _, call in self._calls) > self._limits.model_tokens:
@@ -95,6 +105,9 @@ class Meter:
         if request.get("kind") == "retrieve":
             self._count("retrieve", self._limits.retrievals)
             return await self._retrieve(request)
+        if request.get("kind") == "examples":
+            self._count("model.examples", self._limits.example_calls)
+            return await self._look_up(request)
         if request.get("kind") == "tool":
             self._count("model.tools", self._limits.tool_calls)
             return await self._tool(*arguments.read_tool_call(request))
@@ -110,6 +123,32 @@ class Meter:
         query = arguments.read_text(request, "query")
         passages = await self._retriever.search(query, arguments.read_count(request, "k"))
         return Call("retrieve", query, "\n".join(map(title, passages))), list(map(str, passages))
+
+    async def _look_up(self, request: dict[str, Any]) -> _Served:
+        """The record leaves out the rows' questions, since some are scoring questions."""
+        view = self._examples()
+        if request.get("name") == "labels":
+            labels = view.examples.labels
+            return Call("examples", "labels", f"{len(labels)} labels"), labels
+        text = arguments.read_text(request, "text")
+        if request.get("name") == "predict":
+            ranked = await view.predict(text)
+            likeliest = [(label, round(chance, 2)) for label, chance in ranked[:_SHOWN]]
+            return Call("examples", f"predict({text!r})", str(likeliest)), ranked
+        k = arguments.read_count(request, "k")
+        rows = await view.nearest(text, min(k, _MOST_EXAMPLES))
+        self._example_texts += [question for question, _, _ in rows[:100]]
+        answers = [(excerpt(answer, 80), round(near, 2)) for _, answer, near in rows[:_SHOWN]]
+        return Call("examples", f"nearest({text!r}, k={k})", str(answers)), rows
+
+    def _without_examples(self, text: str) -> str:
+        for question in sorted(self._example_texts, key=len, reverse=True):
+            text = text.replace(question, "{example}") if len(question) > 10 else text
+        return text
+
+    def _earlier(self, messages: Sequence[Message]) -> str:
+        turns = (f"{each['role']}: {self._without_examples(each['content'])}" for each in messages)
+        return excerpt("\n".join(turns), _EARLIER_CHARS)
 
     async def _tool(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> _Served:
         given = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
@@ -132,21 +171,24 @@ class Meter:
                 f"asked for max_tokens={sampling.max_tokens}, "
                 f"but a trial has {self._limits.model_tokens} model tokens in all"
             )
-        repeat = self._repeat(messages, dataclasses.asdict(sampling))
+        repeat = self._repeat(messages, sampling.identity())
         saw = self._provenance.origins([*(m["content"] for m in messages), sampling.prefill])
         try:
             reply = await self._solver.complete(self._key, messages, sampling, repeat)
         except BadRequestError as error:
             self.refusal = self.refusal or error
             raise
+        last = self._without_examples(messages[-1]["content"])
         return Call(
             "model",
-            "\n".join(filter(None, [messages[-1]["content"], sampling.prefill])),
-            reply.text,
-            cut_off=reply.finish_reason == "length",
+            "\n".join(filter(None, [last, sampling.prefill])),
+            nearest_label(reply.text, sampling.options) if sampling.options else reply.text,
+            cut_off=reply.finish_reason == "length" and not sampling.options,
             tokens=reply.prompt_tokens + reply.completion_tokens,
             reasoning_only=bool(reply.reasoning) and not reply.text.strip(),
             saw=saw,
+            earlier=self._earlier(messages[:-1]),
+            options=len(sampling.options),
         )
 
     async def _python(self, code: str) -> Call:

@@ -25,6 +25,7 @@ async def rehearse(start: Start, sandbox: Sandbox, settings: Settings) -> Rehear
     question = task.draw("feedback", 1, settings.seed)[0]
     requests: list[dict[str, Any]] = []
     most = limits.model_calls + limits.python_calls + limits.tool_calls + limits.retrievals
+    most += limits.example_calls
 
     async def serve(request: Any) -> dict[str, Any]:
         requests.append(request := request if isinstance(request, dict) else {})
@@ -32,7 +33,11 @@ async def rehearse(start: Start, sandbox: Sandbox, settings: Settings) -> Rehear
             raise OverBudgetError
         if request.get("kind") == "retrieve" and task.corpus is not None:
             return {"value": list(map(str, await task.corpus.search(question.text, 5)))}
-        return {"value": question.expected or "0"}
+        gold = question.expected or "0"
+        if request.get("kind") == "examples":
+            rows = {"labels": [gold], "predict": [(gold, 0.0)]}
+            return {"value": rows.get(str(request.get("name")), [(question.text, gold, 0.0)])}
+        return {"value": gold}
 
     error = ""
     with contextlib.suppress(OverBudgetError):

@@ -8,7 +8,9 @@ from typing import TypeVar
 
 from harness_jax.at_once import at_once
 from harness_jax.chat import LanguageModel, Sampling, address
-from harness_jax.errors import EndpointDownError, OutageError, RefusedError, UnavailableError
+from harness_jax.errors import BadRequestError, BudgetExceeded, EndpointDownError, OutageError, RefusedError, UnavailableError
+from harness_jax.harness.examples import Examples, View
+from harness_jax.harness.in_process import InProcess
 from harness_jax.harness.meter import Meter, OverBudgetError, preloads, process_limits
 from harness_jax.harness.provenance import Provenance
 from harness_jax.harness.retrieval import Retriever
@@ -28,7 +30,11 @@ _KEPT_TRIALS = 2048
 
 
 class Runner:
-    """`sampling` holds the solver's defaults, which a harness may override call by call."""
+    """`sampling` holds the solver's defaults, which a harness may override call by call.
+
+    `examples` gives a task's labelled rows, or is those rows. With `in_process`, every trial runs
+    that harness, unconfined.
+    """
 
     def __init__(
         self,
@@ -40,8 +46,11 @@ class Runner:
         seed: int = 0,
         share_replies: bool = True,
         tools: Tools = NO_TOOLS,
+        examples: Examples | Callable[[Task], Examples] | None = None,
+        in_process: InProcess | None = None,
     ):
-        self.tools = tools
+        self.tools, self._examples, self._in_process = tools, examples, in_process
+        self._examples_by_task: dict[int, tuple[Task, Examples]] = {}
         self._sandbox, self._limits = sandbox, limits
         self._seed, self._share_replies = seed, share_replies
         self._model, self._sampling = solver, sampling
@@ -59,6 +68,15 @@ class Runner:
         other._model = solver
         other.forget()
         return other
+
+    def examples(self, task: Task | None) -> Examples | None:
+        """The rows that its trials on this task have, made once."""
+        if not callable(self._examples):
+            return self._examples
+        assert task is not None
+        if id(task) not in self._examples_by_task:
+            self._examples_by_task[id(task)] = task, self._examples(task)
+        return self._examples_by_task[id(task)][1]
 
     async def load_error(self, source: str, task: Task) -> str | None:
         """Why `source` is no harness for `task`, or None if it is. Its top level runs, confined."""
@@ -87,15 +105,18 @@ class Runner:
         """One trial for each question, in order. Harnesses that share a `draw` share their luck."""
 
         down: list[EndpointDownError] = []
+        over: list[BudgetExceeded] = []
         asked = Counter[str]()
 
         async def execute(question: Question, draw: int) -> tuple[Task, Trial]:
+            if over:
+                raise over[0]
             if down:
                 raise EndpointDownError(str(down[0]))
             # Names may clash, so a task is known by its id, which is its own while it is kept.
             return task, await _retry(lambda: self._execute(source, task, question, draw))
 
-        async def trial(question: Question) -> Trial:
+        async def trial(question: Question) -> Trial | None:
             repeat = 0 if self._share_replies else asked[question.text]
             asked[question.text] += 1
             own = address(draw, repeat) if repeat else draw
@@ -103,6 +124,9 @@ class Runner:
             key = address(source, id(task), question.text, question.expected, supporting, own)
             try:
                 _, trial = await self._trials.get(key, lambda: execute(question, own))
+            except BudgetExceeded as error:  # Trials that have paid for their replies still finish.
+                over.append(error)
+                return None
             except UnavailableError as error:
                 if isinstance(error, EndpointDownError):
                     down.append(error)
@@ -113,16 +137,20 @@ class Runner:
                 on_trial(trial)
             return trial
 
-        return await at_once(self._sandbox.max_live, trial, questions)
+        trials = await at_once(self._sandbox.max_live, trial, questions)
+        if over:
+            raise over[0]
+        return [each for each in trials if each]
 
     async def answer(
         self, source: str, question: str, corpus: Corpus | None = None, draw: int = 0
     ) -> Trial:
         """One trial that nobody grades, so its score is 0. An outage is raised."""
-        return await _retry(lambda: self._ungraded(source, corpus, Question(question, None), draw))
+        asked = Question(question, None)
+        return await _retry(lambda: self._ungraded(source, None, corpus, asked, draw))
 
     async def _execute(self, source: str, task: Task, question: Question, draw: int) -> Trial:
-        trial = await self._ungraded(source, task.corpus, question, draw)
+        trial = await self._ungraded(source, task, task.corpus, question, draw)
         if trial.answer is None:
             return trial
         try:
@@ -140,13 +168,21 @@ class Runner:
         )
 
     async def _ungraded(
-        self, source: str, corpus: Corpus | None, question: Question, draw: int
+        self, source: str, task: Task | None, corpus: Corpus | None, question: Question, draw: int
     ) -> Trial:
         key = address(self._seed, draw, question.text, None if self._share_replies else source)
         entry, limits = "solve" if corpus is None else "run", self._limits
         retriever = Retriever(corpus, limits.passages)
         provenance = Provenance(source, question.text)
-        meter = Meter(self._sandbox, self._solver, retriever, self.tools, provenance, limits, key)
+
+        def view() -> View:
+            if examples := self.examples(task):
+                return examples.seen_by(question)
+            raise BadRequestError("there are no labelled rows here, so model.examples is empty")
+
+        meter = Meter(
+            self._sandbox, self._solver, retriever, view, self.tools, provenance, limits, key
+        )
 
         def record(outcome: Outcome, detail: str = "", answer: str | None = None) -> Trial:
             found, missed = retriever.found_and_missed(question.supporting)
@@ -157,16 +193,16 @@ class Runner:
             )
 
         try:
-            result = await self._sandbox.call(
-                "harness_jax.harness.inside:trial",
-                source,
-                entry,
-                question.text,
-                key,
-                limits=process_limits(limits, limits.seconds),
-                preload=preloads(source),
-                serve=meter.serve,
-            )
+            if self._in_process:
+                result = await self._in_process.trial(question.text, meter.serve)
+            else:
+                result = await self._sandbox.call(
+                    "harness_jax.harness.inside:trial",
+                    *(source, entry, question.text, key),
+                    limits=process_limits(limits, limits.seconds),
+                    preload=preloads(source),
+                    serve=meter.serve,
+                )
         except OverBudgetError as error:
             return record("budget", str(error))
         if result.outcome == "error" and isinstance(meter.refusal, RefusedError):

@@ -21,7 +21,7 @@ class Solver:
         """`repeat` is how often this trial has made this call before, so that votes differ."""
         if sampling.temperature == 0:
             repeat = 0
-        settings = dataclasses.asdict(sampling)
+        settings = sampling.identity()
         del settings["max_prompt_tokens"]  # A limit changes no draw.
         if not sampling.response_format:
             del settings["response_format"]  # So that stored runs keep their luck.

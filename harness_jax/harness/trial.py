@@ -25,15 +25,17 @@ _NO_ANSWER = f"The reply was cut off before any answer, as when the model reason
 
 @dataclass(frozen=True)
 class Call:
-    """One use of the solver, of its Python, of the corpus or of a user's tool."""
+    """One use of the solver, of its Python, of the corpus, of the examples or of a user's tool."""
 
-    kind: Literal["model", "python", "retrieve", "tool"]
+    kind: Literal["model", "python", "retrieve", "examples", "tool"]
     request: str  # The last message and the prefill, the code, the query, or `name(arguments)`.
     reply: str  # Of a retrieval, only the titles, one to a line. Of a tool, JSON or its error.
     cut_off: bool = False  # The solver ran into its token limit.
     tokens: int = 0  # Prompt and completion together.
     reasoning_only: bool = False  # The solver reasoned, and gave no answer.
     saw: tuple[Origin, ...] = ()  # In the whole prompt, of which `request` is only the end.
+    earlier: str = ""  # The messages before `request`, shortened.
+    options: int = 0  # How many the solver chose among, if it was `model.choose`.
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ class Draws(struct.PyTreeNode):
     top_p: Filled
     top_k: Filled
     key: Filled  # [B, 2] of uint32.
+    forced: Filled  # The token that the row must take, or -1.
 
 
 def draw(logprobs: jax.Array, settings: Draws, positions: jax.Array) -> jax.Array:
@@ -38,7 +39,8 @@ def draw(logprobs: jax.Array, settings: Draws, positions: jax.Array) -> jax.Arra
         return jnp.zeros_like(positions)
 
     likeliest = jax.lax.cond(greedy.any(), lambda: logprobs.argmax(axis=-1), unused)
-    return jnp.where(greedy, likeliest, jax.lax.cond(greedy.all(), unused, sample))
+    drawn = jnp.where(greedy, likeliest, jax.lax.cond(greedy.all(), unused, sample))
+    return jnp.where(settings.forced < 0, drawn, settings.forced)
 
 
 def _categorical(key: jax.Array, logprobs: jax.Array) -> jax.Array:

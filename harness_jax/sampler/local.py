@@ -96,6 +96,8 @@ class LocalModel:
                 f"The prompt has {len(prompt_ids)} tokens, and max_prompt_tokens is "
                 f"{sampling.max_prompt_tokens}."
             )
+        if sampling.options:
+            return await self._likeliest(prompt_ids, sampling.options)
         sequence = await self.sampler.generate(Request(prompt_ids, sampling, self.adapter, opened))
         assert sequence.finish_reason is not None
         text = self.tokenizer.decode(sequence.drawn, after=prompt_ids)
@@ -105,6 +107,22 @@ class LocalModel:
         return Completion(
             answer, sequence.finish_reason, len(prompt_ids), len(turn.token_ids), reasoning, turn
         )
+
+    async def _likeliest(self, prompt_ids: tuple[int, ...], options: abc.Sequence[str]) -> Completion:
+        """The option whose tokens, with the end of the turn, have the highest probability."""
+
+        async def logprob(option: str) -> float:
+            end = self.tokenizer.end_of_turn
+            ids = (*self.tokenizer.encode(option), *([] if end is None else [end]))
+            request = Request(prompt_ids, Sampling(max_tokens=len(ids)), self.adapter, forced=ids)
+            sequence = await self.sampler.generate(request)
+            if len(sequence.logprobs) < len(ids) - 1:
+                raise BadRequestError("An option does not fit in the context beside the prompt.")
+            return sum(sequence.logprobs)
+
+        scores = await asyncio.gather(*map(logprob, options))
+        best = options[scores.index(max(scores))]
+        return Completion(best, "stop", len(prompt_ids), len(self.tokenizer.encode(best)))
 
     async def lacks(self) -> frozenset[Feature]:
         return frozenset()

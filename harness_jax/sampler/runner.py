@@ -113,6 +113,8 @@ class Runner:
             draws.temperature[row], draws.top_p[row] = sampling.temperature, sampling.top_p
             draws.top_k[row] = min(sampling.top_k, self._params.config.vocab_size)
             draws.key[row] = divmod(sampling.key % 2**64, 2**32)
+            if forced := sequence.request.forced:
+                draws.forced[row] = forced[len(sequence.logprobs)]
         tokens, logprobs, self._pool = decode_step(
             self._viewed, self._bank, self._pool, rows, draws, self._where
         )

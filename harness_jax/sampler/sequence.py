@@ -13,6 +13,7 @@ class Request:
     sampling: Sampling
     adapter: str | None = None  # None is the base model.
     opens_thought: bool = False  # The prompt ends inside `<think>`.
+    forced: tuple[int, ...] = ()  # Taken in place of draws, to learn their log-probabilities.
 
     def check(self, vocab_size: int, max_length: int) -> None:
         prompt, sampling = self.prompt_ids, self.sampling

@@ -92,4 +92,5 @@ def greedy_draws(size: int) -> Draws:
         top_p=np.ones(size, np.float32),
         top_k=np.zeros(size, np.int32),
         key=np.zeros((size, 2), np.uint32),
+        forced=np.full(size, -1, np.int32),
     )

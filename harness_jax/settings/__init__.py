@@ -99,6 +99,7 @@ class TrialLimits:
     model_tokens: Count = 65_536  # Prompts and completions together.
     python_calls: CountOrZero = 32
     tool_calls: CountOrZero = 32
+    example_calls: CountOrZero = 64
     retrievals: CountOrZero = 12
     passages: Count = 20  # The most that one retrieval returns.
 
@@ -209,6 +210,8 @@ class Settings:
     harness: str = ""  # The parent's file. Empty is the seed harness.
     template: str = ""  # A file with a prompt, which becomes the seed harness.
     tools: str = ""  # A .py file of the user's functions, which a harness may call.
+    use_examples: bool = True  # A harness has the task's labelled rows, as `model.examples`.
+    examples_file: str = ""  # Those rows, for `run`. Empty is examples.jsonl beside the harness.
     description: str = ""  # Replaces the task's own.
     grader: str = ""  # Of a file of questions. Empty is `stated`.
     table: TableSettings = TableSettings()

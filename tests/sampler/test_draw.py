@@ -14,6 +14,7 @@ def settings(rows, temperature=1.0, top_p=1.0, top_k=0, key=None):
         np.full(rows, top_p, np.float32),
         np.full(rows, top_k, np.int32),
         np.zeros((rows, 2), np.uint32) if key is None else key.astype(np.uint32),
+        np.full(rows, -1, np.int32),
     )
 
 

@@ -3,10 +3,12 @@
 This file finds where an answer mentions a choice, and `stance.py` decides which it settles on.
 """
 
+import difflib
+import functools
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from harness_jax.errors import InputError
 from harness_jax.tasks.graders.golds import Golds
@@ -72,6 +74,30 @@ def choice(golds: Collection[str]) -> Comparison:
         return _grade(chosen(text, list(labels.mentions(text))), known.key(gold))
 
     return Comparison("The answer must name the right label, and no other.", compare, key=known.key)
+
+
+def nearest_label(text: str, labels: tuple[str, ...]) -> str:
+    """The label that a text settles on, or else the one that is spelt most like it."""
+    if text in labels:
+        return text
+    named = _finder(labels)(text)
+    start = text[:200].casefold()
+    return max(
+        named or labels, key=lambda x: difflib.SequenceMatcher(None, start, x.casefold()).ratio()
+    )
+
+
+@functools.lru_cache(32)
+def _finder(labels: tuple[str, ...]) -> Callable[[str], list[str]]:
+    known, letters = Golds(labels), all(len(label) == 1 and _letter(label) for label in labels)
+    mentions, key = (_letters, _letter) if letters else (_Labels(labels, known).mentions, known.key)
+
+    def find(answer: str) -> list[str]:
+        text = _readable(answer)
+        named = chosen(text, list(mentions(text)))
+        return [label for label in labels if key(label) in named]
+
+    return find
 
 
 def _by_letter(known: Golds) -> Comparison:

@@ -1,0 +1,87 @@
+"""TF-IDF vectors of texts in any script, for finding similar ones and for a linear classifier."""
+
+import re
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse, special
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.preprocessing import normalize
+from sklearn.svm import LinearSVC
+
+from harness_jax.tasks.duplicates import cells
+from harness_jax.tasks.graders.presentation import UNSPACED
+
+_WORD = rf"[^\W{UNSPACED}]+|\S"  # In a script without spaces, each character is a word.
+_LONGEST = 4000  # Characters that are read of one text.
+_ALL_CHARS = 30_000_000  # Of all texts together. Beyond this, each is cut shorter.
+_SPELLED_CHARS = 1_500_000  # Beyond this, words alone are features, and not their pieces.
+_WEIGHTS = 20_000_000  # The most that a classifier may have: features times labels.
+_SHARPNESS = 5  # Turns margins into probabilities that were about right on eight public tasks.
+
+
+class TextIndex:
+    def __init__(self, texts: Sequence[str], label_count: int) -> None:
+        self._longest = min(_LONGEST, _ALL_CHARS // len(texts))
+        texts = [*map(self._plain, texts)]
+        small = sum(map(len, texts)) <= _SPELLED_CHARS
+        shared = {
+            "sublinear_tf": True,
+            "dtype": np.float32,
+            "max_features": _WEIGHTS // max(label_count, 40) // (1 + small),
+        }
+        self._vectorisers = [TfidfVectorizer(token_pattern=_WORD, ngram_range=(1, 2), **shared)]
+        if small:
+            pieces = {"analyzer": "char", "ngram_range": (3, 5), "preprocessor": _shape}
+            self._vectorisers.append(TfidfVectorizer(**pieces, **shared))
+        self.vectors = _joined([each.fit_transform(texts) for each in self._vectorisers])
+        self._by_feature = self.vectors.T.tocsr()
+
+    def vector(self, text: str) -> sparse.csr_matrix:
+        return _joined([each.transform([self._plain(text)]) for each in self._vectorisers])
+
+    def similarities(self, text: str) -> NDArray[np.float32]:
+        """The cosine of this text with each of the index's."""
+        return (self.vector(text) @ self._by_feature).toarray()[0]
+
+    def _plain(self, text: str) -> str:
+        """Without the column names that every row has. The marks show where a text ends."""
+        return f"^ {' | '.join(cells(text))[: self._longest]} $"
+
+
+class Classifier:
+    """A linear SVM over `label_count` labels. Those that no row has get a probability of 0."""
+
+    def __init__(self, vectors: sparse.csr_matrix, labels: NDArray[np.intp], label_count: int):
+        self._known, self._count = np.unique(labels), label_count
+        if len(self._known) > 1:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", ConvergenceWarning)
+                warnings.simplefilter("ignore", UserWarning)  # Of labels that have few rows.
+                passes = max(3, min(200, 30_000_000 // (len(labels) * len(self._known))))
+                svm = LinearSVC(C=3, dual=True, max_iter=passes, random_state=0)
+                svm.fit(vectors, labels)
+            self._weights = np.ascontiguousarray(svm.coef_.T, np.float32)
+            self._biases = svm.intercept_
+
+    def probabilities(self, vector: sparse.csr_matrix) -> NDArray[np.float64]:
+        found = np.zeros(self._count)
+        if len(self._known) > 1:
+            margins = (vector @ self._weights)[0] + self._biases
+            both = np.array([-margins[0], margins[0]]) / 2 if len(margins) == 1 else margins
+            found[self._known] = special.softmax(_SHARPNESS * both)
+        else:
+            found[self._known if len(self._known) else slice(None)] = 1
+        return found / found.sum()
+
+
+def _shape(text: str) -> str:
+    """With one digit for all, so that dates or codes of one form are alike."""
+    return re.sub(r"\d", "0", text.lower())
+
+
+def _joined(parts: Sequence[sparse.csr_matrix]) -> sparse.csr_matrix:
+    return normalize(sparse.hstack(parts, format="csr"))
