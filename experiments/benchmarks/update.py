@@ -18,13 +18,13 @@ import jax
 from absl import app, flags, logging
 
 import workload
-from harness_jax.adapt.candidate import Candidate
 from harness_jax.chat import Completion, Feature, Message, Sampling, address
 from harness_jax.cli.configs import read_settings
 from harness_jax.cli.trials import load_starts, open_run
 from harness_jax.episode import Turn
 from harness_jax.learner.update import Learner
 from harness_jax.models import devices, lora
+from harness_jax.revise.candidate import Candidate
 from harness_jax.sampler.engine import Engine
 from harness_jax.sampler.local import Sampler
 from harness_jax.sampler.sequence import Request

@@ -13,7 +13,6 @@ from experiments.laptop import protocol, run
 from experiments.laptop.bench import FOLDER, Bench, open_laptop
 from experiments.laptop.families import FAMILIES
 from experiments.laptop.measures import RESULTS
-from harness_jax.adapt.reviser import Reviser
 from harness_jax.at_once import at_once
 from harness_jax.chat import address
 from harness_jax.cli.starts import load_starts
@@ -21,6 +20,7 @@ from harness_jax.evaluate.ledger import Ledger
 from harness_jax.evaluate.results import Results
 from harness_jax.harness.source import entry_point
 from harness_jax.harness.trial import require_scores
+from harness_jax.revise.reviser import Reviser
 from harness_jax.runs.folder import RunFolder, digest, is_run_folder
 from harness_jax.runs.journal import Record
 from harness_jax.tasks.task import Start

@@ -11,10 +11,10 @@ from harness_jax.adapt.findings import Pair
 from harness_jax.adapt.leaks import Rows, find_leak
 from harness_jax.adapt.paying import Payer
 from harness_jax.adapt.reserve import Forecast, with_margin
-from harness_jax.adapt.reviser import Reviser
 from harness_jax.adapt.search import Search
 from harness_jax.adapt.till import Cost
 from harness_jax.errors import InputError, UnavailableError
+from harness_jax.revise.reviser import Reviser
 from harness_jax.runs.folder import RunFolder, digest
 from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import progress

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, dataclass
 
-from harness_jax.adapt.candidate import Candidate
-from harness_jax.adapt.prompt import Context
-from harness_jax.adapt.reviser import Reviser
 from harness_jax.chat import Completion
 from harness_jax.episode import Step
+from harness_jax.revise.candidate import Candidate
+from harness_jax.revise.prompt import Context
+from harness_jax.revise.reviser import Reviser
 from harness_jax.runs.journal import Record
 
 

@@ -4,10 +4,10 @@ import json
 import math
 from dataclasses import dataclass
 
-from harness_jax.adapt.prompt import Context
 from harness_jax.adapt.till import BYTES_PER_TOKEN, TEMPLATE_TOKENS
 from harness_jax.errors import InputError
 from harness_jax.harness.rehearsal import Rehearsal
+from harness_jax.revise.prompt import Context
 from harness_jax.settings import Settings
 from harness_jax.tasks.task import Start
 

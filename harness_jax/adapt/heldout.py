@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from harness_jax.adapt.findings import Pair
 from harness_jax.adapt.reserve import seconds_left
-from harness_jax.adapt.reviser import Reviser
 from harness_jax.adapt.till import Cost, Till
 from harness_jax.at_once import at_once
 from harness_jax.chat import address
 from harness_jax.harness.trial import refused_if_cut_off
+from harness_jax.revise.reviser import Reviser
 from harness_jax.runs.progress import progress
 from harness_jax.tasks.task import Question, Start
 

@@ -9,10 +9,10 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from harness_jax.adapt.candidate import Candidate, Ending, worth
-from harness_jax.adapt.reviser import Reviser
 from harness_jax.at_once import at_once
 from harness_jax.harness.trial import Trial
+from harness_jax.revise.candidate import Candidate, Ending, worth
+from harness_jax.revise.reviser import Reviser
 from harness_jax.tasks.task import Task
 
 _MIN_STEP = 4  # Trials. Smaller steps would save few calls, and take many waits.

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from time import monotonic
 
-from harness_jax.adapt import history
-from harness_jax.adapt.candidate import Candidate, best
 from harness_jax.adapt.drafts import Draft, Drafter
-from harness_jax.adapt.prompt import Context
 from harness_jax.adapt.race import Race
 from harness_jax.adapt.reserve import Forecast, seconds_left, with_margin
-from harness_jax.adapt.reviser import Reviser
-from harness_jax.adapt.round import Round
 from harness_jax.adapt.till import Cost, Till
 from harness_jax.errors import InputError, UnavailableError
 from harness_jax.harness import edits
 from harness_jax.harness.source import entry_name
 from harness_jax.harness.trial import Trial, read_trial, refused_if_cut_off, require_scores
+from harness_jax.revise import history
+from harness_jax.revise.candidate import Candidate, best
+from harness_jax.revise.prompt import Context
+from harness_jax.revise.reviser import Reviser
+from harness_jax.revise.round import Round
 from harness_jax.runs.folder import RunFolder, digest
 from harness_jax.runs.journal import Record
 from harness_jax.tasks.task import Start

@@ -8,7 +8,15 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from harness_jax.chat import Completion, Feature, Message, Sampling, address, format_in_words, options_in_words
+from harness_jax.chat import (
+    Completion,
+    Feature,
+    Message,
+    Sampling,
+    address,
+    format_in_words,
+    options_in_words,
+)
 from harness_jax.endpoint.dialect import SWITCH, Dialect
 from harness_jax.errors import InputError, UnavailableError
 

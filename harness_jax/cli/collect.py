@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from harness_jax.adapt import recipes
-from harness_jax.adapt.prompt import Context
-from harness_jax.adapt.reviser import Proposal, Reviser
 from harness_jax.cli.joining import HOST_FLAGS, joined
 from harness_jax.cli.models import find_models
 from harness_jax.cli.options import TASK_FLAGS, Options, Output
 from harness_jax.cli.trials import load_starts, open_run
 from harness_jax.hosts import Hosts
+from harness_jax.revise import recipes
+from harness_jax.revise.prompt import Context
+from harness_jax.revise.reviser import Proposal, Reviser
 from harness_jax.train.collect import Collector, collect
 from harness_jax.train.corpus import check_parents, read_parents
 

@@ -7,8 +7,6 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness_jax.adapt.reviser import Reviser
-from harness_jax.adapt.rewards import load_reward
 from harness_jax.agents.environment import Environment, Offers
 from harness_jax.agents.own import OwnEnvironment
 from harness_jax.agents.workbench import offers as workbench
@@ -17,6 +15,8 @@ from harness_jax.chat import LanguageModel
 from harness_jax.cli.starts import load_starts
 from harness_jax.errors import InputError, UnavailableError
 from harness_jax.harness.runner import Runner
+from harness_jax.revise.reviser import Reviser
+from harness_jax.revise.rewards import load_reward
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import Settings
 from harness_jax.tasks.files import MAX_PYTHON_BYTES, read_bytes

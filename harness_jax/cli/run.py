@@ -18,8 +18,8 @@ from harness_jax.endpoint import is_endpoint
 from harness_jax.errors import InputError
 from harness_jax.harness.tools import Tools
 from harness_jax.runs.progress import progress
-from harness_jax.tasks.load import task_file
 from harness_jax.settings import Settings
+from harness_jax.tasks.load import task_file
 from harness_jax.tasks.table import splits_of
 from harness_jax.tasks.task import Question, Split, Start, Task
 

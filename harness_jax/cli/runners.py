@@ -7,7 +7,13 @@ from pathlib import Path
 
 from harness_jax.chat import LanguageModel, Sampling
 from harness_jax.errors import InputError
-from harness_jax.harness.examples import EXAMPLES_FILE, Examples, read_examples, task_examples, uses_examples
+from harness_jax.harness.examples import (
+    EXAMPLES_FILE,
+    Examples,
+    read_examples,
+    task_examples,
+    uses_examples,
+)
 from harness_jax.harness.in_process import InProcess
 from harness_jax.harness.needs import Need, client_need, need_behind, tools_need, written_need
 from harness_jax.harness.rehearsal import rehearse

@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, dataclass
 
-from harness_jax.adapt.rewards import load_reward
 from harness_jax.agents.environment import Offers
 from harness_jax.agents.player import Player
 from harness_jax.chat import Sampling
 from harness_jax.cli.environments import check_environment, environment_name
 from harness_jax.cli.trials import Run, load_starts
 from harness_jax.errors import InputError
+from harness_jax.revise.rewards import load_reward
 from harness_jax.runs.progress import printable
 from harness_jax.settings import Settings
 from harness_jax.signals.methods import verifies_turns

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mappi
 from dataclasses import dataclass
 
 from harness_jax.adapt.cache import Cached, open_cache
-from harness_jax.adapt.reviser import Reviser
 from harness_jax.chat import LanguageModel
 from harness_jax.cli.fingerprints import contents, rows_tasks, save_splits
 from harness_jax.cli.models import Found, adapter_digests, find_models, open_models
@@ -15,6 +14,7 @@ from harness_jax.cli.starts import load_start, load_starts
 from harness_jax.cli.workdir import open_workdir
 from harness_jax.harness.runner import Runner
 from harness_jax.hosts import ONE_HOST, Hosts
+from harness_jax.revise.reviser import Reviser
 from harness_jax.runs.folder import RunFolder
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import Settings

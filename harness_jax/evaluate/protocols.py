@@ -7,13 +7,13 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import asdict
 
-from harness_jax.adapt import history
-from harness_jax.adapt.candidate import Candidate
-from harness_jax.adapt.prompt import Context
-from harness_jax.adapt.round import play
 from harness_jax.chat import address
 from harness_jax.evaluate.remembering import RememberingReviser
 from harness_jax.harness.trial import require_scores
+from harness_jax.revise import history
+from harness_jax.revise.candidate import Candidate
+from harness_jax.revise.prompt import Context
+from harness_jax.revise.round import play
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Record
 from harness_jax.tasks.task import Start, Task

@@ -7,12 +7,12 @@ does not repeat itself, and even across a resume.
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
-from harness_jax.adapt.reviser import Reviser, seed_was_refused
 from harness_jax.chat import Completion, Feature, Message, Sampling, address
 from harness_jax.evaluate.ledger import Ledger, with_short_calls
 from harness_jax.evaluate.plan import Proposer
 from harness_jax.harness.sharing import Shared
 from harness_jax.harness.trial import Trial, read_trial
+from harness_jax.revise.reviser import Reviser, seed_was_refused
 from harness_jax.tasks.task import Split, Task
 
 

@@ -8,7 +8,14 @@ from typing import TypeVar
 
 from harness_jax.at_once import at_once
 from harness_jax.chat import LanguageModel, Sampling, address
-from harness_jax.errors import BadRequestError, BudgetExceeded, EndpointDownError, OutageError, RefusedError, UnavailableError
+from harness_jax.errors import (
+    BadRequestError,
+    BudgetExceeded,
+    EndpointDownError,
+    OutageError,
+    RefusedError,
+    UnavailableError,
+)
 from harness_jax.harness.examples import Examples, View
 from harness_jax.harness.in_process import InProcess
 from harness_jax.harness.meter import Meter, OverBudgetError, preloads, process_limits

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 
-from harness_jax.adapt.acceptance import objections
-from harness_jax.adapt.prompt import Context
-from harness_jax.adapt.review import Review, review
-from harness_jax.adapt.reviser import Proposal, Reviser
 from harness_jax.at_once import at_once
 from harness_jax.chat import LanguageModel, address
 from harness_jax.harness import classify
 from harness_jax.harness.trial import require_scores
+from harness_jax.revise.acceptance import objections
+from harness_jax.revise.prompt import Context
+from harness_jax.revise.review import Review, review
+from harness_jax.revise.reviser import Proposal, Reviser
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import progress

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from harness_jax.adapt.reviser import Reviser
-from harness_jax.adapt.rewards import Reward
+from harness_jax.revise.reviser import Reviser
+from harness_jax.revise.rewards import Reward
 from harness_jax.runs.folder import RunFolder
 from harness_jax.tasks.task import Start
 from harness_jax.train.corpus import Parents

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
-from harness_jax.adapt.candidate import Candidate, best
-from harness_jax.adapt.prompt import Context
-from harness_jax.adapt.reviser import Reviser
-from harness_jax.adapt.round import Round
 from harness_jax.at_once import at_once
 from harness_jax.chat import address
 from harness_jax.harness.trial import mean_score, require_scores
+from harness_jax.revise.candidate import Candidate, best
+from harness_jax.revise.prompt import Context
+from harness_jax.revise.reviser import Reviser
+from harness_jax.revise.round import Round
 from harness_jax.runs.folder import RunFolder, digest
 from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import progress

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping
 
-from harness_jax.adapt import history
-from harness_jax.adapt.round import play
 from harness_jax.at_once import at_once
 from harness_jax.chat import address
+from harness_jax.revise import history
+from harness_jax.revise.round import play
 from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import progress
 from harness_jax.settings import Settings

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from harness_jax.adapt import history
-from harness_jax.adapt.history import History
 from harness_jax.harness.trial import at_least
+from harness_jax.revise import history
+from harness_jax.revise.history import History
 from harness_jax.runs.journal import Record
 from harness_jax.settings import PoolSettings
 

@@ -8,11 +8,11 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
-from harness_jax.adapt.prompt import Context
 from harness_jax.chat import Feature
 from harness_jax.episode import Step, Verdict
 from harness_jax.harness.report import execution_report
 from harness_jax.harness.trial import Trial, mean_score, read_trial
+from harness_jax.revise.prompt import Context
 from harness_jax.runs.journal import Record
 from harness_jax.settings import Settings
 from harness_jax.train.job import Job

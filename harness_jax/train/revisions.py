@@ -9,12 +9,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
-from harness_jax.adapt.candidate import Candidate
-from harness_jax.adapt.prompt import Context
 from harness_jax.agents.environment import Problem
 from harness_jax.episode import Ending, Episode, Group, Turn
 from harness_jax.errors import UnavailableError
 from harness_jax.harness.trial import read_trial
+from harness_jax.revise.candidate import Candidate
+from harness_jax.revise.prompt import Context
 from harness_jax.runs.journal import Record
 from harness_jax.train import multistep
 from harness_jax.train.job import Job

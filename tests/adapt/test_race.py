@@ -6,11 +6,11 @@ from types import SimpleNamespace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness_jax.adapt.candidate import Candidate
-from harness_jax.adapt.prompt import Context
 from harness_jax.adapt.race import Race
-from harness_jax.adapt.round import Round
 from harness_jax.harness.trial import Call, Trial
+from harness_jax.revise.candidate import Candidate
+from harness_jax.revise.prompt import Context
+from harness_jax.revise.round import Round
 from harness_jax.settings import CostSettings, RevisionSettings, Settings
 from tests.adapt.adapting import CALCULATOR, asking, careful_solver, models, program
 from tests.commands import result_of

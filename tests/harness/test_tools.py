@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from harness_jax.adapt.prompt import Context
 from harness_jax.chat import Sampling, format_in_words
 from harness_jax.endpoint import Endpoint
 from harness_jax.errors import InputError, UnavailableError
@@ -12,6 +11,7 @@ from harness_jax.harness.report import execution_report
 from harness_jax.harness.runner import Runner
 from harness_jax.harness.tools import load_tools
 from harness_jax.harness.trial import Call
+from harness_jax.revise.prompt import Context
 from harness_jax.settings import ReportSettings, Settings, TrialLimits
 from tests.adapt.adapting import adapt_command, models, program, prompts
 from tests.commands import result_of

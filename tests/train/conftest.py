@@ -2,9 +2,9 @@
 
 import pytest
 
-from harness_jax.adapt.prompt import Context
 from harness_jax.harness.seeds import SEED
 from harness_jax.harness.trial import Trial
+from harness_jax.revise.prompt import Context
 from harness_jax.settings import ReportSettings, Settings
 from harness_jax.tasks.load import load_task
 from tests.commands import result_of, write_jsonl, write_sums

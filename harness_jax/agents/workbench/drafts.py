@@ -4,8 +4,6 @@ import sys
 from dataclasses import asdict, replace
 
 from harness_jax.adapt.drafts import Draft
-from harness_jax.adapt.prompt import Context
-from harness_jax.adapt.reviser import Proposal, Reviser
 from harness_jax.agents.player import conversation, step_of
 from harness_jax.agents.workbench import wording
 from harness_jax.agents.workbench.revising import Revising
@@ -13,6 +11,8 @@ from harness_jax.at_once import at_once
 from harness_jax.chat import Sampling, address
 from harness_jax.episode import Step
 from harness_jax.errors import BadRequestError, UnavailableError
+from harness_jax.revise.prompt import Context
+from harness_jax.revise.reviser import Proposal, Reviser
 from harness_jax.runs.progress import printable
 
 

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from harness_jax.adapt.candidate import Candidate
 from harness_jax.chat import split_reasoning
+from harness_jax.revise.candidate import Candidate
 
 _CODE_LINE = re.compile(
     r"^[ \t]*(?:`{3}|~{3}|<{4}|>{4})[^\r\n]*|(?:`{3,}\S*|[<>]{4,} ?\w+\S*)(?=[ \t\r]*$)",

@@ -5,15 +5,15 @@ import contextlib
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 
-from harness_jax.adapt.prompt import Context
-from harness_jax.adapt.reviser import Reviser
-from harness_jax.adapt.rewards import Reward
 from harness_jax.agents.environment import Attempt, Offers, Problem
 from harness_jax.agents.workbench import wording
 from harness_jax.agents.workbench.offers import OFFERS, SKILLS
 from harness_jax.agents.workbench.revising import Revising, unchanged
 from harness_jax.at_once import at_once
 from harness_jax.episode import Verdict
+from harness_jax.revise.prompt import Context
+from harness_jax.revise.reviser import Reviser
+from harness_jax.revise.rewards import Reward
 from harness_jax.tasks.task import Split, Start
 
 

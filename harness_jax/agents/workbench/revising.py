@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-from harness_jax.adapt.candidate import Candidate
-from harness_jax.adapt.prompt import Context
-from harness_jax.adapt.reviser import Reviser
-from harness_jax.adapt.round import Round
 from harness_jax.agents.environment import Observation
 from harness_jax.agents.workbench import wording
 from harness_jax.agents.workbench.moves import Move, read_move
 from harness_jax.chat import Completion, address
 from harness_jax.harness.trial import require_scores
+from harness_jax.revise.candidate import Candidate
+from harness_jax.revise.prompt import Context
+from harness_jax.revise.reviser import Reviser
+from harness_jax.revise.round import Round
 from harness_jax.runs.folder import digest
 from harness_jax.tasks.task import Split
 

@@ -4,11 +4,11 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
-from harness_jax.adapt.prompt import Context
 from harness_jax.agents.environment import Problem
 from harness_jax.chat import Message
 from harness_jax.harness.report import excerpt, trace
 from harness_jax.harness.trial import Trial
+from harness_jax.revise.prompt import Context
 from harness_jax.settings import Settings
 
 _COMMANDS = """\

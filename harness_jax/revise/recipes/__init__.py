@@ -5,12 +5,12 @@ A recipe sees only what the proposer's prompt shows, so that a proposer can lear
 
 import json
 
-from harness_jax.adapt.prompt import Context
-from harness_jax.adapt.recipes import mends, texts
-from harness_jax.adapt.reviser import Proposal
 from harness_jax.chat import Completion
 from harness_jax.harness.report import shown_failures
 from harness_jax.harness.seeds import SEED
+from harness_jax.revise.prompt import Context
+from harness_jax.revise.recipes import mends, texts
+from harness_jax.revise.reviser import Proposal
 from harness_jax.settings import ReportSettings, Settings
 
 

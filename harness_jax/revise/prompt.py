@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness_jax.adapt import history
-from harness_jax.adapt.history import History
 from harness_jax.chat import Feature, Message
 from harness_jax.harness.report import execution_report, shown_failures
 from harness_jax.harness.source import entry_point
 from harness_jax.harness.trial import Trial
+from harness_jax.revise import history
+from harness_jax.revise.history import History
 from harness_jax.settings import Settings
 from harness_jax.tasks.task import Task
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from harness_jax.adapt.prompt import Context
 from harness_jax.harness.seeds import SEED, TWO_HOP_SEED
 from harness_jax.harness.trial import Trial
+from harness_jax.revise.prompt import Context
 from harness_jax.settings import RevisionSettings, Settings
 from harness_jax.tasks.load import load_task
 from tests.commands import journal, result_of, write_sums

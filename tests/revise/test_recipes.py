@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from experiments.laptop import drills, faults
-from harness_jax.adapt.recipes import texts
 from harness_jax.harness import edits
 from harness_jax.harness.seeds import SEED
+from harness_jax.revise.recipes import texts
 from tests.commands import result_of, write_jsonl
 from tests.mock_endpoint import completion, serve
 

@@ -4,15 +4,15 @@ from statistics import fmean
 
 import pytest
 
-from harness_jax.adapt.candidate import Candidate
-from harness_jax.adapt.prompt import Context
-from harness_jax.adapt.reviser import Reviser
-from harness_jax.adapt.rewards import load_reward
-from harness_jax.adapt.round import Round
 from harness_jax.chat import Completion, Sampling
 from harness_jax.errors import InputError
 from harness_jax.harness.runner import Runner
 from harness_jax.harness.trial import Call, Trial
+from harness_jax.revise.candidate import Candidate
+from harness_jax.revise.prompt import Context
+from harness_jax.revise.reviser import Reviser
+from harness_jax.revise.rewards import load_reward
+from harness_jax.revise.round import Round
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import Settings
 from harness_jax.tasks.load import load_task

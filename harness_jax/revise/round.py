@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from harness_jax.adapt.candidate import FREE, Candidate, best
-from harness_jax.adapt.history import History, entry
-from harness_jax.adapt.prompt import Context
-from harness_jax.adapt.reviser import Reviser
 from harness_jax.errors import UnavailableError
+from harness_jax.revise.candidate import FREE, Candidate, best
+from harness_jax.revise.history import History, entry
+from harness_jax.revise.prompt import Context
+from harness_jax.revise.reviser import Reviser
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Record
 from harness_jax.settings import CostSettings

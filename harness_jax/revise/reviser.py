@@ -5,10 +5,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
-from harness_jax.adapt import prompt
-from harness_jax.adapt.candidate import Candidate
-from harness_jax.adapt.history import History
-from harness_jax.adapt.prompt import Context
 from harness_jax.chat import Completion, LanguageModel, Message, Sampling, address
 from harness_jax.errors import BadRequestError, InputError, RefusedError, UnavailableError
 from harness_jax.harness import edits
@@ -16,6 +12,10 @@ from harness_jax.harness.runner import Runner
 from harness_jax.harness.seeds import seed_harness
 from harness_jax.harness.source import entry_name
 from harness_jax.harness.trial import Trial
+from harness_jax.revise import prompt
+from harness_jax.revise.candidate import Candidate
+from harness_jax.revise.history import History
+from harness_jax.revise.prompt import Context
 from harness_jax.settings import Settings
 from harness_jax.tasks.task import Question, Split, Task
 

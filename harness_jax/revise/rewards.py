@@ -6,9 +6,9 @@ import statistics
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from harness_jax.adapt.candidate import Candidate
 from harness_jax.errors import InputError
 from harness_jax.harness.classify import composes, functional_composition
+from harness_jax.revise.candidate import Candidate
 from harness_jax.tasks.files import load_function
 
 Reward = Callable[[Candidate], dict[str, float]]

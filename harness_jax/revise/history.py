@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from harness_jax.adapt.candidate import Candidate
 from harness_jax.harness.report import excerpt
 from harness_jax.harness.source import diff
+from harness_jax.revise.candidate import Candidate
 
 _MANIFEST = re.compile(r"^[ \t*-]*(FIXES|RISKS)\**:\**[ \t]*(.*)$", re.MULTILINE)
 _MAX_CHARS = 1200

@@ -4,10 +4,10 @@ import ast
 import re
 from collections.abc import Sequence
 
-from harness_jax.adapt.candidate import Candidate
 from harness_jax.harness.classify import is_readable
 from harness_jax.harness.memorising import is_lookup_table
 from harness_jax.harness.trial import at_least
+from harness_jax.revise.candidate import Candidate
 from harness_jax.settings import CollectSettings
 from harness_jax.tasks.task import Question
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 
-from harness_jax.adapt.candidate import Candidate
-from harness_jax.adapt.reviser import Reviser
 from harness_jax.chat import LanguageModel, Message, Sampling, address
 from harness_jax.errors import BadRequestError, InputError
 from harness_jax.harness.report import execution_report
 from harness_jax.harness.trial import mean_score, require_scores
+from harness_jax.revise.candidate import Candidate
+from harness_jax.revise.reviser import Reviser
 from harness_jax.tasks.task import Question, Task
 
 _INSTRUCTIONS = """\
