@@ -12,6 +12,9 @@ def get_config() -> ConfigDict:
     return ConfigDict(
         {
             "proposer": "Qwen/Qwen3.5-4B",
+            "use_examples": False,
+            "portfolio": False,
+            "halving": False,
             "solver": "Qwen/Qwen3.5-4B",
             "teacher": "Qwen/Qwen3.6-35B-A3B@http://localhost:8000/v1",
             "tasks": tuple(f"gym:{family}" for family in families.SFT),
@@ -29,7 +32,12 @@ def get_config() -> ConfigDict:
             "solver_sampling": {"temperature": 0.7, "max_tokens": 32_768},
             "questions": {"scoring": 25, "heldout": 75, "feedback": 25},  # Feedback is ours.
             "report": {"failures": 8},
-            "revision": {"form": "edits", "manifest": True, "history": 4},  # The 4 is ours.
+            "revision": {
+                "prompt": "brief",
+                "form": "edits",
+                "manifest": True,
+                "history": 4,
+            },  # The 4 is ours.
             "trial": {
                 "seconds": 300,
                 "python_seconds": 30,  # Ours, like the next.

@@ -10,6 +10,9 @@ def get_config() -> ConfigDict:
     return ConfigDict(
         {
             "proposer": "Qwen/Qwen3-4B",
+            "use_examples": False,
+            "portfolio": False,
+            "halving": False,
             "solver": "Qwen/Qwen3-8B",
             "tasks": (
                 "hotpotqa:data/hotpot_train_v1.1.json?part=train&corpus=data/abstracts.tar.bz2",
@@ -31,7 +34,7 @@ def get_config() -> ConfigDict:
             "solver_endpoint": {"timeout": 120},
             "questions": {"feedback": 6, "scoring": 64, "heldout": 300},
             "report": {"failures": 6, "successes": True},
-            "revision": {"form": "program", "max_lines": 200},
+            "revision": {"prompt": "brief", "form": "program", "max_lines": 200},
             "trial": {
                 "seconds": 900,
                 "model_calls": 12,

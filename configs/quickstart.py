@@ -7,6 +7,10 @@ def get_config() -> ConfigDict:
     return ConfigDict(
         {
             "proposer": "starter",
+            "use_examples": False,
+            "portfolio": False,
+            "halving": False,
+            "revision": {"prompt": "brief"},
             "solver": "HuggingFaceTB/SmolLM2-135M-Instruct",
             "proposer_sampling": {"temperature": 0.8, "max_tokens": 256},
             "solver_sampling": {"temperature": 0.0, "max_tokens": 48},

@@ -49,7 +49,7 @@ class Completion:
     turn: Turn | None = None  # Only a local model knows its ids.
 
 
-Toll = Callable[[int, int, Callable[[], Awaitable[Completion]]], Awaitable[Completion]]
+RequestHook = Callable[[int, int, Callable[[], Awaitable[Completion]]], Awaitable[Completion]]
 """Takes a request's size in bytes, its `max_tokens` and the means to send it, and may refuse."""
 
 
@@ -101,7 +101,9 @@ def format_in_words(messages: Sequence[Message], sampling: Sampling) -> Sequence
 def options_in_words(messages: Sequence[Message], options: Sequence[str]) -> Sequence[Message]:
     """For a model that cannot be held to a call's options."""
     listed = "\n".join(options)
-    return with_wish(messages, f"Reply with exactly one of these:\n{listed}") if options else messages
+    return (
+        with_wish(messages, f"Reply with exactly one of these:\n{listed}") if options else messages
+    )
 
 
 def with_wish(messages: Sequence[Message], wish: str) -> list[Message]:

@@ -20,11 +20,13 @@ from absl import app, flags, logging
 import workload
 from harness_jax.chat import Completion, Feature, Message, Sampling, address
 from harness_jax.cli.configs import read_settings
+from harness_jax.cli.runners import make_runner
 from harness_jax.cli.trials import load_starts, open_run
 from harness_jax.episode import Turn
 from harness_jax.learner.update import Learner
 from harness_jax.models import devices, lora
 from harness_jax.revise.candidate import Candidate
+from harness_jax.revise.reviser import Reviser
 from harness_jax.sampler.engine import Engine
 from harness_jax.sampler.local import Sampler
 from harness_jax.sampler.sequence import Request
@@ -105,11 +107,13 @@ async def time_updates(engine: Engine, settings: Settings) -> dict[str, float]:
 
     starts = load_starts(settings.tasks, settings)
     with tempfile.TemporaryDirectory() as workdir:
-        async with open_run("train", workdir, starts, {}, settings, wrap=lambda *_: models) as run:
+        async with open_run("train", workdir, starts, {}, settings) as run:
+            runner = make_runner(run.sandbox, models["solver"], settings)
+            reviser = Reviser(runner, models["solver"], models["proposer"], settings)
             learner = Learner(engine.params, engine.mesh, settings.learner)
             trainer = Trainer(learner, engine.adapters["proposer"], "random", run.folder, settings)
             policy = Policy(trainer, functools.partial(engine.set_adapter, "proposer"))
-            source = Revisions(Job(run.reviser(), starts, {}, noise, run.folder), policy)
+            source = Revisions(Job(reviser, starts, {}, noise, run.folder), policy)
             course = Course(policy, source, Crediting(Means(), settings))
             for step in range(settings.steps):
                 marks.append(roles | {"in_all": time.perf_counter()})

@@ -16,6 +16,11 @@ _HOLDERS = {
     "corpus": "The corpus",
 }
 _MOST_NAMED = 5
+_HARDLY = 0.25
+_ENDINGS = {
+    "perfect": "The search stopped early, since the harness got every scoring row right.",
+    "plateau": "The search stopped early, after three rounds without a gain.",
+}
 
 
 def count(number: int, noun: str) -> str:
@@ -41,6 +46,8 @@ def caveats(result: Record) -> Iterator[str]:
             f"The harness does no better than always answering {constant['answer']!r:.60}, "
             f"which scores {constant['score']:.2f}."
         )
+    if outside := result.get("outside_labels"):
+        yield f"{count(outside, 'held-out answer')} of the final harness named none of the labels."
     if twins := result["heldout_duplicates"]:
         yield f"Left out: {count(twins, 'held-out row')} with a near-duplicate in another split."
     if quoted := result.get("heldout_quoted"):
@@ -64,6 +71,18 @@ def caveats(result: Record) -> Iterator[str]:
             f"The same held-out rows have been looked at {looks} times, as rounds were added. "
             "Stopping when they look good flatters the score, so confirm it on new rows."
         )
+
+
+def remarks(result: Record) -> Iterator[str]:
+    """What a reviewer should know of the harness and of its search, and is no fault."""
+    if (share := result.get("solver_share")) == 0:
+        yield "The harness never called the model on a held-out question."
+    elif share is not None and share <= _HARDLY:
+        yield f"The harness hardly uses the model: only for {share:.0%} of held-out questions."
+    if why := _ENDINGS.get(result.get("ended", "")):
+        yield why
+    if result.get("still_rising"):
+        yield "The score was still rising in the last round. More --rounds or budget may add to it."
 
 
 def outage(lost: int) -> str:

@@ -4,7 +4,7 @@ import json
 import math
 from dataclasses import dataclass
 
-from harness_jax.adapt.till import BYTES_PER_TOKEN, TEMPLATE_TOKENS
+from harness_jax.adapt.budget import BYTES_PER_TOKEN, TEMPLATE_TOKENS, default_calls
 from harness_jax.errors import InputError
 from harness_jax.harness.rehearsal import Rehearsal
 from harness_jax.revise.prompt import Context
@@ -13,12 +13,16 @@ from harness_jax.tasks.task import Start
 
 _JUDGE_BYTES = 800  # Its instructions and an answer, beside the question.
 _SHORT_REPLY = 16  # Tokens.
+_RECIPE_CALLS = 12  # For one question, of all the portfolio.
+_LEAST_SEARCH = 32  # Trials.
+_EXAMPLES = 8  # That a recipe adds to a prompt.
+_TURN_BYTES = 64  # What a chat template adds to one of them.
 _STEPS = 3  # In which a candidate that may be dropped is scored, more or less.
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """If no candidate is dropped, no reply is shared, and revisions cost what the start does."""
+    """The most, if revisions call as often as the start does."""
 
     solver_calls: int
     proposer_calls: int
@@ -45,11 +49,17 @@ def estimate(start: Start, rehearsal: Rehearsal, settings: Settings, judged: boo
     shown = task.draw("feedback", counts.feedback, settings.seed)
     scoring = len(task.draw("scoring", counts.scoring, settings.seed))
     heldout = len(task.draw("heldout", counts.heldout, settings.seed))
-    feedback, rounds, candidates = len(shown) * report.passes, settings.rounds, settings.candidates
+    feedback, candidates = len(shown) * report.passes, settings.candidates
+    rounds = settings.rounds if settings.proposer else 0
     replies = settings.workbench.turns if settings.environment else 1  # For each candidate.
     tests = candidates * (replies - 1) * feedback  # A round's trials at the workbench.
     trials = scoring + rounds * (feedback + tests + candidates * scoring) + 2 * heldout
+    trials += settings.portfolio * _RECIPE_CALLS * scoring
     least_trials = scoring + feedback + tests + scoring + 2 * heldout
+    if settings.halving:
+        trials = min(trials, max(default_calls(settings), 2 * heldout + _LEAST_SEARCH))
+        least_trials = min(least_trials, 2 * heldout + _LEAST_SEARCH)
+        scoring = min(scoring, max((trials - 2 * heldout) // ((rounds + 1) * candidates), 1))
 
     # A start that never calls the model is taken to be revised into one that does.
     requests = rehearsal.requests or ({"prompt": shown[0].text},)
@@ -62,12 +72,24 @@ def estimate(start: Start, rehearsal: Rehearsal, settings: Settings, judged: boo
         min(len(question.text), report.question_chars) + report.excerpt_chars
         for question in shown[: report.failures]
     )
+    row = sum(len(q.text) + len(q.expected or "") for q in shown) // len(shown)
+    grown = (
+        min(_EXAMPLES * (row + _TURN_BYTES), 4000) * settings.portfolio
+    )  # Bytes, of a prompt with examples.
+    if settings.revision.prompt == "full":
+        proposal += report.failures * (min(8 * row, 1000) + report.excerpt_chars)
     prompts = candidates * sum(range(replies + 1)) * proposal  # Each test adds about as much again.
     proposals, reply = rounds * candidates * replies, settings.proposer_sampling.max_tokens
-    bookings = replies * proposal + reply + max(sizes) + max(limits) + 2 * TEMPLATE_TOKENS
+    bookings = (
+        bool(rounds) * (replies * proposal + reply) + max(sizes) + max(limits) + 2 * TEMPLATE_TOKENS
+    )
     short = sum(sizes) // BYTES_PER_TOKEN + sum(min(limit, _SHORT_REPLY) for limit in limits)
-    first_proposals = (prompts - replies * proposal) // BYTES_PER_TOKEN
+    first_proposals = bool(rounds) * (prompts - replies * proposal) // BYTES_PER_TOKEN
     probe = 1 if "@http" in settings.solver.lower() else 0
+
+    calls = trials * len(requests) + probe * (not settings.halving)
+    if settings.halving and settings.budget.calls:
+        calls = trials = settings.budget.calls
 
     def turns(count: int) -> int:
         waves = math.ceil(count / settings.solver_endpoint.max_concurrent)
@@ -78,12 +100,14 @@ def estimate(start: Start, rehearsal: Rehearsal, settings: Settings, judged: boo
     each_round = turns(feedback) + 1 + max(turns(candidates * scoring), lanes * steps * turns(1))
     each_round += (replies - 1) * (turns(candidates * feedback) + 1)
     return Estimate(
-        solver_calls=trials * len(requests) + probe,
+        solver_calls=calls,
         proposer_calls=proposals,
         judge_calls=trials * judged,
-        prompt_tokens=(trials * sum(sizes) + rounds * prompts) // BYTES_PER_TOKEN,
+        prompt_tokens=(trials * (sum(sizes) + grown) + rounds * prompts) // BYTES_PER_TOKEN,
         most_completion_tokens=trials * sum(limits) + proposals * reply,
-        replies_in_turn=turns(scoring) + rounds * each_round + turns(2 * heldout),
+        replies_in_turn=turns(scoring) * (1 + settings.portfolio * _RECIPE_CALLS)
+        + rounds * each_round
+        + turns(2 * heldout),
         least_calls=least_trials * len(requests) + probe,
         least_tokens=least_trials * short + first_proposals + bookings,
         rehearsal_error=rehearsal.error,

@@ -15,6 +15,7 @@ from harness_jax.harness.memorising import MIN_MEMORISED, memorised
 from harness_jax.harness.trial import Trial, at_least, read_trial
 from harness_jax.runs.journal import Record
 from harness_jax.tasks.duplicates import words
+from harness_jax.tasks.graders.golds import Golds
 from harness_jax.tasks.task import Question
 
 Pair = tuple[Trial, Trial]
@@ -23,7 +24,7 @@ Pair = tuple[Trial, Trial]
 _FEW = 30  # With fewer, a gain of 0.15 is missed more often than found.
 _FIGURES = (
     *("seed_heldout", "final_heldout", "seed_strict", "final_strict", "gain_p_value"),
-    *("seed_cost", "final_cost", "constant"),
+    *("seed_cost", "final_cost", "constant", "solver_share", "outside_labels", "all_heldout"),
 )
 _COUNTS = ("questions", "unavailable", "unaffordable", "grader_faults", "cut_off")
 
@@ -84,6 +85,7 @@ def heldout_findings(
         "gain_interval": list(interval),
         "gain_p_value": p_value,
         "constant": constant,
+        "solver_share": fmean(bool(new.model_calls) for _, new in scored),
         "seed_cost": _usage([old for old, _ in scored]),
         "final_cost": _usage([new for _, new in scored]),
     }
@@ -95,6 +97,7 @@ def void_findings(leak: Record, rows: Rows) -> Record:
         "verdict": "void",
         "too_small": False,
         "heldout_void": leak,
+        "baselines": {"constant": None},
         "heldout_duplicates": rows.duplicates,
         "heldout_quoted": [],
         "heldout_refused": [],
@@ -106,20 +109,35 @@ def void_findings(leak: Record, rows: Rows) -> Record:
 
 
 def scoring_findings(played: Sequence[Record], rows: Rows) -> Record:
-    pairs, scores = [], []
+    """Each harness is judged on the scoring rows that it has run."""
+    pairs, before, after = [], [], []
     if played:
         ends = played[0]["parent"], played[-1]["kept"]
         pairs = list(zip(*(scoring_trials(name, played) for name in ends), strict=False))
         refused = {place for place, pair in enumerate(pairs) if _is_refused(pair)}
-        both = zip(played[0]["parent_scores"], played[-1]["kept_scores"], strict=True)
-        scores = [each for place, each in enumerate(both) if place not in refused]
-    before, after = [old for old, _ in scores], [new for _, new in scores]
+        start = [t.score for t in scoring_trials(ends[0], played)] or played[0]["parent_scores"]
+        before, after = (
+            [
+                score
+                for place, score in enumerate(scores)
+                if place not in refused and score is not None
+            ]
+            for scores in (start, played[-1]["kept_scores"])
+        )
+    scored = bool(before and after)
     return {
-        "seed_scoring": fmean(before) if scores else None,
-        "final_scoring": fmean(after) if scores else None,
-        "final_scoring_interval": list(score_interval(after)) if scores else None,
+        "seed_scoring": fmean(before) if scored else None,
+        "final_scoring": fmean(after) if scored else None,
+        "final_scoring_interval": list(score_interval(after)) if scored else None,
         "scoring_refused": _refusals(pairs, rows.scoring),
     }
+
+
+def outside_labels(pairs: Sequence[Pair], labels: Sequence[str]) -> int | None:
+    """How many of the final harness's answers are none of the labels, if the task has any."""
+    known = Golds(labels)
+    answers = [new.answer for _, new in counted(pairs) if new.answer is not None and new.score != 1]
+    return sum(known.given(answer) is None for answer in answers) if labels else None
 
 
 def copying_findings(final: str, rows: Rows, played: Sequence[Record]) -> Record:
@@ -145,9 +163,8 @@ def looks(results: Iterable[Record]) -> int:
 
 def scoring_trials(name: str, played: Sequence[Record]) -> list[Trial]:
     """Those of the harness with this digest."""
-    if played and played[0]["parent"] == name:
-        return [*map(read_trial, played[0].get("parent_trials", []))]
-    tries = (c["trials"] for each in played for c in each["candidates"] if c["harness"] == name)
+    tries = [c["trials"] for each in played for c in each["candidates"] if c["harness"] == name]
+    tries += [each.get("parent_trials", []) for each in played if each["parent"] == name]
     return [*map(read_trial, max(tries, key=len, default=[]))]
 
 

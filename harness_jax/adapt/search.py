@@ -1,153 +1,243 @@
-"""The rounds of `adapt`, within a budget that keeps enough back for the held-out comparison."""
+"""The search of `adapt`: the portfolio and then the proposer's rounds, until a reason to stop."""
 
-import asyncio
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from time import monotonic
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from typing import Any
 
-from harness_jax.adapt.drafts import Draft, Drafter
-from harness_jax.adapt.race import Race
-from harness_jax.adapt.reserve import Forecast, seconds_left, with_margin
-from harness_jax.adapt.till import Cost, Till
-from harness_jax.errors import InputError, UnavailableError
+from harness_jax.adapt.budget import Allowance, BudgetTracker, HeldoutCostEstimate
+from harness_jax.adapt.halving import Comparisons, HalvingScorer
+from harness_jax.adapt.scoring import CandidateScorer, Scoreboard, unchanged
+from harness_jax.adapt.standings import describe, standings
+from harness_jax.errors import BudgetExceeded
 from harness_jax.harness import edits
 from harness_jax.harness.source import entry_name
-from harness_jax.harness.trial import Trial, read_trial, refused_if_cut_off, require_scores
+from harness_jax.harness.trial import mean_score
 from harness_jax.revise import history
-from harness_jax.revise.candidate import Candidate, best
 from harness_jax.revise.prompt import Context
 from harness_jax.revise.reviser import Reviser
-from harness_jax.revise.round import Round
+from harness_jax.revise.round import Draft, Drafter, Round, Scorer, portfolio, run_round
 from harness_jax.runs.folder import RunFolder, digest
 from harness_jax.runs.journal import Record
+from harness_jax.runs.progress import progress
 from harness_jax.tasks.task import Start
 
-
-@dataclass
-class _Progress:
-    """How far a round has come, for when the budget cuts it short."""
-
-    context: Context
-    parent: Candidate | None = None
-    drafts: Sequence[Draft] = ()
-    race: Race | None = None
+_PORTFOLIO = -1  # Its number among the rounds, which count from 0.
+_PORTFOLIO_SHARE = 0.35  # Of the search's allowance, if a proposer follows.
+_FRONT = 3
+_PATIENCE = 3  # Rounds in a row that keep their parent.
+_PERFECT_ROWS = 10, 50  # A perfect score ends the search on all rows if so many, or else on these.
+_FEEDBACK_POOL = 512
+_FREE_FEEDBACK = 100  # Rows in the report of a harness that makes no call.
+_LEAST_CALLS = 16  # For a round's candidates.
 
 
 class Search:
+    """`on_round` gets the best harness so far, whenever the journal has a new round."""
+
     def __init__(
-        self, reviser: Reviser, draft: Drafter, start: Start, folder: RunFolder, forecast: Forecast
+        self,
+        reviser: Reviser,
+        draft: Drafter,
+        start: Start,
+        folder: RunFolder,
+        tracker: BudgetTracker,
+        on_round: Callable[[str], None],
     ) -> None:
         self._reviser, self._draft, self._start, self._folder = reviser, draft, start, folder
-        self._forecast, self._till = forecast, forecast.till
-        self._seed_trials: Sequence[Trial] = ()
-        self._held_out = {  # The harnesses whose held-out replies are in the cache.
-            name
-            for result in folder.journal.read("result")
-            if "final" in result and not result["heldout_unaffordable"]
-            for name in (digest(start.harness), result["final"])
-        }
-
-    async def play(self, rounds: Sequence[Record]) -> tuple[Record | None, str]:
-        """The next round's record, and the measure of the budget that cut it short, if one did."""
-        last, till = rounds[-1] if rounds else {}, self._till
-        harness = self._folder.harness(last["kept"]) if last else self._start.harness
-        earlier = history.from_json(last.get("history", ()))
-        progress = _Progress(Context(self._start.task, harness, (), earlier))
-        if rounds and not self._seed_trials:
-            stored = rounds[0].get("parent_trials") or rounds[0]["feedback"]
-            self._seed_trials = [read_trial(fields) for fields in stored]
-        if not any(till.reserve):  # Nothing is known yet of what trials cost.
-            till.reserve = _half_of(till)
-        try:
-            async with asyncio.timeout(seconds_left(till)) as clock:
-                await self._advance(progress, len(rounds), clock)
-        except TimeoutError:
-            till.refused = "seconds"
-        except UnavailableError:
-            if not till.refused:
-                raise
-        if progress.parent is None:
-            return None, till.refused
-        candidates = progress.race.candidates(bool(till.refused)) if progress.race else []
-        played = Round(
-            progress.context, progress.parent, candidates, cost=self._reviser.settings.cost
+        self._tracker, self._on_round, self._settings = tracker, on_round, reviser.settings
+        self._total = self._settings.rounds if self._settings.proposer else 0
+        self.rounds = list(folder.journal.read("round"))
+        self.played = [*self._stored_portfolio(), *self.rounds]  # With one that was cut short.
+        self.board = Scoreboard(reviser, start.task, tracker, lambda: self._show())
+        self.board.restore(self.played, folder)
+        self.heldout = HeldoutCostEstimate(
+            tracker, self._settings, start, folder, lambda: self.board.of(start.harness)
         )
-        if not till.refused:
-            played.require_scored()
-        played = self._affordable(played)
-        return self._record(played, progress.drafts, len(rounds)), till.refused
+        used = self.played[-1].get("search_calls", 0) if self.played else 0
+        self._allowance = Allowance(tracker, self._settings, self.heldout, used)
+        self._compare = Comparisons(self.board, self._settings.cost)
+        self.ended, self.stopped = "", ""  # Why in a word, and in a sentence if it was the budget.
 
-    async def _advance(self, progress: _Progress, number: int, clock: asyncio.Timeout) -> None:
-        reviser, till, task = self._reviser, self._till, self._start.task
-        began = monotonic()
-        (parent,) = await reviser.score(progress.context, ["NO CHANGE"], 0)
-        require_scores(parent.trials)
-        checked = [*map(refused_if_cut_off, parent.trials)]
-        if all(trial.outcome == "refused" for trial in checked):
-            raise InputError(f"Every scoring row was refused. {checked[0].detail}")
-        progress.parent, self._seed_trials = parent, self._seed_trials or parent.trials
-        self._forecast.measure(parent.trials, monotonic() - began)
-        self._keep_back(with_margin(self._comparison(parent.trials)), clock)
+    @property
+    def leader(self) -> str:
+        return self._folder.harness(self.played[-1]["kept"]) if self.played else self._start.harness
 
-        harness, earlier = progress.context.parent, progress.context.history
-        context = await reviser.context(task, harness, number, earlier)
-        if till.refused:  # Its report has gaps, so a larger budget would not ask the same again.
+    async def run(self) -> None:
+        """Runs what the journal lacks."""
+        journal, budget = self._folder.journal, asdict(self._settings.budget)
+        *_, stop = {}, *(s for s in journal.read("stop") if s["rounds"] == len(self.rounds))
+        if self._next() is not None and stop.get("budget") == budget:
+            self._end_with(stop)
             return
-        drafts = await self._draft(reviser, context, number)
-        progress.context, progress.drafts = context, drafts
-        race = progress.race = Race(reviser, task, parent, [each.candidate for each in drafts])
+        stages = self._settings.portfolio + self._total
+        with progress("Adapting", total=stages, completed=len(self.played)) as self._bar:
+            while (number := self._next()) is not None:
+                record, exceeded = await self._run_round(number)
+                if record and record["candidates"]:
+                    self._bar.note(describe(record))
+                if exceeded:
+                    await self._stop(number, record, exceeded, stop)
+                    break
+                assert record is not None
+                journal.append("round" if number >= 0 else "portfolio", **record)
+                self.played.append(record)
+                self.rounds += [record] * (number >= 0)
+                stop = {}
+                self._show()
+                self._bar.advance()
+                self._on_round(self.leader)
 
-        def protect_leader() -> None:
-            """The other candidates must not spend what a dearer leader's comparison needs."""
-            leader = best([parent, *race.candidates(out_of_budget=True)], reviser.settings.cost)
-            if leader and not till.short_of(need := self._comparison(leader.trials)):
-                self._keep_back(Cost(*map(max, till.reserve, with_margin(need))), clock)
+    def _stored_portfolio(self) -> list[Record]:
+        """While no round rests on it, another budget runs it again, mostly from the cache."""
+        last = list(self._folder.journal.read("portfolio"))[-1:]
+        budget = asdict(self._settings.budget)
+        return [record for record in last if self.rounds or record["budget"] == budget]
 
-        await race.run(till.capped, protect_leader)
+    def _next(self) -> int | None:
+        """The number of the next round, or None with the reason in `ended`."""
+        if self._settings.portfolio and not self.played:
+            return _PORTFOLIO
+        if self._settings.halving and self._is_perfect():
+            self.ended = "perfect"
+        elif len(self.rounds) >= self._total:
+            self.ended = "rounds" if self._total else "portfolio"
+        elif self._settings.halving and self._is_on_plateau():
+            self.ended = "plateau"
+        else:
+            return len(self.rounds)
+        return None
 
-    def _keep_back(self, reserve: Cost, clock: asyncio.Timeout) -> None:
-        self._till.reserve = reserve
-        if (seconds := seconds_left(self._till)) is not None:
-            clock.reschedule(asyncio.get_running_loop().time() + seconds)
+    def _is_perfect(self) -> bool:
+        trials, (fewest, enough) = self.board.of(self.leader), _PERFECT_ROWS
+        needed = max(min(len(self.board.questions), enough), fewest)
+        return len(trials) >= needed and mean_score(trials) == 1
 
-    def _comparison(self, trials: Sequence[Trial]) -> Cost:
-        """Of the starting harness with one like that which made `trials`."""
-        paid = digest(self._start.harness) in self._held_out
-        return self._forecast.heldout(trials).plus(
-            self._forecast.heldout(self._seed_trials), not paid
+    def _is_on_plateau(self) -> bool:
+        """Only rounds of the present length count, so that a larger `rounds` goes on."""
+        last = [r for r in self.rounds[-_PATIENCE:] if r.get("of_rounds") == self._total]
+        return len(last) == _PATIENCE and all(each["kept"] == each["parent"] for each in last)
+
+    async def _run_round(self, number: int) -> tuple[Record | None, str]:
+        """Its record, and the measure of the budget that cut it short, if one did."""
+        leader, contexts = self.leader, list[Context]()
+        self._tracker.reserve_half_if_unknown()
+        try:
+            score = await self._scorer(leader, number)
+            async with self._tracker.deadline():
+                contexts = await self._contexts(leader, number)
+            draft = portfolio if number == _PORTFOLIO else self._draft_in_time
+            played = await run_round(self._reviser, contexts, number, score, draft)
+        except BudgetExceeded as error:
+            parent = self.board.candidate(unchanged(leader))
+            if len(parent.trials) < (1 if self._settings.halving else len(self.board.questions)):
+                return None, error.measure
+            bare = Context(self._start.task, leader, (), self._history())
+            played, contexts = Round(bare, parent, [], exceeded=error.measure), []
+        return self._record(played, contexts, number), played.exceeded
+
+    async def _draft_in_time(self, *arguments: Any) -> list[Draft]:
+        async with self._tracker.deadline():
+            return await self._draft(*arguments)
+
+    async def _scorer(self, leader: str, number: int) -> Scorer:
+        board, heldout, settings = self.board, self.heldout, self._settings
+        if not settings.halving:
+            with heldout.timing(lambda: board.of(leader)):
+                await board.run(leader, range(len(board.questions)))
+            board.require_answers(leader)
+        if trials := board.of(leader):
+            self._tracker.reserve = heldout.comparison(trials).with_margin()
+        if not settings.halving:
+            return CandidateScorer(self._reviser, board, heldout, leader)
+        calls = heldout.per_question(trials).calls
+        spare = self._allowance.left().plus(heldout.comparison(trials), -1).calls
+        if calls and spare < settings.questions.feedback * min(calls, 1) + _LEAST_CALLS:
+            raise BudgetExceeded("calls")
+        share = (
+            1 / (self._total - number) if number >= 0 else _PORTFOLIO_SHARE if self._total else 1
         )
+        return HalvingScorer(board, heldout, self._allowance, settings, leader, share)
 
-    def _affordable(self, played: Round) -> Round:
-        """No harness is kept whose held-out score the budget cannot pay for."""
-        while (kept := played.kept) is not played.parent:
-            measure = self._till.short_of(self._comparison(kept.trials))
-            if not measure or digest(kept.source or "") in self._held_out:
-                break
-            self._till.refused = measure
-            ended = replace(kept, ended_early="budget")
-            played = replace(
-                played, candidates=[ended if c is kept else c for c in played.candidates]
-            )
-        return played
+    async def _contexts(self, leader: str, number: int) -> list[Context]:
+        """One for each harness that this round revises."""
+        reviser, task, settings = self._reviser, self._start.task, self._settings
+        if number == _PORTFOLIO:
+            return [Context(task, leader, (), examples=reviser.runner.examples(task))]
+        front = self._compare.front(leader, _FRONT) if settings.halving else [leader]
+        earlier = standings(self.played, self.board, self._folder, front)
+        if not settings.halving:
+            context = await reviser.context(task, leader, number, self._history())
+            return [replace(context, standings=earlier)]
+        parents = front[:1] + front[1:][number % max(len(front) - 1, 1) :][:1]
+        if number == 0 and (settings.harness or settings.template):
+            parents = [self._start.harness]  # The user's own has its turn, with the front in view.
+        pool = task.draw("feedback", _FEEDBACK_POOL, settings.seed)
+        shown = {t["question"] for record in self.rounds for t in record["feedback"]}
+        start = number * len(pool) // self._total
+        pool = sorted(pool[start:] + pool[:start], key=lambda question: question.text in shown)
+        contexts = []
+        for parent in parents[: settings.candidates]:
+            calls = self.heldout.per_question(self.board.of(parent)).calls
+            usual = settings.questions.feedback
+            count = max(math.floor(min(usual / (calls or 1e-9), _FREE_FEEDBACK)), usual)
+            rows = [] if settings.environment else pool[:count]  # The workbench draws its own.
+            context = await reviser.context(task, parent, number, self._history(), rows=rows)
+            shown_next = pool[count:] + pool[:count][::-1] * (count > usual)
+            contexts.append(replace(context, standings=earlier, unrun=shown_next))
+        return contexts
 
-    def _record(self, played: Round, drafts: Sequence[Draft], number: int) -> Record:
-        record = {"number": number, **played.record(self._folder), "spent": self._till.record()}
-        if number == 0:
+    def _history(self) -> history.History:
+        return history.from_json(self.rounds[-1].get("history", ()) if self.rounds else ())
+
+    def _record(self, played: Round, contexts: Sequence[Context], number: int) -> Record:
+        folder, entry = self._folder, entry_name(self._start.task)
+        record = {"number": number, **played.record(folder), "spent": self._tracker.record()}
+        record["feedback"] += [asdict(t) for other in contexts[1:] for t in other.feedback]
+        record |= {"budget": asdict(self._settings.budget), "of_rounds": self._total}
+        record["search_calls"] = self._allowance.used
+        if not self.played or self._settings.halving:
             record["parent_trials"] = [asdict(trial) for trial in played.parent.trials]
-        parent, entry = played.context.parent, entry_name(self._start.task)
-        for fields, each, draft in zip(
-            record["candidates"], played.candidates, drafts, strict=True
-        ):
-            fields |= draft.record() | {
+        parts = zip(record["candidates"], played.candidates, played.drafts, strict=True)
+        for fields, each, draft in parts:
+            fields |= {
+                "name": draft.name,
+                "parent": digest(draft.parent),
+                "prompt_tokens": sum(said.prompt_tokens for said in draft.completions),
+                "completion_tokens": sum(said.completion_tokens for said in draft.completions),
                 "ended_early": each.ended_early,
-                "diagnosis": edits.apply(parent, each.response, entry).diagnosis,
+                "diagnosis": edits.apply(draft.parent, each.response, entry).diagnosis,
                 "objective": each.objective(played.cost) if each.comparable else None,
             }
+            if draft.steps:
+                fields["steps"] = [asdict(step) for step in draft.steps]
         return record
 
+    async def _stop(self, number: int, record: Record | None, measure: str, before: Record) -> None:
+        await self._tracker.settle(self._tracker.left.seconds / 10)
+        if not record or record["kept"] == record["parent"]:
+            record = before.get("round") or record  # An earlier start may have come further.
+        if record and self.played and not record["candidates"]:
+            record = None
+        budget = asdict(self._settings.budget)
+        where = f"round {number + 1} of {self._total}" if number >= 0 else "the portfolio"
+        limit = budget[measure] or self._allowance.calls
+        reason = (
+            f"In {where}, the budget of {limit:,.10g} {measure} had no more to spare beside the "
+            f"held-out comparison. Raise --budget_{measure} and run the same command to go on."
+        )
+        stop = {"rounds": len(self.rounds), "budget": budget, "reason": reason, "round": record}
+        self._folder.journal.append("stop", **stop)
+        self._end_with(stop)
 
-def _half_of(till: Till) -> Cost:
-    limits = Cost(**asdict(till.budget))
-    return Cost(
-        *(limit and max(left, 0) / 2 for limit, left in zip(limits, till.left, strict=True))
-    )
+    def _end_with(self, stop: Record) -> None:
+        self.ended, self.stopped = "budget", stop["reason"]
+        if stop["round"]:
+            self.played.append(stop["round"])
+            self.board.restore([stop["round"]], self._folder)
+
+    def _show(self) -> None:
+        scores = self.played[-1]["kept_scores"] if self.played else ()
+        best = f", best score {statistics.fmean(scores):.2f}" if scores else ""
+        self._bar.show(f"{self._tracker.spent.calls:,.0f} solver calls{best}")

@@ -6,6 +6,7 @@ from typing import Any, Literal, Unpack
 from harness_jax.api.background import Background
 from harness_jax.api.keywords import Flags, Keywords, Model, PathLike, Rows
 from harness_jax.cli import adapt, run
+from harness_jax.cli.adapt_defaults import adapt_settings
 from harness_jax.cli.adaptation import adapt_task
 from harness_jax.cli.options import Output
 from harness_jax.cli.scored_settings import scored_settings
@@ -90,8 +91,9 @@ def adapt_harness(
     """Revises a harness, as `harness-jax adapt` does. The same call resumes."""
     given = {"task": task, "workdir": workdir, "solver": solver, "proposer": proposer, **flags}
     keywords = Keywords("adapt", [name for name in adapt.FLAGS if name != "estimate"], given)
-    keywords.options.require("task", "solver", "proposer", "workdir")
+    keywords.options.require("task", "solver", "workdir")
     with keywords.checked():
+        keywords.settings = adapt_settings(keywords.options)
         work = adapt_task(
             keywords.settings,
             keywords.options["workdir"],

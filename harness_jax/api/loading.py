@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-import functools
 import itertools
 import os
 import secrets
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Self, cast
@@ -17,17 +17,24 @@ from harness_jax.api.keywords import Functions, Keywords, Model, PathLike
 from harness_jax.api.service import Service
 from harness_jax.cli import run
 from harness_jax.cli.models import is_local, open_models
-from harness_jax.cli.runners import check_loads, check_tools, make_runner, make_sandbox
+from harness_jax.cli.runners import (
+    check_loads,
+    check_tools,
+    make_runner,
+    make_sandbox,
+    saved_examples,
+)
 from harness_jax.cli.scored_columns import Columns, scored_columns
 from harness_jax.cli.scored_settings import find_run, is_given, scored_settings
 from harness_jax.errors import HarnessError, InputError
-from harness_jax.harness.source import read_harness
+from harness_jax.harness.in_process import InProcess
+from harness_jax.harness.source import entry_name, read_harness
 from harness_jax.harness.tools import Tools
-from harness_jax.harness.trial import refused_if_cut_off
+from harness_jax.harness.trial import Trial, refused_if_cut_off
 from harness_jax.settings import Settings
 from harness_jax.tasks.task import Start, Task
 
-_Answer = Callable[[str], Awaitable[str]]
+_Answer = Callable[[str], Awaitable[Trial]]
 
 
 class Harness:
@@ -44,14 +51,22 @@ class Harness:
 
     def __call__(self, question: str | Mapping[str, Any]) -> str:
         """A task with several input columns takes a mapping of them, in any order."""
-        text = self._columns.question(question)
-        return self._service.call(lambda answer: answer(text))
+        return _answer_of(self.trace(question))
 
     async def acall(self, question: str | Mapping[str, Any]) -> str:
         """The same, leaving the caller's event loop free. Cancelling it ends the trial."""
+        return _answer_of(await self.atrace(question))
+
+    def trace(self, question: str | Mapping[str, Any]) -> Trial:
+        """The answer with its calls and tokens. A failure is in `outcome`, and is not raised."""
+        text = self._columns.question(question)
+        return self._service.call(lambda answer: answer(text))
+
+    async def atrace(self, question: str | Mapping[str, Any]) -> Trial:
+        """`trace`, leaving the caller's event loop free."""
         text, loop = self._columns.question(question), asyncio.get_running_loop()
 
-        def ask(answer: _Answer) -> Awaitable[str]:
+        def ask(answer: _Answer) -> Awaitable[Trial]:
             CALLERS_LOOP.set(loop)
             return answer(text)
 
@@ -79,6 +94,8 @@ def load_harness(
     solver: Model | None = None,
     *,
     corpus: PathLike | None = None,
+    examples: PathLike | None = None,
+    in_process: bool = False,
     tools: PathLike | Functions | None = None,
     solver_key_variable: str | None = None,
     trial_timeout: float | None = None,
@@ -90,12 +107,14 @@ def load_harness(
     """The harness in a file, or in the workdir of `adapt`. The keywords are flags of `run`.
 
     One from a workdir runs with the settings and the columns that it was scored with.
-    Each call runs it in a fresh confined process, within the limits of a trial.
+    Each call runs it in a fresh confined process, within the limits of a trial. With
+    `in_process` it runs in yours instead, with all your rights: read it first.
     """
     given = {
         "harness": path,
         "solver": solver,
         "corpus": corpus,
+        "examples": examples,
         "tools": tools,
         "solver_key_variable": solver_key_variable,
         "trial_timeout": trial_timeout,
@@ -110,9 +129,8 @@ def load_harness(
         keywords.settings = scored_settings(keywords.options)
         start, run_folder = _read(keywords.settings), find_run(keywords.settings.harness)
         columns = scored_columns(run_folder) if run_folder else Columns()
-        service = Service(
-            functools.partial(_open, keywords, start, keywords.tools(), os.getpid(), repeatable)
-        )
+        loaded = _Loaded(keywords, start, keywords.tools(), repeatable, in_process, os.getpid())
+        service = Service(loaded.open)
         try:
             service.call(lambda _: asyncio.sleep(0))  # What is wrong shows now, not in service.
         except BaseException:
@@ -131,25 +149,44 @@ def _read(settings: Settings) -> Start:
     return Start(task, read_harness(settings.harness, task))
 
 
-@contextlib.asynccontextmanager
-async def _open(
-    keywords: Keywords, start: Start, tools: Tools | None, loaded_in: int, repeatable: bool
-) -> AsyncIterator[_Answer]:
-    settings, found, forked = keywords.settings, keywords.models("solver"), os.getpid() != loaded_in
-    draws = itertools.count(0 if repeatable and not forked else secrets.randbits(62))
-    if forked and any(map(is_local, found.values())):
-        raise InputError("JAX does not survive a fork. Load a local solver after forking.")
+def _answer_of(trial: Trial) -> str:
+    if trial.answer is None:
+        raise HarnessError(trial.outcome, trial.detail)
+    return trial.answer
 
-    async def answer(question: str) -> str:
-        runner = make_runner(sandbox, models.get("solver"), settings, tools)  # It keeps replies.
-        trial = await runner.answer(start.harness, question, start.task.corpus, next(draws))
-        trial = refused_if_cut_off(trial)
-        if trial.answer is None:
-            raise HarnessError(trial.outcome, trial.detail)
-        return trial.answer
 
-    async with make_sandbox(settings) as sandbox:
-        await check_loads([start], sandbox, settings)
-        check_tools(start, settings, tools)
-        async with open_models(found, settings) as models:
+@dataclass(frozen=True)
+class _Loaded:
+    keywords: Keywords
+    start: Start
+    tools: Tools | None
+    repeatable: bool
+    in_process: bool
+    pid: int  # Of the process that loaded it.
+
+    @contextlib.asynccontextmanager
+    async def open(self) -> AsyncIterator[_Answer]:
+        """What one process needs to answer."""
+        start, found, forked = self.start, self.keywords.models("solver"), os.getpid() != self.pid
+        settings = replace(self.keywords.settings, use_examples=False)
+        draws = itertools.count(0 if self.repeatable and not forked else secrets.randbits(62))
+        if forked and any(map(is_local, found.values())):
+            raise InputError("JAX does not survive a fork. Load a local solver after forking.")
+
+        async def answer(question: str) -> Trial:
+            # A runner keeps its replies, so each call has its own.
+            runner = make_runner(sandbox, models.get("solver"), settings, self.tools, examples, own)
+            trial = await runner.answer(start.harness, question, start.task.corpus, next(draws))
+            return refused_if_cut_off(trial)
+
+        sandbox, own, examples = make_sandbox(settings), None, saved_examples(start, settings)
+        check_tools(start, settings, self.tools)
+        async with contextlib.AsyncExitStack() as stack:
+            if self.in_process:  # The sandbox then starts only if `model.python` needs it.
+                own = InProcess(start.harness, entry_name(start.task), sandbox.max_live)
+                stack.callback(own.close)
+                stack.push_async_exit(sandbox)
+            else:
+                await check_loads([start], await stack.enter_async_context(sandbox), settings)
+            models = await stack.enter_async_context(open_models(found, settings))
             yield answer

@@ -15,11 +15,12 @@ FLAGS = (
 
 async def execute(options: Options) -> Output:
     # Imported here, so that --help answers at once.
+    from harness_jax.cli.adapt_defaults import adapt_settings
     from harness_jax.cli.adaptation import adapt_task, estimate_task
     from harness_jax.endpoint import is_endpoint
 
-    settings = options.settings
-    options.require("task", "solver", "proposer")
+    options.require("task", "solver")
+    settings = adapt_settings(options)
     if options["estimate"]:
         return await estimate_task(settings)
     options.require("workdir")

@@ -6,6 +6,7 @@ from harness_jax.adapt import caveats
 from harness_jax.adapt.estimate import Estimate
 from harness_jax.harness.report import excerpt
 from harness_jax.runs.journal import Record
+from harness_jax.settings import Settings
 
 _SEES = {
     "solver": "every question, and what the harness adds to it",
@@ -19,9 +20,14 @@ _VERDICTS = {
 }
 
 
-def who_sees(endpoints: Mapping[str, str]) -> str:
+def who_sees(endpoints: Mapping[str, str], settings: Settings) -> str:
+    sees = dict(_SEES)
+    if settings.use_examples:
+        sees["solver"] += ", such as feedback and scoring rows with their answers, as examples"
+    if settings.revision.prompt == "full":
+        sees["proposer"] += ", and the labels"
     lines = [
-        f"Endpoint  The {role}, {name}, will see {_SEES[role]}." for role, name in endpoints.items()
+        f"Endpoint  The {role}, {name}, will see {sees[role]}." for role, name in endpoints.items()
     ]
     return "\n".join(lines) or "Endpoint  None will see the rows: every model is in this process."
 
@@ -50,6 +56,8 @@ def outcome(result: Record, edit: str) -> str:
         edit or "No revision scored above the starting harness, so it is unchanged.\n",
         *_scores(result),
         *_costs(result),
+        *_finalists(result),
+        *(f"Note      {remark}" for remark in caveats.remarks(result)),
         *_warnings(result),
         f"Harness   {result['harness']}",
         f"Report    {result['report']}",
@@ -82,6 +90,18 @@ def _scores(result: Record) -> Iterator[str]:
     if constant := result["constant"]:
         answer = excerpt(repr(constant["answer"]), 60)
         yield f"Constant  {constant['score']:.3f}, held-out, by always answering {answer}"
+    if (no_model := result.get("baselines", {}).get("no_model")) is not None:
+        yield f"No model  {no_model:.3f}, held-out, by a linear classifier of the labelled rows"
+    if every := result.get("all_heldout"):
+        yield f"All rows  {every['score']:.3f} on all {every['questions']:,} held-out rows"
+
+
+def _finalists(result: Record) -> Iterator[str]:
+    chosen = result.get("finalists", ())
+    for place, each in enumerate(chosen if len(chosen) > 1 else ()):
+        cost = f"{each['calls']:.2f} calls, {each['tokens']:,.0f} tokens"
+        line = f"{each['score']:.2f} on {each['rows']:,} scoring rows, {cost}: {each['file']}"
+        yield f"{'' if place else 'Finalists':10}{line}"
 
 
 def _gain(result: Record) -> str:
@@ -95,7 +115,7 @@ def _gain(result: Record) -> str:
 def _costs(result: Record) -> Iterator[str]:
     if (before := result["seed_cost"]) and (after := result["final_cost"]):
         yield (
-            f"Cost      {before['calls']:.1f} -> {after['calls']:.1f} calls and "
+            f"Cost      {_calls(before['calls'])} -> {_calls(after['calls'])} calls and "
             f"{before['tokens']:,.0f} -> {after['tokens']:,.0f} tokens for each question"
         )
     if "spent" not in result:  # A run that an earlier version finished.
@@ -104,6 +124,10 @@ def _costs(result: Record) -> Iterator[str]:
     calls = ", ".join(f"{account['calls']:,} {role}" for role, account in roles.items())
     tokens = sum(each["prompt_tokens"] + each["completion_tokens"] for each in roles.values())
     yield f"Spent     {calls} calls; {tokens:,} tokens; {result['spent']['seconds']:,.0f} seconds"
+
+
+def _calls(mean: float) -> str:
+    return f"{mean:.2f}" if 0 < mean < 1 else f"{mean:.1f}"
 
 
 def _warnings(result: Record) -> Iterator[str]:

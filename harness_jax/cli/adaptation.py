@@ -3,25 +3,27 @@
 import functools
 import sys
 from dataclasses import asdict, replace
+from time import monotonic
 
-from harness_jax.adapt.adaptation import Adaptation
+from harness_jax.adapt.budget import BudgetTracker
 from harness_jax.adapt.caveats import outage
-from harness_jax.adapt.drafts import Drafter, single_revisions
 from harness_jax.adapt.estimate import Estimate, estimate
 from harness_jax.adapt.leaks import Rows, find_leak
-from harness_jax.adapt.paying import Payer
+from harness_jax.adapt.loop import Adaptation
 from harness_jax.agents.workbench.drafts import tested_revisions
 from harness_jax.cli import adapt_text
 from harness_jax.cli.fingerprints import keep_splits, with_stored_seed
 from harness_jax.cli.models import Found, adapter_digests, find_models, is_local
 from harness_jax.cli.options import Output
-from harness_jax.cli.runners import check_starts, check_tools, make_runner, make_sandbox
-from harness_jax.cli.trials import load_start, open_run, with_judge
+from harness_jax.cli.runners import check_starts, check_tools, make_sandbox
+from harness_jax.cli.trials import bind_runner, load_start, open_run, with_judge
 from harness_jax.errors import InputError
 from harness_jax.harness.rehearsal import rehearse
 from harness_jax.harness.source import diff
 from harness_jax.harness.tools import Tools
 from harness_jax.report.page import write_report
+from harness_jax.revise.reviser import Reviser
+from harness_jax.revise.round import Drafter, single_revisions
 from harness_jax.runs.progress import printable
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import Settings
@@ -39,31 +41,36 @@ async def adapt_task(
     tools: Tools | None = None,
 ) -> Output:
     """`start`, `found` and `tools` take the place of what the settings name."""
-    payer = Payer(settings)
+    started = monotonic()
     start, found = _inputs(settings, start, found)
+    settings = _with_prompt(settings, found)
     check_tools(start, settings, tools)
     start = with_stored_seed(workdir, start)
     keep_splits(workdir, [start])
     endpoints = _endpoints(found)
-    print(printable(adapt_text.who_sees(endpoints)), file=sys.stderr)
+    print(printable(adapt_text.who_sees(endpoints, settings)), file=sys.stderr)
     async with make_sandbox(settings) as sandbox:
         expected = await _estimate(start, found, sandbox, settings)
         print(adapt_text.expected(expected), file=sys.stderr)
         expected.check(settings)
         await _warn_of_leak(start, settings)
         starts = {settings.task: start}
-        wrap = functools.partial(payer.wrap, weights=adapter_digests(found))
         async with open_run(
-            "adapt", workdir, starts, found, settings, sandbox=sandbox, wrap=wrap
+            "adapt", workdir, starts, found, settings, sandbox=sandbox, cached=False
         ) as run:
-            runner = make_runner(sandbox, run.models["solver"], settings, tools)
-            reviser = replace(run.reviser(), runner=runner)
+            tracker, weights = BudgetTracker(settings, run.folder, started), adapter_digests(found)
+            models = {r: tracker.wrap(r, model, weights.get(r)) for r, model in run.models.items()}
+            runner, solver = (
+                bind_runner([start], sandbox, models, settings, tools),
+                models["solver"],
+            )
+            reviser = Reviser(runner, solver, models.get("proposer", solver), settings)
             report = functools.partial(write_report, run.folder)
             draft = _DRAFTERS[settings.environment]
             try:
-                async with payer.paying():
+                async with tracker.running():
                     result = await Adaptation(
-                        reviser, draft, start, sandbox, run.folder, payer, report
+                        reviser, draft, start, sandbox, run.folder, tracker, report
                     ).run()
             finally:
                 report()
@@ -81,11 +88,12 @@ async def estimate_task(
 ) -> Output:
     """Calls no model, and keeps no run."""
     start, found = _inputs(settings, start, found)
+    settings = _with_prompt(settings, found)
     async with make_sandbox(settings) as sandbox:
         expected = await _estimate(start, found, sandbox, settings)
     await _warn_of_leak(start, settings)
     endpoints = _endpoints(found)
-    text = f"{adapt_text.who_sees(endpoints)}\n{adapt_text.expected(expected)}"
+    text = f"{adapt_text.who_sees(endpoints, settings)}\n{adapt_text.expected(expected)}"
     return Output(asdict(expected) | {"endpoints": endpoints}, text)
 
 
@@ -98,6 +106,16 @@ def _inputs(settings: Settings, start: Start | None, found: Found | None) -> tup
     start = start or load_start(settings)
     found = found or find_models(settings, "solver", "proposer")
     return start, with_judge(found, [start], settings)
+
+
+def _with_prompt(settings: Settings, found: Found) -> Settings:
+    """An adapter gets the brief prompt, which `train` teaches by default. Others get the full."""
+    revision = settings.revision
+    if revision.prompt != "auto":
+        return settings
+    if adapter_digests(found).get("proposer"):
+        return replace(settings, revision=replace(revision, prompt="brief", branches=False))
+    return replace(settings, revision=replace(revision, prompt="full"))
 
 
 async def _estimate(start: Start, found: Found, sandbox: Sandbox, settings: Settings) -> Estimate:

@@ -95,6 +95,7 @@ _FLAGS = {
     "json": _Flag("", "Print one JSON object.", define=flags.DEFINE_bool),
 }
 _OWN_HELP = {  # Where a flag means something else to one command.
+    "adapt": {"proposer": "Revises the harness. Without one, only the portfolio is tried."},
     "audit": {
         "task": "A file of rows, a .py file, gym:FAMILY, terminal:FOLDER, and others.",
         "description": "Tells the judge and the oracle what the job is.",

@@ -53,7 +53,10 @@ async def run_task(
     if options["split"] and options["out"]:
         raise InputError("--out writes every row of a file. For one --split, use --json.")
     questions, name = _questions(task, options["split"], limit, settings), options["out"]
-    examples, own = saved_examples(start, settings, questions), replace(settings, use_examples=False)
+    examples, own = (
+        saved_examples(start, settings, questions),
+        replace(settings, use_examples=False),
+    )
     out = Predictions(name, task, questions, task_file(settings.task)) if name else None
     replies = RunReplies(settings, out and out.path)
     keep = replies.keeping if out or settings.reply_cache else None
@@ -95,7 +98,9 @@ async def run_task(
     return Output(result | {"failure": failure or None}, "\n".join(lines), failure)
 
 
-def _questions(task: Task, split: Split | None, limit: int | None, settings: Settings) -> list[Question]:
+def _questions(
+    task: Task, split: Split | None, limit: int | None, settings: Settings
+) -> list[Question]:
     """A split's rows come in the order in which `adapt` takes them."""
     if not split:
         return task.questions(limit, settings.seed)

@@ -70,7 +70,7 @@ class RunReplies(ReplyCache):
         """The models behind this cache. However the block ends, replies under way get to land."""
         for model in models.values():
             if isinstance(model, Endpoint):
-                model.charge(self._send)
+                model.on_request(self._send)
         try:
             yield {
                 role: Cached(model, self, model.name, self._identity(role, found))
@@ -108,7 +108,7 @@ class RunReplies(ReplyCache):
         return getattr(self._settings, role), endpoint.headers, endpoint.body  # A query may route.
 
     async def _send(self, size: int, max_tokens: int, ask: _Ask) -> Completion:
-        """An endpoint's `Toll`, which holds back the requests that were still queuing at a stop."""
+        """A `RequestHook`, which holds back the requests that were still queuing at a stop."""
         self._check_open()
         self._under_way_requests += 1
         try:

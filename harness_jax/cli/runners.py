@@ -59,7 +59,7 @@ def saved_examples(
     if settings.examples_file:
         return read_examples(Path(settings.examples_file).expanduser(), settings, asked)
     folder = Path(settings.harness).expanduser().parent
-    file = (folder.parent if folder.name == "harnesses" else folder) / EXAMPLES_FILE
+    file = folder / EXAMPLES_FILE
     if uses_examples(start.harness):
         if not file.is_file():
             raise InputError(

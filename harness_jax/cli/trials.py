@@ -13,6 +13,7 @@ from harness_jax.cli.runners import check_loads, check_starts, make_runner, make
 from harness_jax.cli.starts import load_start, load_starts
 from harness_jax.cli.workdir import open_workdir
 from harness_jax.harness.runner import Runner
+from harness_jax.harness.tools import Tools
 from harness_jax.hosts import ONE_HOST, Hosts
 from harness_jax.revise.reviser import Reviser
 from harness_jax.runs.folder import RunFolder
@@ -70,7 +71,7 @@ async def open_bench(
             open_models(found, settings) as opened,
             keep(found, opened) if keep else contextlib.nullcontext(remember(opened)) as models,
         ):
-            yield Bench(sandbox, _runner(starts, sandbox, models, settings), models)
+            yield Bench(sandbox, bind_runner(starts, sandbox, models, settings), models)
 
 
 @contextlib.asynccontextmanager
@@ -83,10 +84,10 @@ async def open_run(
     hosts: Hosts = ONE_HOST,
     *,
     sandbox: Sandbox | None = None,
-    wrap: Callable[[RunFolder, Models], Models] | None = None,
+    cached: bool = True,
     files: Mapping[str, object] | None = None,
 ) -> AsyncIterator[Run]:
-    """A `sandbox` is one in which the starts were checked. `wrap` stands between us and models.
+    """A `sandbox` is one in which the starts were checked. Unless `cached`, no reply is kept.
 
     `files` are the contents of inputs other than the starts, which a resume must find unchanged.
     """
@@ -106,8 +107,8 @@ async def open_run(
         hosts.meet()
         save_splits(starts.values(), folder, settings.seed)
         models: Models = await stack.enter_async_context(open_models(found, settings))
-        models = wrap(folder, models) if wrap else remember(models)
-        runner = _runner(starts.values(), sandbox, models, settings)
+        models = remember(models) if cached else models
+        runner = bind_runner(starts.values(), sandbox, models, settings)
         yield Run(sandbox, runner, models, folder, settings)
 
 
@@ -125,12 +126,17 @@ def _remembering(found: Found, settings: Settings) -> Callable[[Models], Models]
     return remember
 
 
-def _runner(
-    starts: Iterable[Start], sandbox: Sandbox, models: Models, settings: Settings
+def bind_runner(
+    starts: Iterable[Start],
+    sandbox: Sandbox,
+    models: Models,
+    settings: Settings,
+    tools: Tools | None = None,
 ) -> Runner:
+    """A runner with this solver. The tasks' graders get this judge."""
     for judge in _judges(starts):
         judge.model = models["judge"]
-    return make_runner(sandbox, models.get("solver"), settings)
+    return make_runner(sandbox, models.get("solver"), settings, tools)
 
 
 def _judges(starts: Iterable[Start]) -> list[Judge]:

@@ -35,7 +35,7 @@ _READ_ONLY_BY = {  # One config, or one set of flags, may serve several commands
         *("learner", "fixed_scoring", "shuffle_rewards", "resample", "joint", "credit", "roft"),
         *("agent", "search", "terminal"),
     ),
-    "adapt": ("cost",),
+    "adapt": ("cost", "halving"),
     "collect": ("collect", "teacher", "teacher_sampling", "teacher_endpoint", *_JUDGE),
     "evaluate": ("evaluate",),
     "audit": ("audit", "oracle", "oracle_sampling", "oracle_endpoint"),
@@ -55,10 +55,21 @@ def open_workdir(
     config["places"] = _places(config)
     _check_hosts_agree(config | {"command": command}, hosts)
     may_change = (*_MAY_CHANGE, *_unread(command, settings), *_respelled(path, config["places"]))
+    may_change += _new_fields(path, command)
     folder = RunFolder.open(path, command, config, may_change, _stored(Settings()), hosts)
     withdraw_false_scores(folder)
     hosts.meet()
     return folder
+
+
+def _new_fields(path: str, command: str) -> tuple[str, ...]:
+    """A search that had no proposer may get one, and a run of 3d5bb96 lacks some fields."""
+    stored = RunFolder.read(path).config if is_run_folder(path) else {}
+    if "portfolio" not in stored:
+        return "portfolio", "halving", "use_examples", "revision.prompt"
+    return ("proposer", "proposer_endpoint", "proposer_sampling", "candidates") * (
+        command == "adapt" and not stored["proposer"]
+    )
 
 
 def _own_code(settings: Settings) -> dict[str, object]:

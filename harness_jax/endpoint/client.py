@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from harness_jax.chat import Message, Sampling, Toll
+from harness_jax.chat import Message, RequestHook, Sampling
 from harness_jax.endpoint.connection import Connection, RejectedError, Reply
 from harness_jax.endpoint.dialect import SWITCH, THINKING_OFF, Dialect, refused_field
 from harness_jax.endpoint.retries import Retries
@@ -23,7 +23,7 @@ _FEWEST_TOKENS = 128  # `max_tokens` is not lowered beyond this.
 class Client:
     def __init__(self, model: str, connection: Connection, settings: EndpointSettings) -> None:
         self.dialect = Dialect()
-        self.toll: Toll = lambda size, max_tokens, send: send()
+        self.hook: RequestHook = lambda size, max_tokens, send: send()
         self.own_fields = _read_body(settings.body)  # The user's, which win over ours.
         self._model, self._connection = model, connection
         self._retries = Retries(
@@ -85,7 +85,7 @@ class Client:
         limits = [body.get("max_tokens"), body.get("max_completion_tokens")]
         most = max((n for n in limits if isinstance(n, int)), default=sampling.max_tokens)
         size = len(json.dumps(body, ensure_ascii=False).encode(errors="replace"))
-        return cast(Reply, await self.toll(size, most, lambda: self._connection.post(body)))
+        return cast(Reply, await self.hook(size, most, lambda: self._connection.post(body)))
 
     def _finish(self, body: dict[str, Any]) -> dict[str, Any]:
         """The user's fields win over ours, and their null removes one."""

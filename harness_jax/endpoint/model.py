@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from typing import Self, get_args
 
-from harness_jax.chat import Completion, Feature, Message, Sampling, Toll
+from harness_jax.chat import Completion, Feature, Message, RequestHook, Sampling
 from harness_jax.endpoint.choosing import Chooser
 from harness_jax.endpoint.client import HARMLESS, Client
 from harness_jax.endpoint.connection import Connection, CutOffError, RejectedError
@@ -65,9 +65,9 @@ class Endpoint:
         await self._discovery.cancel()
         await self._connection.close()
 
-    def charge(self, toll: Toll) -> None:
-        """Every request then goes through `toll`: probes and second askings too."""
-        self._client.toll = toll
+    def on_request(self, hook: RequestHook) -> None:
+        """Every request then goes through `hook`: probes and second askings too."""
+        self._client.hook = hook
 
     @property
     def probed(self) -> bool:

@@ -13,7 +13,7 @@ from harness_jax.harness.trial import require_scores
 from harness_jax.revise import history
 from harness_jax.revise.candidate import Candidate
 from harness_jax.revise.prompt import Context
-from harness_jax.revise.round import play
+from harness_jax.revise.round import run_round, score_in_full
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Record
 from harness_jax.tasks.task import Start, Task
@@ -47,9 +47,8 @@ async def sequential(
         parent = ledger.folder.harness(last["kept"]) if last else start.harness
         index, earlier = address("sequential", run, number), last.get("history", ())
         context = await _context(reviser, start.task, parent, index, history.from_json(earlier))
-        played = await play(
-            reviser, context, settings.candidates, index, number if qa else 0, always_move=qa
-        )
+        score = score_in_full(reviser, number if qa else 0, always_move=qa)
+        played = await run_round(reviser, [context], index, score)
         require_scores(trial for each in played.candidates for trial in each.trials)
         ledger.put(
             "round",

@@ -15,9 +15,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
 from harness_jax.chat import address
 from harness_jax.errors import BadRequestError, InputError
 from harness_jax.harness.analysis import syntax
@@ -30,7 +27,7 @@ from harness_jax.tasks.tables.task import Reading, RowsTask
 from harness_jax.tasks.task import Question, Task
 
 if TYPE_CHECKING:
-    from harness_jax.harness.text_index import Classifier, TextIndex
+    from harness_jax.harness.text_index import Classifier, Subset, TextIndex
 
 T = TypeVar("T")
 
@@ -64,27 +61,26 @@ class Examples:
         lines = ({"question": row.text, "answer": answer} for row, answer in pairs)
         return "".join(f"{json.dumps(line, ensure_ascii=False)}\n" for line in lines)
 
-    async def index(self) -> "TextIndex":
-        def build() -> "TextIndex":
-            from harness_jax.harness.text_index import TextIndex  # scikit-learn is slow to import.
+    async def subset(self, fold: int | None) -> "Subset":
+        from harness_jax.harness.text_index import Subset
 
-            return TextIndex([row.text for row in self.rows], len(self.labels))
-
-        return await self._once("index", build)
+        index = await self._index()
+        return await self._once(("subset", fold), lambda: Subset(index, self._visible(fold)))
 
     async def classifier(self, fold: int | None) -> "Classifier":
-        index, visible = await self.index(), self.visible(fold)
+        from harness_jax.harness.text_index import Classifier
 
-        def fit() -> "Classifier":
-            from harness_jax.harness.text_index import Classifier
+        def fit() -> Classifier:
+            return Classifier(index, {place: self.answers[place] for place in self._visible(fold)})
 
-            labels = np.searchsorted(self.labels, self.answers)[visible]
-            return Classifier(index.vectors[visible], labels, len(self.labels))
+        index = await self._index()
+        return await self._once(("classifier", fold), fit)
 
-        return await self._once(fold, fit)
+    async def _index(self) -> "TextIndex":
+        from harness_jax.harness.text_index import TextIndex  # scikit-learn is slow to import.
 
-    def visible(self, fold: int | None) -> NDArray[np.bool_]:
-        return np.ones(len(self.rows), bool) if fold is None else self._views[fold]
+        rows, labels = self.rows, len(self.labels)
+        return await self._once("index", lambda: TextIndex([row.text for row in rows], labels))
 
     async def _once(self, name: Hashable, make: Callable[[], T]) -> T:
         return await self._built.get(address(name), lambda: asyncio.to_thread(make))
@@ -94,21 +90,29 @@ class Examples:
         """Each group's fold. Labels are spread evenly, and other answers play no part."""
         first: dict[int, tuple[str, int]] = {}
         for row, answer in zip(self.rows, self.answers, strict=True):
-            first.setdefault(self._groups[row.text], (answer * bool(self.labels), address(row.text)))
+            first.setdefault(
+                self._groups[row.text], (answer * bool(self.labels), address(row.text))
+            )
         return {group: n % _FOLDS for n, group in enumerate(sorted(first, key=first.__getitem__))}
 
-    @functools.cached_property
-    def _views(self) -> list[NDArray[np.bool_]]:
-        folds = np.array([self._folds[self._groups[row.text]] for row in self.rows])
-        views = [folds != fold for fold in range(_FOLDS)]
-        by_label = defaultdict(list)
-        for place, answer in enumerate(self.answers if self.labels else ()):
-            by_label[answer].append(place)
-        for places in map(np.array, by_label.values()):
-            fewest = min(view[places].sum() for view in views)
-            for view in views:
-                view[places[view[places]][fewest:]] = False
-        return views
+    def _visible(self, fold: int | None) -> list[int]:
+        """The places of the rows outside a fold, with as many of each label as any fold leaves."""
+        if fold is None:
+            return list(range(len(self.rows)))
+        folds = [self._folds[self._groups[row.text]] for row in self.rows]
+        outside = [place for place, own in enumerate(folds) if own != fold]
+        if not self.labels:
+            return outside
+        sizes = Counter(zip(self.answers, folds, strict=True))
+        room = {
+            label: count - max(sizes[label, each] for each in range(_FOLDS))
+            for label, count in self.label_counts.items()
+        }
+        visible = []
+        for place in outside:
+            room[self.answers[place]] -= 1
+            visible += [place] * (room[self.answers[place]] >= 0)
+        return visible
 
 
 @dataclass(frozen=True)
@@ -123,24 +127,18 @@ class View:
         examples = self.examples
         if not examples.rows:
             return []
-        places = np.flatnonzero(examples.visible(self.fold))
-        scores = (await examples.index()).similarities(text)[places]
-        if k < len(places):
-            near = np.flatnonzero(scores >= np.partition(scores, -k)[-k])
-            places, scores = places[near], scores[near]
-        return [
-            (examples.rows[places[n]].text, examples.answers[places[n]], round(float(scores[n]), 4))
-            for n in np.argsort(-scores, kind="stable")[:k]
-        ]
+        found = (await examples.subset(self.fold)).nearest(text, k)
+        return [(examples.rows[n].text, examples.answers[n], round(near, 4)) for n, near in found]
 
     async def predict(self, text: str) -> list[tuple[str, float]]:
         """Every label with its probability, the likeliest first."""
         examples = self.examples
         if not examples.labels:
             raise BadRequestError("this task's answers are not labels, so use examples.nearest")
-        vector = (await examples.index()).vector(text)
-        found = (await examples.classifier(self.fold)).probabilities(vector)
-        return [(examples.labels[n], float(found[n])) for n in np.argsort(-found, kind="stable")]
+        found = (await examples.classifier(self.fold)).probabilities(text)
+        unseen = 0.0 if found else 1 / len(examples.labels)
+        chances = [(label, found.get(label, unseen)) for label in examples.labels]
+        return sorted(chances, key=lambda pair: -pair[1])
 
 
 def task_examples(task: Task, settings: Settings) -> Examples:
@@ -150,7 +148,10 @@ def task_examples(task: Task, settings: Settings) -> Examples:
         rows = [*splits.rows("feedback", seed), *splits.rows("scoring", seed)]
         return Examples(_as_graded(task, rows), splits.duplicates)
     rows = task.draw("feedback", _GENERATED, seed)
-    asked = [*task.draw("scoring", counts.scoring, seed), *task.draw("heldout", counts.heldout, seed)]
+    asked = [
+        *task.draw("scoring", counts.scoring, seed),
+        *task.draw("heldout", counts.heldout, seed),
+    ]
     return Examples(rows, duplicate_groups([*rows, *asked]))
 
 

@@ -8,6 +8,7 @@ from harness_jax.settings import ReportSettings
 from harness_jax.tasks.graders.tally import describe, tally
 
 _CALLS_AT_EACH_END = 2
+_MOST_CALLS = 12  # Of a whole trace.
 _QA_CALLS_AT_EACH_END = 12  # So all that the paper's budget allows are shown,
 _QA_FULL_CALLS = 6  # in the room that this many would take.
 
@@ -24,7 +25,7 @@ def execution_report(trials: Sequence[Trial], settings: ReportSettings) -> str:
         _question(t, _passes(t, trials, settings) + _calls(t, settings.excerpt_chars), settings)
         for t in shown
     )
-    return "\n\n".join([_summary(trials, settings), *questions])
+    return "\n\n".join([summary(trials, settings), *questions])
 
 
 def shown_failures(trials: Sequence[Trial], settings: ReportSettings) -> list[Trial]:
@@ -42,10 +43,15 @@ def shown_failures(trials: Sequence[Trial], settings: ReportSettings) -> list[Tr
     return _each_once(sorted(failures, key=turn), settings)[: settings.failures]
 
 
-def trace(trial: Trial, settings: ReportSettings) -> str:
-    """One question as a report shows it, but with none of its calls left out."""
-    calls = [_call(call, trial.question, settings.excerpt_chars) for call in trial.calls]
-    return _question(trial, calls, settings)
+def trace(trial: Trial, settings: ReportSettings, whole: bool = False) -> str:
+    """One question with none of its calls left out, and if `whole`, with their earlier messages."""
+    lines, seen = [], {""}
+    for call in trial.calls[:_MOST_CALLS] if whole else trial.calls:
+        if whole and call.earlier not in seen:
+            seen.add(call.earlier)
+            lines.append(f"After the messages {excerpt(call.earlier, settings.excerpt_chars)!r}:")
+        lines.append(_call(call, trial.question, settings.excerpt_chars))
+    return _question(trial, lines, settings)
 
 
 def excerpt(text: str, limit: int) -> str:
@@ -67,17 +73,17 @@ def _each_once(trials: list[Trial], settings: ReportSettings) -> list[Trial]:
     return list(first.values()) if settings.passes > 1 else trials
 
 
-def _summary(trials: Sequence[Trial], settings: ReportSettings) -> str:
+def summary(trials: Sequence[Trial], settings: ReportSettings) -> str:
     counts = Counter(trial.outcome for trial in trials)
     outcomes = ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
     size = f"{len(trials)} questions"
     if settings.passes > 1:
         size = f"{settings.passes} passes of {len({t.question for t in trials})} questions"
-    summary = f"Score {mean_score(trials) or 0:.2f} on {size} ({outcomes})."
+    line = f"Score {mean_score(trials) or 0:.2f} on {size} ({outcomes})."
     if (share := recall(trials)) is not None:
-        summary += f" Recall of supporting documents {share:.2f}."
+        line += f" Recall of supporting documents {share:.2f}."
     by_field = describe(tally(trial.fields for trial in trials))
-    return f"{summary}\n{by_field}" if by_field else summary
+    return f"{line}\n{by_field}" if by_field else line
 
 
 def _passes(trial: Trial, trials: Sequence[Trial], settings: ReportSettings) -> list[str]:
@@ -121,8 +127,11 @@ def _call(call: Call, question: str, limit: int) -> str:
     request = excerpt(call.request.replace(question, "{question}", bool(question)), limit)
     if call.kind == "retrieve":
         return f"retrieve({request!r}) -> {excerpt(repr(call.reply.splitlines()), limit)}"
-    if call.kind == "tool":
-        return f"model.tools.{request} -> {excerpt(call.reply, limit)}"
+    if call.options:
+        return f"model.choose({request!r}, {call.options} options) -> {call.reply!r}"
+    if call.kind in ("tool", "examples"):
+        owner = "model.tools" if call.kind == "tool" else "model.examples"
+        return f"{owner}.{request} -> {excerpt(call.reply, limit)}"
     silent = " (only reasoning, and no answer)" if call.reasoning_only else ""
     cut_off = " (cut off at max_tokens)" if call.cut_off else ""
     return f"{call.kind}({request!r}) -> {excerpt(call.reply, limit)!r}{silent}{cut_off}"

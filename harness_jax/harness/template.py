@@ -90,14 +90,14 @@ def _program(prompt: str, filling: dict[str, str], several: bool, with_corpus: b
     imports = "import json\n\n" if parses else ""
     entry = SIGNATURES["run" if with_corpus else "solve"]
     body = "".join(f"    {line}\n" for line in lines)
-    return f"{imports}PROMPT = {_literal(prompt)}\n\n\ndef {entry}:\n{body}"
+    return f"{imports}PROMPT = {literal(prompt)}\n\n\ndef {entry}:\n{body}"
 
 
 def _is_argument(key: str) -> bool:
     return key.isascii() and key.isidentifier() and not keyword.iskeyword(key)
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     """On as many lines as the text has, so that a revision can edit one."""
     shown = "".join(c if c in "\n\"'" else repr(c)[1:-1] for c in text)
     return '"""' + re.sub(r'"(?=""|"?\Z)', r'\\"', shown) + '"""'

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,11 +52,29 @@ class TextIndex:
         return f"^ {' | '.join(cells(text))[: self._longest]} $"
 
 
-class Classifier:
-    """A linear SVM over `label_count` labels. Those that no row has get a probability of 0."""
+class Subset:
+    """Some of an index's texts, by their places in it."""
 
-    def __init__(self, vectors: sparse.csr_matrix, labels: NDArray[np.intp], label_count: int):
-        self._known, self._count = np.unique(labels), label_count
+    def __init__(self, index: TextIndex, places: Sequence[int]) -> None:
+        self._index, self._places = index, np.array(places, np.intp)
+
+    def nearest(self, text: str, k: int) -> list[tuple[int, float]]:
+        """The places and similarities of the most similar. Of equals, the first comes first."""
+        places = self._places
+        scores = self._index.similarities(text)[places]
+        if k < len(places):
+            near = np.flatnonzero(scores >= np.partition(scores, -k)[-k])
+            places, scores = places[near], scores[near]
+        order = np.argsort(-scores, kind="stable")[:k]
+        return list(zip(places[order].tolist(), scores[order].tolist(), strict=True))
+
+
+class Classifier:
+    """A linear SVM, fitted to those texts of an index that have a label here, by their places."""
+
+    def __init__(self, index: TextIndex, labelled: Mapping[int, str]) -> None:
+        self._index, self._known = index, sorted(set(labelled.values()))
+        vectors, labels = index.vectors[list(labelled)], list(labelled.values())
         if len(self._known) > 1:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", ConvergenceWarning)
@@ -67,15 +85,13 @@ class Classifier:
             self._weights = np.ascontiguousarray(svm.coef_.T, np.float32)
             self._biases = svm.intercept_
 
-    def probabilities(self, vector: sparse.csr_matrix) -> NDArray[np.float64]:
-        found = np.zeros(self._count)
-        if len(self._known) > 1:
-            margins = (vector @ self._weights)[0] + self._biases
-            both = np.array([-margins[0], margins[0]]) / 2 if len(margins) == 1 else margins
-            found[self._known] = special.softmax(_SHARPNESS * both)
-        else:
-            found[self._known if len(self._known) else slice(None)] = 1
-        return found / found.sum()
+    def probabilities(self, text: str) -> dict[str, float]:
+        """Of the labels that it has seen."""
+        if len(self._known) < 2:
+            return dict.fromkeys(self._known, 1.0)
+        margins = (self._index.vector(text) @ self._weights)[0] + self._biases
+        both = np.array([-margins[0], margins[0]]) / 2 if len(margins) == 1 else margins
+        return dict(zip(self._known, special.softmax(_SHARPNESS * both).tolist(), strict=True))
 
 
 def _shape(text: str) -> str:

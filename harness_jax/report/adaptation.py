@@ -8,6 +8,7 @@ from harness_jax.adapt import caveats, findings
 from harness_jax.adapt.leaks import Rows, source_leak
 from harness_jax.report import ledger
 from harness_jax.report.batches import Batch, Comparison
+from harness_jax.report.charts import Chart, Series
 from harness_jax.report.mistakes import mistakes
 from harness_jax.report.payload import without_address
 from harness_jax.report.rounds import Rounds
@@ -26,20 +27,23 @@ def story(run: Snapshot) -> Story:
     heldout = _heldout(trials, changed)
     compared = [Comparison("Final against seed, held-out", *heldout)] if heldout[1:] else []
     batches = [*reversed(heldout), *(rounds.batches if rounds else ())]
+    played = sum(record["number"] >= 0 for record in records)
+    ended = result.get("stopped") or result.get("ended") in ("perfect", "plateau")
     return Story(
         short_name(config["task"]),
         {
             "Solver": short_name(config["solver"]),
             "Proposer": short_name(config["proposer"]),
             "Grader": short_name(config.get("grader", "")),
-            "Rounds": f"{len(records)} of {config['rounds']}",
-            "Candidates a round": config["candidates"],
+            "Rounds": config["proposer"] and f"{played} of {config['rounds']}",
+            "Candidates a round": config["proposer"] and config["candidates"],
         },
-        bool(result.get("stopped") or (result and len(records) >= config["rounds"])),
+        bool(ended or (result and played >= config["rounds"] * bool(config["proposer"]))),
         _answer(result, heldout, compared, changed) if result else _so_far(rounds),
         warnings=list(map(without_address, _warnings(result))) if result else (),
         change=rounds.change if rounds else None,
-        charts=list(rounds.charts()) if rounds else (),
+        charts=[*_score_against_cost(result), *(rounds.charts() if rounds else ())],
+        scores=list(_finalists(result)),
         fields=mistakes(heldout or _scoring(rounds)),
         lineages=[rounds.lineage] if rounds else (),
         comparisons=compared,
@@ -56,6 +60,8 @@ def _progress(run: Snapshot) -> tuple[list[Record], Record]:
     stopped = stop.get("rounds") == len(rounds) and (result.get("stopped") or not current)
     if stopped and stop["round"]:  # The budget cut this one short.
         rounds.append(stop["round"])
+    if (first := run.journal.last("portfolio")) and not (rounds and rounds[0]["number"] < 0):
+        rounds.insert(0, first)
     if rounds and result.get("final", rounds[-1]["kept"]) != rounds[-1]["kept"]:
         current = False
     return rounds, result if current else {}
@@ -114,9 +120,23 @@ def _answer(
         Figure("Before", f"{before:.2f}", questions),
         Figure("After", f"{after:.2f}", f"95% interval {low:.2f} to {high:.2f}"),
     ]
+    names = {
+        "constant": ("Constant", "the best fixed answer"),
+        "no_model": ("No model", "a linear classifier"),
+    }
+    baselines = [
+        Figure(names[key][0], f"{score:.2f}", names[key][1])
+        for key, score in result.get("baselines", {}).items()
+        if score is not None
+    ]
+    remarks = "".join(f" {remark}" for remark in caveats.remarks(result))
     if not changed:
         verdict = "No revision beat the starting harness on the scoring questions."
-        return Answer(f"The harness is unchanged, at {after:.2f}", verdict, figures=figures)
+        return Answer(
+            f"The harness is unchanged, at {after:.2f}",
+            verdict + remarks,
+            figures=figures + baselines,
+        )
     low, high = result["gain_interval"]
     asked, p_value = result["heldout_questions"], result["gain_p_value"]
     above_constant = result["verdict"] != "no_better_than_constant"
@@ -128,14 +148,43 @@ def _answer(
         figures.append(
             Figure(
                 "Calls for each question",
-                " → ".join(f"{round(n, 1):g}" for n in calls),
+                " → ".join(f"{round(n, 1 + (n < 1)):g}" for n in calls),
                 f"{' → '.join(f'{n:,.0f}' for n in tokens)} tokens",
             )
         )
     headline = f"The held-out score {movement(before, after)}"
     if not above_constant:
         headline = f"At {after:.2f}, the harness does no better than a constant answer"
-    return Answer(headline, gain.verdict, gain.tone, figures, [gain])
+    return Answer(headline, gain.verdict + remarks, gain.tone, figures + baselines, [gain])
+
+
+def _score_against_cost(result: Record) -> Iterator[Chart]:
+    if len(finalists := result.get("finalists", ())) > 1:
+        dots = [
+            Series(each["name"], [(each["tokens"], each["score"])], "dots") for each in finalists
+        ]
+        note = "On the scoring rows that each has run. The first was kept."
+        yield Chart("Score against cost", "Solver tokens for each question", dots, note, wide=True)
+
+
+def _finalists(result: Record) -> Iterator[Table]:
+    if len(finalists := result.get("finalists", ())) > 1:
+        rows = [
+            [
+                f["name"],
+                f["file"],
+                f"{f['score']:.2f}",
+                f["rows"],
+                f"{f['calls']:.2f}",
+                round(f["tokens"]),
+            ]
+            for f in finalists
+        ]
+        header = ["Harness", "File in the workdir", "Score", "Scoring rows", "Calls", "Tokens"]
+        note = (
+            "The first was kept. Any of these files can be run or loaded. Costs are per question."
+        )
+        yield Table("Finalists", [header, *rows], note, 2)
 
 
 def _so_far(rounds: Rounds | None) -> Answer:

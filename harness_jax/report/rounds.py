@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from harness_jax.adapt.standings import name_of
 from harness_jax.report import revisions
 from harness_jax.report.batches import Batch, Comparison, from_scores
 from harness_jax.report.charts import Chart, Series
@@ -18,6 +19,7 @@ class Rounds:
         self._run = run
         self.batches: list[Batch] = []
         self._scoring: dict[str, Batch] = {}  # By digest.
+        self._names: dict[str, str] = {}  # Likewise.
         self._rounds: list[tuple[int, list[Revision]]] = []
         seed, first = records[0]["parent"], records[0]
         if trials := first.get("parent_trials"):
@@ -50,6 +52,8 @@ class Rounds:
             Series("Candidates", [(n, r.score or 0) for n, r in tried], "dots"),
         ]
         note = "These questions chose the harness, so they flatter it."
+        if not any(number for number, _ in self._rounds):  # The portfolio alone makes no curve.
+            return
         if series[0].points:
             yield Chart("Score on the scoring questions", "Round", series, note, wide=True)
         series = [
@@ -61,18 +65,22 @@ class Rounds:
 
     def _play(self, record: Record) -> None:
         number, parent, candidates = record["number"] + 1, record["parent"], record["candidates"]
-        self.batches.append(Batch(f"Round {number}, feedback", "feedback", record["feedback"]))
+        if record["feedback"]:
+            self.batches.append(Batch(f"Round {number}, feedback", "feedback", record["feedback"]))
         winner, played = revisions.kept_place(candidates, parent, record["kept"]), []
         for place, candidate in enumerate(candidates):
-            name, comparison = f"Revision {number}.{place + 1}", None
+            name, comparison = name_of(record, place).capitalize(), None
             batch = self._batch(f"{name}, scoring", candidate["harness"], candidate["trials"])
             if batch and (before := self._scoring.get(parent)) and before is not batch:
                 title = f"{name} against {self.kept[-1].name.lower()}, scoring"
                 comparison = Comparison(title, before, batch)
             kept, facts = place == winner, _facts(candidate)
+            self._names.setdefault(candidate["harness"], name)
+            if (own := candidate.get("parent", parent)) != parent:
+                facts["Revises"] = self._names.get(own, "Seed")
             played.append(
                 revisions.revision(
-                    self._run, name, parent, candidate, [batch], comparison, kept, facts
+                    self._run, name, own, candidate, [batch], comparison, kept, facts
                 )
             )
         self._rounds.append((number, played))
@@ -101,6 +109,6 @@ def _facts(candidate: Record) -> dict[str, str]:
     if tokens := candidate.get("prompt_tokens", 0) + candidate.get("completion_tokens", 0):
         facts["Proposing it"] = count(tokens, "token")
     if why := candidate.get("ended_early"):
-        cause = "it could no longer win" if why == "dropped" else "the budget ran out"
+        cause = "others were ahead" if why == "dropped" else "the budget ran out"
         facts["Ended early"] = f"after {count(len(candidate['trials']), 'trial')}: {cause}"
     return facts

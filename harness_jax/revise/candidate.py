@@ -54,7 +54,7 @@ class Candidate:
 
     def objective(self, cost: CostSettings) -> float:
         """The score, less what its trials cost."""
-        return statistics.fmean(worth(trial, cost) for trial in self.trials)
+        return statistics.fmean(cost_adjusted_score(trial, cost) for trial in self.trials)
 
     def record(self, folder: RunFolder) -> dict[str, Any]:
         """Its journal entry, which names the program that it stores in `folder`."""
@@ -68,7 +68,7 @@ class Candidate:
         }
 
 
-def worth(trial: Trial, cost: CostSettings) -> float:
+def cost_adjusted_score(trial: Trial, cost: CostSettings) -> float:
     """A shared or cached reply costs as much as any, as it would in the user's service."""
     return (trial.score or 0.0) - cost.per_call * trial.model_calls - cost.per_token * trial.tokens
 

@@ -25,13 +25,34 @@ class Entry:
 History = tuple[Entry, ...]
 
 
+@dataclass(frozen=True)
+class Standing:
+    """A candidate of a search, with its result on the scoring questions that it has run."""
+
+    name: str
+    source: str  # Empty if its edit did not apply.
+    diagnosis: str
+    score: float | None
+    rows: int
+    calls: float  # For each question, as `tokens` is.
+    tokens: float
+    error: str
+    on_front: bool
+
+    def line(self) -> str:
+        result = f"{self.score or 0:.2f} on {self.rows} rows, {self.calls:.2g} calls each"
+        about = excerpt(" ".join(self.diagnosis.split()), 300)
+        failure = f" Failed: {excerpt(self.error, 200)}" * bool(self.error)
+        return f"- {self.name}: {result if self.rows else 'not run'}. {about}".strip() + failure
+
+
 def entry(parent: Candidate, revision: Candidate, kept: bool) -> Entry:
-    """Both were scored on the same questions, if the revision loads."""
+    """Both took the same questions in the same order, if the revision loads."""
     manifest = "\n".join(f"{name}: {text}" for name, text in _MANIFEST.findall(revision.response))
     if not revision.loads:
         return Entry(excerpt(revision.error, _MAX_CHARS), manifest, "It did not load.")
     assert parent.source is not None and revision.source is not None
-    pairs = zip(parent.trials, revision.trials, strict=True)
+    pairs = zip(parent.trials, revision.trials, strict=False)
     gains = [(new.score or 0) - (old.score or 0) for old, new in pairs]
     result = (
         f"Score {parent.score:.2f} -> {revision.score:.2f}: {sum(gain > 0 for gain in gains)} "

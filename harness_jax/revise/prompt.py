@@ -1,16 +1,17 @@
-"""The proposer's prompt. The starter adapter learnt the default one: rebuild it if that changes."""
+"""The proposer's prompt. The starter adapter learnt the brief one: rebuild it if that changes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from harness_jax.chat import Feature, Message
+from harness_jax.harness.examples import Examples
 from harness_jax.harness.report import execution_report, shown_failures
 from harness_jax.harness.source import entry_point
 from harness_jax.harness.trial import Trial
-from harness_jax.revise import history
-from harness_jax.revise.history import History
+from harness_jax.revise import full_prompt, history
+from harness_jax.revise.history import History, Standing
 from harness_jax.settings import Settings
-from harness_jax.tasks.task import Task
+from harness_jax.tasks.task import Question, Task
 
 _INTERFACE = """\
 Improve a harness: a Python program whose {entry_point} returns the answer as a string.
@@ -46,6 +47,8 @@ _FORMS = {
     "edits": f"give a line that says NO CHANGE, or edits, each matching in one place:\n{_BLOCK}",
     "program": "give the whole program in one ```python block.",
 }
+
+_INSTRUCTION_ALONE = "To change only INSTRUCTION, give <instruction>its new text</instruction>."
 
 _MANIFEST = """\
 End with a manifest of two lines:
@@ -83,14 +86,15 @@ class Context:
     history: History = ()
     solver_lacks: frozenset[Feature] = frozenset()
     tools: str = ""  # As `Tools.describe` gives them.
+    examples: Examples | None = None  # This and the next two are for the full prompt and recipes.
+    unrun: Sequence[Question] = ()  # Further feedback rows.
+    standings: Sequence[Standing] = ()
 
     def messages(self, settings: Settings, aside: str = "") -> list[Message]:
         """`aside` comes last, so that prompts which differ only in it share all the rest."""
         earlier = history.describe(self.history, settings.revision.history)
         request = [
-            f"Task: {self.task.description}",
-            f"```python\n{self.parent.rstrip()}\n```",
-            execution_report(self.feedback, settings.report),
+            *self._evidence(settings),
             earlier and f"Earlier revisions:\n\n{earlier}",
             _DIRECTIVES[settings.revision.directive],
             aside,
@@ -108,19 +112,32 @@ class Context:
         angle = _ANGLES[(lap - 1) % len(_ANGLES)] if lap or not failures else ""
         return f"{aim} {angle}".strip()
 
+    def _evidence(self, settings: Settings) -> Iterable[str]:
+        if settings.revision.prompt == "full":
+            return full_prompt.evidence(self, settings)
+        return (
+            f"Task: {self.task.description}",
+            f"```python\n{self.parent.rstrip()}\n```",
+            execution_report(self.feedback, settings.report),
+        )
+
     def _instructions(self, settings: Settings) -> str:
         revision = settings.revision
         lines = [_INTERFACE.format(entry_point=entry_point(self.task))]
+        if full := revision.prompt == "full":
+            lines = full_prompt.instructions(self, settings)
         if self.task.corpus is not None:
             lines.append(_RETRIEVAL.format_map(vars(settings.trial)))
         if self.tools:
             lines.append(_TOOLS.format(most=settings.trial.tool_calls, tools=self.tools))
-        if "response_format" in self.parent:
+        if "response_format" in self.parent and not full:
             lines.append(_FORMAT)
         lines += [_LACKS[feature] for feature in sorted(self.solver_lacks)]
         if revision.max_lines:
             lines.append(f"The program may have {revision.max_lines} lines at most.")
-        lines.append(f"Write a short diagnosis. Then {_FORMS[revision.form]}")
+        lines.append(f"Write a short diagnosis. Then {_FORMS.get(revision.form, _FORMS['any'])}")
+        if full and "INSTRUCTION = " in self.parent:
+            lines.append(_INSTRUCTION_ALONE)
         if revision.manifest:
             lines.append(_MANIFEST)
         return "\n".join(lines)

@@ -8,11 +8,12 @@ from dataclasses import asdict, dataclass, replace
 from harness_jax.chat import Completion, LanguageModel, Message, Sampling, address
 from harness_jax.errors import BadRequestError, InputError, RefusedError, UnavailableError
 from harness_jax.harness import edits
+from harness_jax.harness.examples import task_examples
 from harness_jax.harness.runner import Runner
 from harness_jax.harness.seeds import seed_harness
 from harness_jax.harness.source import entry_name
 from harness_jax.harness.trial import Trial
-from harness_jax.revise import prompt
+from harness_jax.revise import instruction, prompt
 from harness_jax.revise.candidate import Candidate
 from harness_jax.revise.history import History
 from harness_jax.revise.prompt import Context
@@ -50,26 +51,43 @@ class Reviser:
         return await self.runner.trials(source, task, *self.sample(task, split, index, again))
 
     async def context(
-        self, task: Task, parent: str, index: int, history: History = (), split: Split = "feedback"
+        self,
+        task: Task,
+        parent: str,
+        index: int,
+        history: History = (),
+        split: Split = "feedback",
+        rows: Sequence[Question] = (),
     ) -> Context:
-        """Runs the parent on the questions of its report."""
+        """Runs the parent on the questions of its report: these `rows`, or else a sample."""
         assert split != "heldout"
-        passes = range(self.settings.report.passes)
-        runs = await asyncio.gather(*(self.trials(task, parent, split, index, k) for k in passes))
+
+        async def run(again: int) -> list[Trial]:
+            if rows:
+                return await self.runner.trials(parent, task, rows, address(split, index, again))
+            return await self.trials(task, parent, split, index, again)
+
+        runs = await asyncio.gather(*map(run, range(self.settings.report.passes)))
         trials = [trial for run in runs for trial in run]
         if all(trial.score is None for trial in trials):
             raise UnavailableError(f"No feedback question could be run: {trials[0].detail}")
         if seed_was_refused(task, parent, trials):
             raise InputError(f"The solver refuses even the seed harness's call. {trials[0].detail}")
         lacks, tools = await self.solver.lacks(), self.runner.tools.describe()
-        return Context(task, parent, trials, history, lacks, tools)
+        context = Context(task, parent, trials, history, lacks, tools)
+        if self.settings.revision.prompt != "full":
+            return context
+        examples = self.runner.examples(task) or task_examples(task, self.settings)
+        asked = {trial.question for trial in trials}
+        more = task.draw("feedback", 8 * self.settings.report.failures, self.settings.seed, index)
+        return replace(context, examples=examples, unrun=[q for q in more if q.text not in asked])
 
     async def propose(
         self, context: Context, count: int, index: int, hint: str = "", first: int = 0
     ) -> list[Proposal]:
         """Samples responses, numbered from `first`. A prompt that is too long is shortened."""
         settings = self.settings
-        branches = settings.revision.branches and count > 1
+        branches = settings.revision.branches and first + count > 1
 
         async def ask(member: int) -> Proposal | RefusedError:
             aside = f"{hint} {context.branch(member, settings) if branches else ''}".strip()
@@ -94,13 +112,16 @@ class Reviser:
         """Applies each response, and runs what loads. All get the same questions and luck."""
 
         async def score_one(response: Completion | str) -> Candidate:
-            candidate = await self.apply(context, response)
-            if candidate.source is None or candidate.error:
-                return candidate
-            trials = await self.trials(context.task, candidate.source, "scoring", index)
-            return replace(candidate, trials=trials)
+            return await self.run(context, await self.apply(context, response), index)
 
         return await asyncio.gather(*map(score_one, responses))
+
+    async def run(self, context: Context, candidate: Candidate, index: int) -> Candidate:
+        """The candidate with its trials on the scoring questions, if it loads."""
+        if candidate.source is None or candidate.error:
+            return candidate
+        trials = await self.trials(context.task, candidate.source, "scoring", index)
+        return replace(candidate, trials=trials)
 
     async def apply(self, context: Context, response: Completion | str) -> Candidate:
         """A candidate without trials. Its `error` is empty if it can be run.
@@ -111,6 +132,8 @@ class Reviser:
         if isinstance(response, Completion):
             cut_off, response = response.finish_reason == "length", response.text
         revision = edits.apply(context.parent, response, entry_name(context.task), cut_off=cut_off)
+        if revision.status == "no_edit" and (text := instruction.read(response, whole=False)):
+            revision = edits.Revision("edited", instruction.rewritten(context, text))
         source, most = revision.source, self.settings.revision.max_lines
         if source is None:
             error = revision.detail
@@ -123,19 +146,38 @@ class Reviser:
     async def _ask(self, context: Context, settings: Settings, aside: str, key: int) -> Proposal:
         messages = context.messages(settings, aside)
         sampling = Sampling(**asdict(settings.proposer_sampling), key=key)
+        revision = settings.revision
+        if revision.form == "instruction":
+            completion = await self._ask_instruction(context, settings, aside, sampling)
+            return Proposal(context.messages(settings), completion)
         completion, attempts = await self.proposer.complete(messages, sampling), 1
-        while attempts < settings.revision.attempts:
+        while attempts < revision.attempts:
             if not (error := (await self.apply(context, completion)).error):
                 break
             if completion.finish_reason == "length":
                 error += " Be briefer."
-            again = prompt.retry(messages, completion.text, error)
+            luck = replace(sampling, key=address(key, attempts))
             try:
-                luck = replace(sampling, key=address(key, attempts))
-                completion, attempts = await self.proposer.complete(again, luck), attempts + 1
+                if revision.prompt == "full" and 1 < attempts == revision.attempts - 1:
+                    last = await self._ask_instruction(context, settings, aside, luck)
+                    completion = last if instruction.read(last.text, whole=False) else completion
+                else:
+                    again = prompt.retry(messages, completion.text, error)
+                    completion = await self.proposer.complete(again, luck)
+                attempts += 1
             except BadRequestError:  # The failed response leaves no room for another.
                 break
         return Proposal(context.messages(settings), completion, attempts)
+
+    async def _ask_instruction(
+        self, context: Context, settings: Settings, aside: str, sampling: Sampling
+    ) -> Completion:
+        """Any prose will do, so it is put in the tags that `apply` reads."""
+        messages = instruction.request(context, settings, aside)
+        reply = await self.proposer.complete(messages, sampling)
+        if text := instruction.read(reply.text, whole=True):
+            return replace(reply, text=f"<instruction>{text}</instruction>")
+        return reply
 
 
 def seed_was_refused(task: Task, source: str, trials: Sequence[Trial]) -> bool:
@@ -160,6 +202,9 @@ def _eased(settings: Settings) -> Settings:
     """Half the report and history. Once both are gone, a long parent may exceed our own limit."""
     report, revision = settings.report, settings.revision
     if not (report.failures or revision.history):
+        if revision.prompt == "full":
+            report, revision = replace(report, failures=2), replace(revision, prompt="brief")
+            return replace(settings, report=report, revision=revision)
         sampling = replace(settings.proposer_sampling, max_prompt_tokens=0)
         return replace(settings, proposer_sampling=sampling)
     report = replace(report, failures=report.failures // 2)

@@ -32,6 +32,7 @@ class Bar:
         self._label, self._total = printable(label), total
         self._completed = self._resumed_at = completed
         self._started = self._advanced = self._logged = monotonic()
+        self._status = ""
         self._display: Progress | None = None
         console = Console(stderr=True)
         if sys.stderr.isatty() and console.is_interactive:
@@ -56,6 +57,13 @@ class Bar:
             self._logged = now
             self.note(str(self))
 
+    def show(self, status: str) -> None:
+        """Sets what follows the time. A log gets a line too, if it has had none for a while."""
+        self._status = f"; {status}"
+        if not self._display and (now := monotonic()) - self._logged >= _SECONDS_BETWEEN_LINES:
+            self._logged = now
+            self.note(str(self))
+
     def note(self, line: str) -> None:
         """Prints a line that stays."""
         if self._display:
@@ -71,11 +79,12 @@ class Bar:
         now = monotonic()
         line = f"{self._label} {self._completed}/{self._total}, {_clock(now - self._started)} spent"
         if not self._resumed_at < self._completed < self._total:
-            return line
+            return line + self._status
         # rich's own estimate looks back 30 seconds, and one step of ours can take minutes.
         pace = (self._advanced - self._started) / (self._completed - self._resumed_at)
         into_step = min(now - self._advanced, pace)
-        return f"{line}, {_clock(pace * (self._total - self._completed) - into_step)} remaining"
+        remaining = _clock(pace * (self._total - self._completed) - into_step)
+        return f"{line}, {remaining} remaining{self._status}"
 
     def __rich__(self) -> Text:
         return Text(str(self))

@@ -108,7 +108,9 @@ class LocalModel:
             answer, sequence.finish_reason, len(prompt_ids), len(turn.token_ids), reasoning, turn
         )
 
-    async def _likeliest(self, prompt_ids: tuple[int, ...], options: abc.Sequence[str]) -> Completion:
+    async def _likeliest(
+        self, prompt_ids: tuple[int, ...], options: abc.Sequence[str]
+    ) -> Completion:
         """The option whose tokens, with the end of the turn, have the highest probability."""
 
         async def logprob(option: str) -> float:

@@ -79,7 +79,8 @@ class ReportSettings:
 
 @dataclass(frozen=True)
 class RevisionSettings:
-    form: Literal["any", "edits", "program"] = "any"  # What is asked for. All are accepted.
+    prompt: Literal["auto", "full", "brief"] = "auto"  # Full in `adapt`, but for an adapter.
+    form: Literal["any", "edits", "program", "instruction"] = "any"  # What is asked for.
     manifest: bool = False  # Asks which failures it should fix, and what it may break.
     history: CountOrZero = 0  # Earlier revisions that the prompt shows.
     directive: Literal["none", "plain", "specific", "guarded"] = "none"  # Asks for helper tools.
@@ -230,6 +231,8 @@ class Settings:
     # `adapt`
     budget: BudgetSettings = BudgetSettings()
     cost: CostSettings = CostSettings()
+    portfolio: bool = True  # Code writes the first candidates. `collect`'s scripted teacher too.
+    halving: bool = True  # Successive halving, a front and early stops, in place of the paper's.
     drop_early: bool = True  # A candidate's trials end once it cannot win.
 
     # `collect`

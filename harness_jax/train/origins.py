@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from harness_jax.at_once import at_once
 from harness_jax.chat import address
 from harness_jax.revise import history
-from harness_jax.revise.round import play
+from harness_jax.revise.round import run_round, score_in_full
 from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import progress
 from harness_jax.settings import Settings
@@ -65,7 +65,9 @@ async def _revision_runs(
             at, index = (*run, number), address("pool", run, number)
             if at not in played:
                 context = await reviser.context(start.task, state.parent, index, state.history)
-                result = await play(reviser, context, settings.candidates, index, scoring_index)
+                result = await run_round(
+                    reviser, [context], index, score_in_full(reviser, scoring_index)
+                )
                 record = {"at": at, **result.record(folder)}
                 folder.journal.append("pool_round", **record)
                 played[at] = _state_after(record, job)

@@ -7,12 +7,14 @@ from tests.commands import write_sums
 from tests.mock_endpoint import serve
 
 CALCULATOR = "def solve(model, question):\n    return str(eval(question))\n"
+PAPER = ("--config.portfolio=false", "--config.halving=false", "--config.revision.prompt=brief")
 
 
-def adapt_command(tmp_path):
+def adapt_command(tmp_path, search=PAPER):
     task = write_sums(tmp_path / "sums.jsonl")
     return lambda server, *flags: [
         *("adapt", f"--task={task}", f"--workdir={tmp_path / 'run'}", "--candidates=2"),
+        *search,
         *(f"--solver=solver@{server.url}", f"--proposer=proposer@{server.url}", *flags),
     ]
 

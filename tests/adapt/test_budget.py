@@ -6,12 +6,12 @@ import re
 
 import pytest
 
-from harness_jax.adapt.till import Account, Till
+from harness_jax.adapt.budget import Account, BudgetTracker
 from harness_jax.chat import Completion
 from harness_jax.endpoint import NoReplyError
 from harness_jax.errors import UnavailableError
 from harness_jax.runs.folder import RunFolder
-from harness_jax.settings import BudgetSettings
+from harness_jax.settings import BudgetSettings, Settings
 from tests.adapt.adapting import asking, careful_solver, models, sent
 from tests.commands import harness_jax, journal, result_of
 
@@ -107,8 +107,8 @@ def test_a_budget_of_tokens_holds_for_all_models_together(command):
 
 def test_a_budget_of_time_spans_resumes(command, monkeypatch):
     now = [0.0]
-    for module in ("till", "paying", "search"):
-        monkeypatch.setattr(f"harness_jax.adapt.{module}.monotonic", lambda: now[0])
+    for module in ("adapt.budget", "cli.adaptation"):
+        monkeypatch.setattr(f"harness_jax.{module}.monotonic", lambda: now[0])
 
     def taking(seconds):
         def reply(request):
@@ -128,26 +128,28 @@ def test_a_budget_of_time_spans_resumes(command, monkeypatch):
 
 
 @pytest.fixture
-def till(tmp_path):
-    def open_till(**budget):
-        till = Till(BudgetSettings(**budget), RunFolder.open(tmp_path, "adapt", {}), 0)
-        till.accounts.setdefault("solver", Account("m"))
-        return till
+def tracker(tmp_path):
+    def open_tracker(**budget):
+        tracker = BudgetTracker(
+            Settings(budget=BudgetSettings(**budget)), RunFolder.open(tmp_path, "adapt", {}), 0
+        )
+        tracker.accounts.setdefault("solver", Account("m"))
+        return tracker
 
-    return open_till
+    return open_tracker
 
 
-def test_a_call_is_on_disk_before_it_is_sent_and_only_a_sure_failure_is_refunded(till, tmp_path):
-    first, after_a_kill = till(calls=5), []
+def test_a_call_is_on_disk_before_it_is_sent_and_only_a_sure_failure_is_refunded(tracker, tmp_path):
+    first, after_a_kill = tracker(calls=5), []
 
     async def pay(outcome):
         async def ask():
-            after_a_kill.append(till().spent[:2])
+            after_a_kill.append(tracker().spent[:2])
             if isinstance(outcome, Exception):
                 raise outcome
             return outcome
 
-        await asyncio.gather(first.pay("solver", 40, 32, ask), return_exceptions=True)
+        await asyncio.gather(first.charge("solver", 40, 32, ask), return_exceptions=True)
         return first.spent[:2]
 
     async def spend():
@@ -159,11 +161,11 @@ def test_a_call_is_on_disk_before_it_is_sent_and_only_a_sure_failure_is_refunded
     assert after_a_kill == [(1, 200), (1, 200), (2, 210), (3, 410)]
 
 
-def test_a_torn_account_is_taken_from_the_journal(till, tmp_path):
+def test_a_torn_account_is_taken_from_the_journal(tracker, tmp_path):
     spent = {"seconds": 1, "roles": {"solver": {"model": "m", "calls": 9}}}
     RunFolder.open(tmp_path, "adapt", {}).journal.append("round", spent=spent)
     (tmp_path / "spent.json").write_text(json.dumps(spent)[:20])
-    assert till().spent.calls == 9
+    assert tracker().spent.calls == 9
 
 
 def test_a_start_that_indexes_a_tools_result_needs_the_tool_and_puts_the_estimate_in_doubt(

@@ -9,7 +9,7 @@ from harness_jax.adapt import leaks
 from harness_jax.cli import fingerprints
 from harness_jax.runs.folder import RunFolder
 from harness_jax.tasks.load import load_task
-from tests.adapt.adapting import models, program
+from tests.adapt.adapting import PAPER, models, program
 from tests.commands import harness_jax, journal, result_of, write_jsonl
 from tests.report.parsed import Parsed
 from tests.tasks.tickets import tickets
@@ -35,6 +35,7 @@ def adapt(server, *flags):
         "--workdir=run",
         "--rounds=1",
         "--candidates=1",
+        *PAPER,
         *roles,
         *flags,
     )

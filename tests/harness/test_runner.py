@@ -168,7 +168,9 @@ def test_a_call_overrides_the_defaults_and_is_recorded(trial):
             Sampling(temperature=0, max_tokens=99, top_p=0.9, stop=("end",), prefill="p"),
         ),
     ]
-    assert result.calls[1] == Call("model", "q\np", result.answer, cut_off=True, tokens=10)
+    assert result.calls[1] == Call(
+        "model", "q\np", result.answer, cut_off=True, tokens=10, earlier="system: s"
+    )
 
 
 @pytest.mark.parametrize(

@@ -132,7 +132,7 @@ def test_a_response_format_reaches_the_endpoint_as_written_and_so_does_its_refus
         assert "Unsupported" in answer(f"model('No', response_format={FORMAT})", solver).detail
         assert "must be a dict" in answer("model('Hi', response_format='json')", solver).detail
         run(solver.__aexit__())
-    formatted, plain, _ = server.requests
+    formatted, plain, *_ = server.requests
     assert json.dumps(formatted["response_format"]) == json.dumps(FORMAT)
     assert "response_format" not in plain
 

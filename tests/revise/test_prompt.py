@@ -7,6 +7,7 @@ from harness_jax.harness.trial import Trial
 from harness_jax.revise.prompt import Context
 from harness_jax.settings import RevisionSettings, Settings
 from harness_jax.tasks.load import load_task
+from tests.adapt.adapting import PAPER
 from tests.commands import journal, result_of, write_sums
 from tests.mock_endpoint import Response, completion, serve
 from tests.qa_data import write_hotpotqa
@@ -27,7 +28,9 @@ def adapt(tmp_path):
         with serve(propose) as proposer, serve(solve) as solver:
             models = [f"--proposer=p@{proposer.url}", f"--solver=s@{solver.url}"]
             flags = [f"--config.{field}" for field in ("rounds=1", "candidates=1", *fields)]
-            result_of("adapt", f"--task={task}", f"--workdir={tmp_path / 'run'}", *models, *flags)
+            result_of(
+                "adapt", f"--task={task}", f"--workdir={tmp_path / 'run'}", *models, *PAPER, *flags
+            )
         return [request["messages"] for request in proposer.requests]
 
     return adapt

@@ -11,7 +11,8 @@ from harness_jax.sampler.local import LocalModel, Sampler
 from harness_jax.sampler.runner import Runner
 from harness_jax.sampler.sequence import Request
 from tests import tiny
-from tests.models.loaded import FOLDER, llama, random_ids
+from tests.models import naive
+from tests.models.loaded import FOLDER, WEIGHTS, llama, random_ids
 
 HELLO = [{"role": "user", "content": "hi"}]
 OPENING = (tiny.IM_START, *b"user\nhi", tiny.IM_END, *b"\n", tiny.IM_START, *b"assistant\n")
@@ -189,3 +190,19 @@ def test_a_failed_step_reaches_every_caller_and_later_ones(monkeypatch):
     monkeypatch.undo()
     with pytest.raises(ZeroDivisionError):
         asyncio.run(sampler.generate(REQUESTS[0]))
+
+
+@pytest.mark.parametrize("options", [("ab", "ba", "cd", "zz"), ("no", "not so", "on", "x")])
+def test_the_chosen_option_has_the_highest_log_probability_by_the_naive_model(options):
+    model = local_model()
+    prompt = model.tokenizer.encode(model.prompt(HELLO, Sampling())[0])
+
+    def logprob(option):
+        ids = [*prompt, *model.tokenizer.encode(option), tiny.IM_END]
+        rows = naive.distributions(WEIGHTS, {}, naive.padded(ids, 128), 1.0)
+        return sum(float(rows[place - 1][ids[place]]) for place in range(len(prompt), len(ids)))
+
+    remaining = sorted(options, key=logprob)
+    while remaining:  # So the whole order is checked, and not one pick.
+        chosen = asyncio.run(model.complete(HELLO, Sampling(options=tuple(sorted(remaining)))))
+        assert chosen.text == remaining.pop()

@@ -3,7 +3,6 @@
 import sys
 from dataclasses import asdict, replace
 
-from harness_jax.adapt.drafts import Draft
 from harness_jax.agents.player import conversation, step_of
 from harness_jax.agents.workbench import wording
 from harness_jax.agents.workbench.revising import Revising
@@ -13,27 +12,32 @@ from harness_jax.episode import Step
 from harness_jax.errors import BadRequestError, UnavailableError
 from harness_jax.revise.prompt import Context
 from harness_jax.revise.reviser import Proposal, Reviser
+from harness_jax.revise.round import Draft
 from harness_jax.runs.progress import printable
 
 
-async def tested_revisions(reviser: Reviser, context: Context, number: int) -> list[Draft]:
+async def tested_revisions(
+    reviser: Reviser, context: Context, number: int, members: range
+) -> list[Draft]:
     """An episode opens as a single revision does, so its prompt is shortened if it must be.
 
     One that a fault of ours cuts short is left out of the round, unless that befalls all.
     """
     reviser = _for_one_round(reviser)
     hint = wording.introduction(context, reviser.settings)
-    proposals = await reviser.propose(context, reviser.settings.candidates, number, hint)
+    proposals = await reviser.propose(context, len(members), number, hint, members.start)
     faults: list[UnavailableError] = []
 
     async def draft(member: int) -> Draft | None:
         try:
-            return await _go_on(reviser, context, proposals[member], hint, number, member)
+            return await _go_on(
+                reviser, context, proposals[member - members.start], hint, number, member
+            )
         except UnavailableError as error:
             faults.append(error)
             return None
 
-    drafts = [each for each in await at_once(len(proposals), draft, range(len(proposals))) if each]
+    drafts = [each for each in await at_once(len(proposals), draft, members) if each]
     if not drafts:
         raise faults[0]
     if faults:

@@ -1,45 +1,29 @@
 """Dropping early, against scoring everything. A program here is only a name for its trials."""
 
 import asyncio
-from types import SimpleNamespace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness_jax.adapt.race import Race
-from harness_jax.harness.trial import Call, Trial
-from harness_jax.revise.candidate import Candidate
+from harness_jax.adapt.scoring import CandidateScorer
 from harness_jax.revise.prompt import Context
-from harness_jax.revise.round import Round
 from harness_jax.settings import CostSettings, RevisionSettings, Settings
 from tests.adapt.adapting import CALCULATOR, asking, careful_solver, models, program
+from tests.adapt.tabled import Tabled, trials
 from tests.commands import result_of
-
-
-def trials(scores, calls=1):
-    made = (Call("model", "", "", tokens=10),) * calls
-    return [Trial(str(n), "", "", score, "ok", calls=made) for n, score in enumerate(scores)]
 
 
 def race(table, config, one_by_one=False):
     """The round of `table[0]` and its children, and the count of trials that it ran."""
-    ran = []
+    world = Tabled(table, config, capped=one_by_one)
 
-    async def run(source, task, places, draw):
-        ran.extend(places)
-        return [table[int(source)][place] for place in places]
+    async def main():
+        await world.board.run("0", range(len(table[0])))
+        world.ran.clear()
+        scorer = CandidateScorer(world.reviser, world.board, world.heldout, "0")
+        return await scorer(Context(None, "0", ()), world.children)
 
-    reviser = SimpleNamespace(
-        settings=config,
-        sample=lambda *_: (range(len(table[0])), 0),
-        runner=SimpleNamespace(trials=run),
-    )
-    parent = Candidate("", "no_change", True, "0", trials=table[0])
-    applied = [Candidate("", "rewritten", True, str(n)) for n in range(1, len(table))]
-    racing = Race(reviser, None, parent, applied)
-    asyncio.run(racing.run(one_by_one))
-    context = Context(None, "0", ())
-    return Round(context, parent, racing.candidates(False), cost=config.cost), len(ran)
+    return asyncio.run(main()), len(world.ran)
 
 
 @settings(max_examples=120, derandomize=True, database=None, deadline=None)

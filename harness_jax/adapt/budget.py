@@ -1,0 +1,391 @@
+"""A run's budget: what it has paid over all its starts, what it keeps back, and what is left."""
+
+import asyncio
+import contextlib
+import functools
+import json
+import math
+import statistics
+import sys
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from time import monotonic
+from typing import NamedTuple
+
+from harness_jax.adapt.cache import GRACE_SECONDS, Cached, ReplyCache, open_cache
+from harness_jax.chat import Completion, Feature, LanguageModel, Message, RequestHook, Sampling
+from harness_jax.endpoint import Endpoint, NoReplyError, is_endpoint, split_spec
+from harness_jax.errors import BudgetExceeded, Error, UnavailableError
+from harness_jax.harness.trial import Trial
+from harness_jax.runs.folder import RunFolder, digest
+from harness_jax.runs.journal import Record
+from harness_jax.settings import QuestionSettings, Settings
+from harness_jax.tasks.task import Start
+
+_FILE = "spent.json"
+BYTES_PER_TOKEN = 4  # For estimates. The most that a text can take is one token for each byte.
+TEMPLATE_TOKENS = 128  # The most that a chat template is taken to add.
+_MARGIN = 1.25  # Held-out questions may take more than those that have been seen.
+_CLOSING_SECONDS = 1.0  # To store the result and write the report.
+_UNLIMITED = 1e15
+
+
+class Cost(NamedTuple):
+    """In the three measures of a budget."""
+
+    calls: float = 0  # Of the solver.
+    tokens: float = 0  # Of every model.
+    seconds: float = 0
+
+    def plus(self, other: "Cost", times: float = 1) -> "Cost":
+        return Cost(*(mine + times * theirs for mine, theirs in zip(self, other, strict=True)))
+
+    def times(self, factor: float) -> "Cost":
+        return Cost().plus(self, factor)
+
+    def with_margin(self) -> "Cost":
+        return Cost(self.calls, _MARGIN * self.tokens, _MARGIN * self.seconds + _CLOSING_SECONDS)
+
+
+@dataclass
+class Account:
+    model: str
+    calls: int = 0  # Paid for.
+    cached: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    seconds: float = 0.0  # During which a call was under way.
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+
+class BudgetTracker:
+    """Holds a run to its budget. A call is booked at its worst, and corrected on its reply.
+
+    `started` is when the command's clock began.
+    """
+
+    def __init__(self, settings: Settings, folder: RunFolder, started: float) -> None:
+        self.budget, self._settings, self._folder = settings.budget, settings, folder
+        self.reserve = Cost()  # Kept back for the held-out comparison.
+        named = settings.reply_cache
+        self._cache = open_cache(named) if named else ReplyCache(folder.path / "replies")
+        self._closed, self._grace = False, 0.0
+        earlier, self.accounts = _read(folder)
+        self._origin = started - earlier
+        self._under_way: Counter[str] = Counter()
+        self._busy_since: dict[str, float] = {}
+        self._largest = 0  # Of a trial's bookings. The reserve is of no use without room for one.
+        self._settled, self._saving, self._unsaved = asyncio.Event(), asyncio.Lock(), False
+
+    def wrap(self, role: str, model: LanguageModel, weights: str | None) -> LanguageModel:
+        """The model, behind the cache and the budget. `weights` tell it from one of its name."""
+        account = self.accounts.setdefault(role, Account(model.name))
+        if not (account.calls and _same_model(account.model, model.name)):
+            account.model = model.name  # Otherwise it keeps its seeds and replies if it has moved.
+        charge, body = functools.partial(self.charge, role), ""
+        if isinstance(model, Endpoint):
+            model.on_request(charge)
+            self._grace, body = GRACE_SECONDS, getattr(self._settings, f"{role}_endpoint").body
+        else:
+            model = _Charged(model, charge)
+
+        def on_hit() -> None:
+            account.cached += 1
+
+        return Cached(model, self._cache, account.model, (weights, body), on_hit)
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Keeps the account on disk, and at the end stores the replies that are under way."""
+
+        async def save_often() -> None:
+            while True:
+                await self.save()
+                await asyncio.sleep(1)
+
+        saving = asyncio.create_task(save_often())
+        try:
+            yield
+        finally:
+            saving.cancel()
+            await asyncio.gather(saving, return_exceptions=True)
+            await self.settle(self.left.seconds)
+            self._closed = True
+            await self.save()
+
+    async def settle(self, seconds: float) -> None:
+        """Sends nothing new until the replies under way are stored, or `seconds` have passed."""
+        self._closed, seconds = True, max(min(seconds, self._grace), 0)
+        if self.under_way and seconds >= 1:
+            print(f"Waiting up to {seconds:.0f} seconds for replies under way.", file=sys.stderr)
+        await self._cache.settle(seconds)
+        self._closed = False
+
+    @contextlib.asynccontextmanager
+    async def deadline(self) -> AsyncIterator[None]:
+        """Ends its block when only the reserve, or the time to close, is left."""
+        kept = max(self.reserve.seconds, min(_CLOSING_SECONDS, self.budget.seconds / 10))
+        seconds = self.left.seconds - kept if self.budget.seconds else None
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError:
+            raise BudgetExceeded("seconds") from None
+
+    def reserve_half_if_unknown(self) -> None:
+        """For as long as nothing is known of what trials cost."""
+        if not any(self.reserve):
+            pairs = zip(Cost(**asdict(self.budget)), self.left, strict=True)
+            self.reserve = Cost(*(limit and max(left, 0) / 2 for limit, left in pairs))
+
+    @property
+    def capped(self) -> bool:
+        return bool(self.budget.calls or self.budget.tokens)
+
+    @property
+    def under_way(self) -> int:
+        return self._under_way.total()
+
+    @property
+    def spent(self) -> Cost:
+        tokens = sum(account.tokens for account in self.accounts.values())
+        return Cost(self.accounts["solver"].calls, tokens, monotonic() - self._origin)
+
+    @property
+    def left(self) -> Cost:
+        limits = Cost(*(limit or math.inf for limit in Cost(**asdict(self.budget))))
+        return limits.plus(self.spent, -1)
+
+    def short_of(self, cost: Cost) -> str:
+        """The first measure in which `cost` is more than is left, or nothing."""
+        measures = zip(Cost._fields, cost, self.left, strict=True)
+        return next((name for name, need, left in measures if need and need > left), "")
+
+    async def charge(
+        self, role: str, size: int, max_tokens: int, ask: Callable[[], Awaitable[Completion]]
+    ) -> Completion:
+        """For a request of `size` bytes. One that fails is free, unless it may have been served."""
+        booked = size + TEMPLATE_TOKENS, max_tokens
+        await self._wait_for_room(role, sum(booked))
+        guess = size // BYTES_PER_TOKEN
+        with self._busy(role):
+            self._book(role, 1, *booked)
+            paid = 1, *booked
+            try:
+                await self.save()  # So that a kill loses no call from the count.
+                reply = await ask()
+                paid = 1, reply.prompt_tokens, reply.completion_tokens
+                if not (reply.prompt_tokens or reply.completion_tokens):
+                    paid = 1, guess, len(reply.text + reply.reasoning) // BYTES_PER_TOKEN
+                return reply
+            except (Error, OSError) as error:
+                paid = paid if isinstance(error, NoReplyError) else (0, 0, 0)
+                raise
+            finally:
+                self._book(role, paid[0] - 1, paid[1] - booked[0], paid[2] - booked[1])
+
+    def record(self) -> Record:
+        roles = {role: asdict(account) for role, account in self.accounts.items()}
+        return {"seconds": round(self.spent.seconds, 3), "roles": roles}
+
+    async def save(self) -> None:
+        """Callers that wait together share one write."""
+        self._unsaved = True
+        async with self._saving:
+            if self._unsaved:
+                self._unsaved, text = False, json.dumps(self.record(), indent=2) + "\n"
+                writing = asyncio.ensure_future(asyncio.to_thread(self._folder.write, _FILE, text))
+                try:
+                    await asyncio.shield(writing)
+                except BaseException:
+                    self._unsaved = True
+                    await asyncio.wait([writing])  # It must not land after a later one.
+                    raise
+
+    async def _wait_for_room(self, role: str, tokens: int) -> None:
+        if role != "proposer":
+            self._largest = max(self._largest, tokens)
+        calls = 1 + self.reserve.calls if role == "solver" else 0
+        kept = self.reserve.tokens and self.reserve.tokens + self._largest
+        while not self._closed and (measure := self.short_of(Cost(calls, tokens + kept))):
+            if not self.under_way:
+                raise BudgetExceeded(measure)
+            self._settled.clear()
+            await self._settled.wait()
+        if self._closed:
+            raise UnavailableError("The run is stopping.")
+
+    def _book(self, role: str, calls: int, prompt_tokens: int, completion_tokens: int) -> None:
+        account = self.accounts[role]
+        account.calls += calls
+        account.prompt_tokens += prompt_tokens
+        account.completion_tokens += completion_tokens
+
+    @contextlib.contextmanager
+    def _busy(self, role: str) -> Iterator[None]:
+        self._busy_since.setdefault(role, monotonic())
+        self._under_way[role] += 1
+        try:
+            yield
+        finally:
+            self._under_way[role] -= 1
+            self.accounts[role].seconds += (now := monotonic()) - self._busy_since.pop(role)
+            if self._under_way[role]:
+                self._busy_since[role] = now
+            self._settled.set()
+
+
+class HeldoutCostEstimate:
+    """What trials and the held-out comparison will cost, judged by the trials that have run."""
+
+    def __init__(
+        self,
+        tracker: BudgetTracker,
+        settings: Settings,
+        start: Start,
+        folder: RunFolder,
+        start_trials: Callable[[], Sequence[Trial]],
+    ) -> None:
+        self.tracker, self._start, self.start_trials = tracker, start.harness, start_trials
+        self._questions = len(start.task.draw("heldout", settings.questions.heldout, settings.seed))
+        self._pace = 0.0  # Seconds for each call, with all else that trials do, as first measured.
+        # Without a limit on the solver's calls, a judge's are planned for as if they were such.
+        self.least_calls = int("judge" in tracker.accounts and not tracker.budget.calls)
+        self._paid = {
+            name
+            for result in folder.journal.read("result")
+            if "final" in result and not result["heldout_unaffordable"]
+            for name in (digest(start.harness), result["final"])
+        }
+
+    @contextlib.contextmanager
+    def timing(self, trials: Callable[[], Sequence[Trial]]) -> Iterator[None]:
+        """Measures the pace by a block that runs those trials."""
+        began = monotonic()
+        yield
+        calls = sum(max(trial.model_calls, 1) for trial in trials())
+        self._pace = self._pace or (monotonic() - began) / calls
+
+    def is_paid(self, source: str) -> bool:
+        """Whether its held-out replies are in the cache."""
+        return digest(source) in self._paid
+
+    def per_question(self, trials: Sequence[Trial]) -> Cost:
+        """For the harness that made `trials`. Without any, it is taken to make one call."""
+        calls = statistics.fmean([trial.model_calls for trial in trials] or [1])
+        tokens = statistics.fmean([trial.tokens for trial in trials] or [0])
+        solver, judge = self._each_call("solver"), self._each_call("judge")
+        return Cost(
+            max(calls, self.least_calls),
+            (tokens or calls * solver.tokens) + judge.tokens,
+            max(self._pace * max(calls, 1), calls * solver.seconds + judge.seconds),
+        )
+
+    def heldout(self, trials: Sequence[Trial]) -> Cost:
+        """Of that harness, on all the held-out questions."""
+        each, most = self.per_question(trials), max((t.model_calls for t in trials), default=1)
+        return each._replace(calls=min(max(most, each.calls), _MARGIN * each.calls)).times(
+            self._questions
+        )
+
+    def comparison(self, trials: Sequence[Trial]) -> Cost:
+        """Of that harness and of the starting one."""
+        start = self.heldout(self.start_trials())
+        return self.heldout(trials).plus(start, not self.is_paid(self._start))
+
+    def _each_call(self, role: str) -> Cost:
+        account = self.tracker.accounts.get(role)
+        if not (account and account.calls):
+            return Cost()
+        return Cost(1, account.tokens / account.calls, account.seconds / account.calls)
+
+
+def default_calls(settings: Settings) -> int:
+    """What the paper's search could spend on these rounds, for a harness of one call."""
+    counts = QuestionSettings()
+    each_round = counts.feedback + settings.candidates * counts.scoring
+    return counts.scoring + settings.rounds * each_round + 2 * counts.heldout
+
+
+class Allowance:
+    """What a search plans to spend. A cached reply counts too, so that a resume plans alike.
+
+    `used` is the calls that its stored rounds took.
+    """
+
+    def __init__(
+        self, tracker: BudgetTracker, settings: Settings, heldout: HeldoutCostEstimate, used: int
+    ) -> None:
+        self._tracker, self._settings, self._heldout = tracker, settings, heldout
+        self._origin = self._requests() - used
+
+    @property
+    def calls(self) -> float:
+        """In all, with the held-out comparison."""
+        if self._tracker.budget.calls:
+            return self._tracker.budget.calls
+        counts, usual = self._settings.questions, QuestionSettings()
+        calls = default_calls(self._settings)
+        calls += 2 * max(counts.heldout - max(usual.heldout, calls // 7), 0)  # The user's choice.
+        each = self._heldout.per_question(self._heldout.start_trials()).calls
+        return calls * max(math.floor(each), 1)
+
+    @property
+    def used(self) -> int:
+        return self._requests() - self._origin
+
+    def left(self) -> Cost:
+        _, tokens, seconds = self._tracker.left
+        return Cost(self.calls - self.used, min(tokens, _UNLIMITED), min(seconds, _UNLIMITED))
+
+    def scarcest(self) -> str:
+        """The measure of which the smallest share is left."""
+        limits = Cost(self.calls, self._tracker.budget.tokens, self._tracker.budget.seconds)
+        measures = zip(Cost._fields, self.left(), limits, strict=True)
+        return min((left / limit, name) for name, left, limit in measures if limit)[1]
+
+    def _requests(self) -> int:
+        roles = ("solver", "judge")[: 1 + self._heldout.least_calls]
+        return max(
+            self._tracker.accounts[r].calls + self._tracker.accounts[r].cached for r in roles
+        )
+
+
+@dataclass(frozen=True)
+class _Charged:
+    model: LanguageModel
+    charge: RequestHook
+
+    @property
+    def name(self) -> str:
+        return self.model.name
+
+    async def complete(self, messages: Sequence[Message], sampling: Sampling) -> Completion:
+        asked = [messages, sampling.prefill, sampling.response_format, *sampling.options]
+        ask = functools.partial(self.model.complete, messages, sampling)
+        return await self.charge(len(json.dumps(asked)), sampling.max_tokens, ask)
+
+    async def lacks(self) -> frozenset[Feature]:
+        return await self.model.lacks()
+
+
+def _same_model(first: str, second: str) -> bool:
+    names = {split_spec(name)[0] if is_endpoint(name) else name for name in (first, second)}
+    return len(names) == 1
+
+
+def _read(folder: RunFolder) -> tuple[float, dict[str, Account]]:
+    """If the file is lost or torn, the journal has the figures of the last round or result."""
+
+    def parse(spent: Record) -> tuple[float, dict[str, Account]]:
+        return float(spent["seconds"]), {role: Account(**a) for role, a in spent["roles"].items()}
+
+    with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+        return parse(json.loads((folder.path / _FILE).read_bytes()))
+    records = (entry.fields for entry in folder.journal.entries("portfolio", "round", "result"))
+    earlier = [parse(record["spent"]) for record in records if "spent" in record]
+    return max(earlier, key=lambda spent: spent[0], default=(0.0, {}))

@@ -1,0 +1,170 @@
+"""Test-time adaptation: both models are frozen, and only the harness changes (Eq. 4 and 7)."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+
+from harness_jax.adapt import findings, heldout
+from harness_jax.adapt.budget import BudgetTracker, Cost
+from harness_jax.adapt.findings import Pair
+from harness_jax.adapt.leaks import Rows, find_leak
+from harness_jax.adapt.search import Search
+from harness_jax.adapt.standings import file_name, finalists, standings
+from harness_jax.errors import InputError, UnavailableError
+from harness_jax.harness.examples import EXAMPLES_FILE, task_examples, uses_examples
+from harness_jax.revise.reviser import Reviser
+from harness_jax.revise.round import Drafter
+from harness_jax.runs.folder import RunFolder, digest
+from harness_jax.runs.journal import Record
+from harness_jax.sandbox.pool import Sandbox
+from harness_jax.tasks.constant import best_constant
+from harness_jax.tasks.table import splits_of
+from harness_jax.tasks.task import Start
+
+_MOST_FREE_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    reviser: Reviser
+    draft: Drafter
+    start: Start
+    sandbox: Sandbox
+    folder: RunFolder
+    tracker: BudgetTracker
+    on_round: Callable[[], None]
+
+    async def run(self) -> Record:
+        """Searches for as long as the journal lacks rounds, then reports on held-out questions."""
+        settings, journal = self.reviser.settings, self.folder.journal
+
+        def on_round(leader: str) -> None:
+            self._keep(leader)
+            self.on_round()
+
+        search = Search(self.reviser, self.draft, self.start, self.folder, self.tracker, on_round)
+        self._keep(search.leader)
+        await search.run()
+        self._keep(final := search.leader)
+        same = {"rounds": len(search.rounds), "final": digest(final), "stopped": search.stopped}
+        results = list(journal.read("result"))
+        stored = results[-1] if results and self._stands(results[-1], same) else {}
+        if "heldout_void" in stored:  # An older result lacks this, and is judged again.
+            return stored
+        rows = Rows.of_task(self.start.task, settings, search.played)
+        result = stored | same | self._search_findings(search)
+        result |= findings.scoring_findings(search.played, rows)
+        result |= findings.copying_findings(final, rows, search.played)
+        if leak := await find_leak(rows, self.start, final, settings.tools):
+            result |= findings.void_findings(leak, rows)
+        else:
+            result |= await self._heldout_findings(search, rows, again=not stored)
+        result["heldout_looks"] = findings.looks([*results, result])
+        if not stored:
+            result |= {"budget": asdict(settings.budget), "spent": self.tracker.record()}
+        journal.append("result", **result)
+        return result
+
+    def _stands(self, result: Record, same: Record) -> bool:
+        """Whether a stored result is this run's, and as complete as it can be made."""
+        budget = asdict(self.reviser.settings.budget)
+        stored = {"final": same["final"], "stopped": ""} | result  # Released runs lack these.
+        complete = not result.get("heldout_unaffordable") or result["budget"] == budget
+        missing = result["heldout_unavailable"] or result.get("heldout_refused")
+        return same.items() <= stored.items() and complete and not missing
+
+    def _search_findings(self, search: Search) -> Record:
+        """Why it ended, and its finalists, whose files this writes."""
+        chosen = finalists(standings(search.played, search.board, self.folder, ()), search.leader)
+        files = [f"finalists/{file_name(each)}" for each in chosen]
+        for file, each in zip(files, chosen, strict=True):
+            self._write(file, each.source)
+        rose = [each["kept"] != each["parent"] for each in search.played if each["number"] >= 0]
+        shown = ("name", "score", "rows", "calls", "tokens")
+        return {
+            "ended": search.ended,
+            "still_rising": search.ended in ("rounds", "budget") and any(rose[-1:]),
+            "finalists": [
+                {name: getattr(each, name) for name in shown} | {"file": file}
+                for file, each in zip(files, chosen, strict=True)
+            ],
+        }
+
+    async def _heldout_findings(self, search: Search, rows: Rows, again: bool) -> Record:
+        """Unless `again`, the stored trials serve."""
+        task, final = self.start.task, search.leader
+        rows = rows.without_quoted(self.start.harness, final)
+        pairs, exceeded = [] if again else self._stored_pairs(rows), ""
+        if not pairs:
+            pairs, exceeded = await self._compare(search, rows)
+        asked = {trial.question for trial, _ in findings.counted(pairs)}
+        counted = [row for row in rows.heldout if row.text in asked]
+        constant = None if exceeded else asdict(await best_constant(task, self.sandbox, counted))
+        found = findings.heldout_findings(pairs, rows, final != self.start.harness, constant)
+        found["baselines"] = {"constant": found["constant"] and found["constant"]["score"]}
+        examples = self.reviser.runner.examples(task) or task_examples(task, self.reviser.settings)
+        if examples.labels:
+            no_model = await heldout.classifier_score(examples, task, counted, self.sandbox)
+            found["baselines"]["no_model"] = no_model
+        found["outside_labels"] = findings.outside_labels(pairs, examples.labels)
+        free = again and not (found["final_cost"]["calls"] or search.heldout.least_calls)
+        return found | {"all_heldout": await self._all_heldout(final, rows) if free else None}
+
+    async def _all_heldout(self, final: str, rows: Rows) -> Record | None:
+        """A harness that makes no call runs on the held-out rows that the comparison left."""
+        task, seed = self.start.task, self.reviser.settings.seed
+        if "judge" in self.tracker.accounts or not splits_of(task):
+            return None
+        drawn = task.draw("heldout", _MOST_FREE_ROWS, seed)
+        every = replace(rows, heldout=drawn).without_quoted(final, final).heldout
+        if len(every) <= len(rows.heldout):
+            return None
+        score = await heldout.free_score(self.reviser.runner, final, task, every, self.tracker)
+        return None if score is None else {"score": score, "questions": len(every)}
+
+    def _stored_pairs(self, rows: Rows) -> list[Pair]:
+        """Those that still count. If some do not, the journal is told."""
+        *_, last = {}, *self.folder.journal.read("heldout")
+        if (pairs := findings.stored_pairs(last, rows)) and len(pairs) < len(last["seed"]):
+            self.folder.journal.append("heldout", **findings.pairs_record(pairs))
+        return pairs
+
+    async def _compare(self, search: Search, rows: Rows) -> tuple[list[Pair], str]:
+        """Runs both harnesses on the held-out rows, and stores their trials."""
+        start, tracker, cost = self.start, self.tracker, Cost()
+        for source in {start.harness, search.leader}:
+            cost = cost.plus(search.heldout.heldout(search.board.of(source)))
+        pairs, exceeded = await heldout.compare(
+            self.reviser.runner, start, search.leader, rows.heldout, tracker, cost
+        )
+        if findings.counted(pairs):
+            self.folder.journal.append("heldout", **findings.pairs_record(pairs))
+            return pairs, exceeded
+        if exceeded:
+            need = cost.plus(search.heldout.heldout(())).with_margin()
+            figure = math.ceil(getattr(tracker.spent.plus(need), exceeded))
+            raise InputError(
+                f"The budget ran out before any held-out question was scored. That needs about "
+                f"--budget_{exceeded}={figure}, and each round more. The same command resumes."
+            )
+        if lost := [trial for pair in pairs for trial in pair if trial.score is None]:
+            raise UnavailableError(f"No held-out question could be run: {lost[0].detail}")
+        refusal = pairs[0][0].refusal or pairs[0][1].refusal or pairs[0][0].detail
+        raise InputError(f"Every held-out row was refused. The same command asks again. {refusal}")
+
+    def _keep(self, source: str) -> None:
+        self.folder.save_harness(source)
+        self._write("harness.py", source)
+
+    def _write(self, name: str, source: str) -> None:
+        """With the rows that it needs beside it. If the user has edited it, their version stays."""
+        folder, path = self.folder, self.folder.path / name
+        if path.exists():
+            edited = digest(path.read_bytes().decode(errors="replace"))
+            if not folder.has_harness(edited):
+                path.replace(path.parent / f"{path.stem}.edited-{edited}.py")
+        folder.write(name, source)
+        if uses_examples(source) and (examples := self.reviser.runner.examples(self.start.task)):
+            beside = name.removesuffix(path.name) + EXAMPLES_FILE
+            if not (len(folder.journal) and (folder.path / beside).exists()):
+                folder.write(beside, examples.jsonl())

@@ -1,0 +1,48 @@
+"""A search's world without a sandbox. A program here is only the number of its row of trials."""
+
+import contextlib
+from types import SimpleNamespace
+
+from harness_jax.adapt.budget import Account, Allowance, Cost, HeldoutCostEstimate
+from harness_jax.adapt.scoring import Scoreboard
+from harness_jax.harness.trial import Call, Trial
+from harness_jax.revise.candidate import Candidate
+from harness_jax.tasks.task import Question, Start
+
+
+def trials(scores, calls=1):
+    made = (Call("model", "", "", tokens=10),) * calls
+    return [Trial(str(n), "", "", score, "ok", calls=made) for n, score in enumerate(scores)]
+
+
+class Tabled:
+    def __init__(self, table, settings, capped=False, heldout=0):
+        self.ran, self.account = [], Account("solver")
+
+        async def run(source, task, questions, draw, on_trial):
+            for question in questions:
+                self.ran.append(source)
+                on_trial(trial := table[int(source)][int(question.text)])
+                self.account.calls += trial.model_calls
+
+        questions = [Question(str(n), "") for n in range(len(table[0]))]
+        self.reviser = SimpleNamespace(
+            settings=settings, sample=lambda *_: (questions, 0), runner=SimpleNamespace(trials=run)
+        )
+        tracker = SimpleNamespace(
+            budget=settings.budget,
+            accounts={"solver": self.account},
+            capped=capped,
+            reserve=Cost(),
+            left=Cost(1e9, 1e9, 1e9),
+            short_of=lambda _: "",
+            deadline=contextlib.nullcontext,
+        )
+        self.board = Scoreboard(self.reviser, None, tracker, lambda: None)
+        start = Start(SimpleNamespace(draw=lambda *_: range(heldout)), "0")
+        folder = SimpleNamespace(journal=SimpleNamespace(read=lambda _: ()))
+        self.heldout = HeldoutCostEstimate(
+            tracker, settings, start, folder, lambda: self.board.of("0")
+        )
+        self.allowance = Allowance(tracker, settings, self.heldout, 0)
+        self.children = [Candidate("", "rewritten", True, str(n)) for n in range(1, len(table))]

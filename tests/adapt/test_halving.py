@@ -1,0 +1,63 @@
+"""Successive halving, on tables of trials whose best harness is known."""
+
+import asyncio
+import random
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness_jax.adapt.halving import Comparisons, HalvingScorer
+from harness_jax.revise.prompt import Context
+from harness_jax.settings import BudgetSettings, CostSettings, Settings
+from tests.adapt.tabled import Tabled, trials
+
+
+def halve(table, calls, heldout=0):
+    config = Settings(budget=BudgetSettings(calls=calls))
+    world = Tabled(table, config, heldout=heldout)
+    scorer = HalvingScorer(world.board, world.heldout, world.allowance, config, "0", 1)
+    return asyncio.run(scorer(Context(None, "0", ()), world.children)), world
+
+
+def drawn(chance, luck, rows=240, calls=1):
+    return trials([float(luck.random() < chance) for _ in range(rows)], calls)
+
+
+def test_it_finds_the_best_of_eight_more_often_than_an_even_spread_of_the_same_calls():
+    halved = spread = 0
+    for seed in range(60):
+        luck = random.Random(seed)
+        table = [drawn(chance, luck) for chance in (0.1, 0.3, 0.4, 0.5, 0.5, 0.6, 0.6, 0.72)]
+        halved += halve(table, calls=240)[0].kept.source == "7"
+        spread += max(range(8), key=lambda n: sum(t.score for t in table[n][:30])) == 7
+    assert halved > spread > 20
+
+
+@settings(max_examples=60, derandomize=True, database=None, deadline=None)
+@given(st.randoms(), st.lists(st.integers(0, 3), min_size=1, max_size=8), st.integers(200, 600))
+def test_it_leaves_enough_for_the_winners_held_out_trials(luck, costs, calls):
+    table = [drawn(luck.random(), luck, 100, cost) for cost in (1, *costs)]
+    played, world = halve(table, calls, heldout=40)
+    assert world.account.calls + 40 * (1 + played.kept.trials[0].model_calls) <= calls
+
+
+def test_a_harness_without_calls_runs_on_every_row_for_nothing():
+    luck = random.Random(0)
+    played, world = halve([drawn(0, luck), drawn(0.9, luck, calls=0)], calls=20)
+    assert (played.kept.source, len(played.kept.trials)) == ("1", 240)
+    assert world.account.calls <= 8
+
+
+def test_of_level_harnesses_the_cheaper_wins_unless_it_gets_nothing_right():
+    half = [1.0, 0.0] * 20
+    assert halve([trials(half, 2), trials(half, 3), trials(half, 1)], 500)[0].kept.source == "2"
+    assert halve([trials([0.0] * 40), trials([0.0] * 40, 0)], 500)[0].kept.source == "0"
+    assert halve([trials(half, 0), trials([1.0] * 40, 3)], 500)[0].kept.source == "1"
+
+
+def test_the_front_holds_what_is_right_where_the_leader_is_wrong():
+    leader, its_shadow, other = [1] * 7 + [0] * 3, [1] * 6 + [0] * 4, [0] * 5 + [1] * 5
+    world = Tabled([trials(each) for each in (leader, its_shadow, other)], Settings())
+    for source in "012":
+        asyncio.run(world.board.run(source, range(10)))
+    assert Comparisons(world.board, CostSettings()).front("0", 3) == ["0", "2"]

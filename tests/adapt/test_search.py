@@ -1,0 +1,183 @@
+"""`adapt` with its defaults: the portfolio, the full prompt, and when the search stops."""
+
+import itertools
+import json
+import shutil
+
+import pytest
+
+import harness_jax as api
+from tests.adapt.adapting import models, program, sent
+from tests.adapt.requests import TOPICS, copies_an_example, requests, write_requests
+from tests.commands import harness_jax, journal, result_of, write_jsonl
+from tests.endpoint.providers import error, prompt_of
+from tests.mock_endpoint import Response, no_back_off
+
+
+@pytest.fixture
+def adapt(tmp_path):
+    """On requests of which some cannot be told, so that no harness is perfect."""
+    task = write_requests(tmp_path, 100, telling=0.7)
+
+    def command(server, *flags, proposer=False, workdir="run"):
+        proposing = [f"--proposer=proposer@{server.url}", "--candidates=1"] * proposer
+        where = f"--task={task}", f"--workdir={tmp_path / workdir}"
+        return ["adapt", *where, f"--solver=solver@{server.url}", *proposing, *flags]
+
+    return command
+
+
+def proposers_prompts(server):
+    return [prompt_of(each) for each in server.requests if each["model"] == "proposer"]
+
+
+def test_without_a_proposer_the_result_travels_with_its_rows(adapt, tmp_path):
+    with models(None, copies_an_example) as server:
+        printed = harness_jax(*adapt(server, "--budget_calls=200"))
+        result = result_of(*adapt(server, "--budget_calls=200"))
+        assert len(server.requests) <= 200
+        assert "examples" in printed.stderr.splitlines()[0] and "No model" in printed.stdout
+        assert (result["verdict"], result["seed_heldout"], result["rounds"]) == ("better", 0, 0)
+        assert result["baselines"]["constant"] == 0.25
+        assert result["final_heldout"] >= result["baselines"]["no_model"] - 0.1 > 0.5
+
+        solver, task = f"--solver=solver@{server.url}", f"--task={tmp_path / 'requests.jsonl'}"
+        again = result_of("run", task, solver, f"--harness={tmp_path / 'run'}", "--split=heldout")
+        assert again["score"] == result["final_heldout"]
+
+        (tmp_path / "ship").mkdir()
+        for name in ("harness.py", "examples.jsonl"):
+            shutil.copy(tmp_path / "run" / name, tmp_path / "ship")
+        files = [tmp_path / "run" / each["file"] for each in result["finalists"]]
+        for file in (tmp_path / "ship" / "harness.py", *files[:3]):
+            with api.load_harness(file, f"solver@{server.url}") as harness:
+                assert harness("my parcel and its courier") == "shipping"
+    shipped = {
+        json.loads(line)["question"] for line in (tmp_path / "ship" / "examples.jsonl").open()
+    }
+    assert len(shipped) == 60 and not shipped & {trial["question"] for trial in again["trials"]}
+    assert "Score against cost" in (tmp_path / "run" / "report.html").read_text()
+
+
+def test_without_a_budget_it_spends_no_more_than_the_papers_search_could(tmp_path):
+    task = write_requests(tmp_path, 600, telling=0.3)
+    asks = "def solve(model, q):\n    return model.choose('{} ' + q, model.examples.labels)\n"
+
+    def knows_some(request):
+        label = truth.get(request["messages"][-1]["content"][-34:].strip())
+        return json.dumps({"answer": label}) if label and request["seed"] % 3 else "no idea"
+
+    truth = {row["question"][-34:].strip(): row["answer"] for row in requests(600, 0.3)}
+    with models(lambda r: program(asks.format(r["seed"])), knows_some) as server:
+        roles = (f"--{role}={role}@{server.url}" for role in ("solver", "proposer"))
+        result = result_of("adapt", f"--task={task}", f"--workdir={tmp_path / 'run'}", *roles)
+    assert 400 < len(sent(server, "solver")) <= 25 + 5 * (8 + 4 * 25) + 2 * 75
+    assert result["heldout_questions"] == 715 // 7
+
+
+def test_an_interrupted_search_ends_as_a_whole_one_and_pays_nothing_twice(adapt, monkeypatch):
+    no_back_off(monkeypatch)
+    served = itertools.count()
+
+    def flaky(request):
+        return Response(402) if next(served) == 40 else copies_an_example(request)
+
+    with models(None, flaky) as server:
+        assert harness_jax(*adapt(server)).status == 2
+        resumed, paid = result_of(*adapt(server)), len(server.requests)
+        whole = result_of(*adapt(server, workdir="whole"))
+    assert resumed["finalists"] == whole["finalists"]
+    assert paid <= len(server.requests) - paid + 1
+
+
+def test_a_perfect_score_ends_the_search_before_the_proposer_is_paid(tmp_path):
+    rows = [row | {"question": f"{row['question']} {row['answer']}"} for row in requests(100)]
+    task = write_jsonl(tmp_path / "easy.jsonl", rows)
+    with models(lambda _: "NO CHANGE", copies_an_example) as server:
+        roles = (f"--{role}={role}@{server.url}" for role in ("solver", "proposer"))
+        finished = harness_jax("adapt", f"--task={task}", f"--workdir={tmp_path / 'run'}", *roles)
+    (result,) = journal(tmp_path / "run", "result")
+    assert (result["ended"], result["final_cost"]["calls"]) == ("perfect", 0)
+    assert not sent(server, "proposer") and "never called the model" in finished.stdout
+
+
+def test_a_plateau_ends_it_and_more_rounds_go_on(adapt):
+    with models(lambda _: "NO CHANGE", copies_an_example) as server:
+        result_of(*adapt(server))  # A proposer may join a search that had none.
+        result = result_of(*adapt(server, "--rounds=5", proposer=True))
+        assert (result["ended"], result["rounds"], result["still_rising"]) == ("plateau", 3, False)
+        assert result_of(*adapt(server, "--rounds=6", proposer=True))["rounds"] == 6
+
+
+def test_it_says_when_the_last_round_still_gained(adapt, tmp_path):
+    words = {word: label for label, some in TOPICS.items() for word in some.split()}
+    rules = (
+        f"W = {words}\n\n\ndef solve(model, q):\n    return max(W.get(w, '') for w in q.split())\n"
+    )
+    with models(lambda _: program(rules)) as server:
+        result = result_of(*adapt(server, "--rounds=1", "--config.portfolio=false", proposer=True))
+    assert result["still_rising"] and not journal(tmp_path / "run", "portfolio")
+    assert result["outside_labels"] == round(40 * (1 - result["final_heldout"])) > 0
+
+
+def test_the_proposer_is_told_what_it_needs_and_no_row_that_scores_it(adapt, tmp_path):
+    few_shot = (
+        "def solve(model, q):\n"
+        "    rows = model.examples.nearest(q)\n"
+        "    return model(' '.join(row.question for row in rows) + q, system='Be terse.')\n"
+    )
+    (tmp_path / "own.py").write_text(few_shot)
+    with models(lambda _: "NO CHANGE", copies_an_example) as server:
+        own = f"--harness={tmp_path / 'own.py'}", "--description=Route each request."
+        result_of(*adapt(server, "--rounds=2", *own, proposer=True))
+    first, second = proposers_prompts(server)
+    for told in ("'billing' (15)", "exact match", "512 tokens", "model.choose", "response_format"):
+        assert told in first
+    assert "system: Be terse." in first and "- classifier: 0." in first
+    assert "Solved question" in second
+    rows = [json.loads(line) for line in (tmp_path / "run" / "splits.jsonl").open()]
+    assert {row["split"] for row in rows if row["question"] in first + second} == {"feedback"}
+
+
+def test_the_prompt_shrinks_to_fit_a_small_context(adapt):
+    def propose(request):
+        fits = len(prompt_of(request)) < 3500
+        return "NO CHANGE" if fits else error(400, "The request exceeds the context size.")
+
+    with models(propose, copies_an_example) as server:
+        assert result_of(*adapt(server, "--rounds=1", proposer=True))["rounds"] == 1
+    assert "'billing' (15)" in proposers_prompts(server)[-1]
+
+
+def test_a_proposer_that_cannot_write_code_ends_with_an_instruction_that_loads(adapt, tmp_path):
+    def propose(request):
+        asked_for_prose = "<instruction> and" in prompt_of(request)
+        return 'Mind the "topic" words\\.' if asked_for_prose else program("def solve(:\n")
+
+    with models(propose, copies_an_example) as server:
+        result_of(*adapt(server, "--rounds=1", proposer=True))
+    assert ["SyntaxError" in each for each in proposers_prompts(server)] == [False, True, False]
+    (candidate,) = journal(tmp_path / "run", "round")[0]["candidates"]
+    assert candidate["trials"] and not candidate["error"]
+    assert any('Mind the "topic" words\\.' in prompt_of(each) for each in server.requests[-99:])
+
+
+@pytest.mark.parametrize(
+    ("answer", "recipes"),
+    [
+        (lambda n: n * 7, {"reasoning", "reasoning with voting", "code"}),
+        (lambda n: f"town {n}", {"reasoning", "code"}),
+        (lambda n: {"size": n, "name": f"town {n}"}, {"schema"}),
+    ],
+)
+def test_every_recipe_runs_on_its_kind_of_task(answer, recipes, tmp_path):
+    rows = [row | {"answer": answer(n)} for n, row in enumerate(requests(20))]
+    (tmp_path / "prompt.txt").write_text("Read this: {question}")
+    task = write_jsonl(tmp_path / "rows.jsonl", rows)
+    with models(None, lambda _: '{"size": 1, "name": "x"}') as server:
+        flags = f"--solver=solver@{server.url}", f"--template={tmp_path / 'prompt.txt'}"
+        result_of("adapt", f"--task={task}", f"--workdir={tmp_path / 'run'}", *flags)
+    (record,) = journal(tmp_path / "run", "portfolio")
+    common = {"nearest answer", "nearest examples", "own with examples", "own with voting"}
+    assert {each["name"] for each in record["candidates"]} == common | recipes
+    assert {t["outcome"] for each in record["candidates"] for t in each["trials"]} == {"ok"}

@@ -1,0 +1,121 @@
+"""`model.examples` gives a trial useful rows, and nothing from which to tell its own answer."""
+
+import asyncio
+import json
+from collections import Counter
+
+import pytest
+
+from harness_jax.harness.examples import Examples, task_examples
+from harness_jax.settings import Settings
+from harness_jax.tasks.duplicates import duplicate_groups
+from harness_jax.tasks.load import load_task
+from harness_jax.tasks.task import Question
+from tests.adapt.requests import TOPICS, requests, write_requests
+from tests.commands import harness_jax, result_of, write_jsonl
+
+CHEATS = {
+    "nearest": "model.examples.nearest(question, k=1)[0].answer",
+    "classifier": "model.examples.predict(question)[0][0]",
+    "rarest": "min(model.examples.labels, key=answers.count)",
+    "commonest": "max(model.examples.labels, key=answers.count)",
+}
+
+
+def examples_of(pairs):
+    rows = [Question(text, answer) for text, answer in pairs]
+    return Examples(rows, duplicate_groups(rows))
+
+
+def nearest(examples, text, k=1000, gold=None):
+    return asyncio.run(examples.seen_by(Question(text, gold)).nearest(text, k))
+
+
+def harness(tmp_path, expression):
+    (tmp_path / "h.py").write_text(
+        "def solve(model, question):\n"
+        "    answers = [row.answer for row in model.examples.nearest(question, k=1000)]\n"
+        f"    return {expression}\n"
+    )
+    return f"--harness={tmp_path / 'h.py'}"
+
+
+def test_a_trial_gets_no_held_out_row_nor_its_own_nor_a_near_duplicate(tmp_path):
+    rows = requests(60)
+    rows += [row | {"question": f"{row['question'].upper()}!"} for row in rows[:20]]
+    task = load_task(str(write_jsonl(tmp_path / "rows.jsonl", rows)))
+    examples, held_out = task_examples(task, Settings()), task.draw("heldout", 100, 0)
+
+    def plain(text):
+        return text.lower().rstrip("!")
+
+    for question in task.questions(None, 0):
+        seen = {plain(row[0]) for row in nearest(examples, question.text, gold=question.expected)}
+        assert len(seen) > 15
+        assert not seen & {plain(each.text) for each in (question, *held_out)}
+
+
+def test_every_scored_row_sees_the_same_count_of_each_label():
+    rows = requests(90)
+    labels = "a" * 47 + "b" * 31 + "c" * 9 + "d" * 2 + "e"
+    examples = examples_of(
+        (row["question"], label) for row, label in zip(rows, labels, strict=True)
+    )
+    views = (nearest(examples, row.text, gold=row.expected) for row in examples.rows)
+    counts = {tuple(sorted(Counter(answer for _, answer, _ in view).items())) for view in views}
+    assert counts == {(("a", 37), ("b", 24), ("c", 7), ("d", 1))}  # Less a fifth, rounded up.
+
+
+@pytest.mark.parametrize("cheat", CHEATS)
+def test_with_random_labels_a_harness_stays_at_chance_on_its_own_examples(cheat, tmp_path):
+    task = write_requests(tmp_path, 120, telling=0)
+    flags = f"--task={task}", f"--examples={task}", harness(tmp_path, CHEATS[cheat])
+    assert result_of("run", *flags)["score"] < 0.37  # Chance is 0.25, with an error of 0.04.
+
+
+def test_the_classifier_and_the_nearest_row_find_the_topic():
+    examples = examples_of((row["question"], row["answer"]) for row in requests())
+    ranked = asyncio.run(examples.seen_by(Question("", None)).predict("where is my parcel"))
+    assert examples.labels == sorted(TOPICS)
+    assert ranked[0][0] == nearest(examples, "where is my parcel")[0][1] == "shipping"
+    assert [chance for _, chance in ranked] == sorted((c for _, c in ranked), reverse=True)
+    assert sum(chance for _, chance in ranked) == pytest.approx(1)
+
+
+def test_a_real_question_may_get_the_row_that_asks_the_same():
+    examples = examples_of((row["question"], row["answer"]) for row in requests(20))
+    row = examples.rows[7]
+    assert nearest(examples, row.text, k=1) == [(row.text, row.expected, pytest.approx(1))]
+
+
+@pytest.mark.parametrize(
+    ("texts", "asked"),
+    [
+        (("今天天气怎么样", "我想申请退款", "播放一首歌"), "退款什么时候到"),
+        (("какая завтра погода", "хочу вернуть деньги", "включи песню"), "верните деньги"),
+        (("พรุ่งนี้อากาศดีไหม", "ฉันต้องการคืนเงิน", "เปิดเพลงหน่อย"), "ขอคืนเงิน"),
+        (('{"a": "sun", "b": "rain"}', '{"a": "money", "b": "back"}', "x"), '{"a": "back"}'),
+    ],
+)
+def test_rows_are_found_in_any_script(texts, asked):
+    examples = examples_of(zip(texts, ("weather", "refund", "music"), strict=True))
+    assert nearest(examples, asked, k=1)[0][1] == "refund"
+
+
+@pytest.mark.parametrize(
+    ("answers", "labels"),
+    [
+        (["yes", "no"] * 10, ["no", "yes"]),
+        ([str(n % 5) for n in range(20)], ["0", "1", "2", "3", "4"]),
+        ([str(n % 18) for n in range(35)], []),
+        ([f"town {n}" for n in range(20)], []),
+        ([json.dumps({"a": n % 2}) for n in range(20)], []),
+    ],
+)
+def test_only_answers_that_recur_are_labels(answers, labels):
+    assert examples_of((f"row {n}", answer) for n, answer in enumerate(answers)).labels == labels
+
+
+def test_run_refuses_a_harness_whose_rows_are_missing(tmp_path):
+    finished = harness_jax("run", f"--task={write_requests(tmp_path)}", harness(tmp_path, "'x'"))
+    assert finished.status == 2 and "--examples" in finished.stderr
