@@ -253,8 +253,10 @@ class HeldoutCostEstimate:
         self.tracker, self._start, self.start_trials = tracker, start.harness, start_trials
         self._questions = len(start.task.draw("heldout", settings.questions.heldout, settings.seed))
         self._pace = 0.0  # Seconds for each call, with all else that trials do, as first measured.
-        # Without a limit on the solver's calls, a judge's are planned for as if they were such.
-        self.least_calls = int("judge" in tracker.accounts and not tracker.budget.calls)
+        # A race plans for a judge's calls as for the solver's, so that no row is free.
+        self.least_calls = int("judge" in tracker.accounts and settings.halving)
+        *_, last = {}, *folder.journal.read("result")
+        self.calls_paid = last.get("comparison_calls", 0)  # By the run's earlier comparisons.
         self._paid = {
             name
             for result in folder.journal.read("result")
@@ -340,7 +342,8 @@ class Allowance:
 
     def left(self) -> Cost:
         _, tokens, seconds = self._tracker.left
-        return Cost(self.calls - self.used, min(tokens, _UNLIMITED), min(seconds, _UNLIMITED))
+        calls = self.calls - self.used - self._heldout.calls_paid
+        return Cost(calls, min(tokens, _UNLIMITED), min(seconds, _UNLIMITED))
 
     def scarcest(self) -> str:
         """The measure of which the smallest share is left."""

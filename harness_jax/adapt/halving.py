@@ -4,6 +4,7 @@ All take the scoring rows in the same order, so any two can be compared on the s
 """
 
 import asyncio
+import contextlib
 import math
 import statistics
 from collections.abc import Sequence
@@ -22,6 +23,7 @@ _CALLS_EACH = 24  # A round may take this many for each candidate, up to half of
 _ENOUGH_ROWS = 25  # For a harness that has no rival left.
 _CLEAR = 2.2  # Standard errors, by which a harness is clearly behind another.
 _LEVEL = 0.02  # Two harnesses are level within this, or within half a standard error if less.
+_DOUBT = 0.75  # Standard errors, by which one must lead another that has run more rows.
 _CHEAPER = 0.8
 _CALL_TOKENS = 50  # What a call weighs beside its tokens.
 
@@ -53,11 +55,13 @@ class Comparisons:
         return statistics.fmean([_CALL_TOKENS * t.model_calls + t.tokens for t in trials] or [0])
 
     def beats(self, source: str, other: str) -> bool:
-        """Of two that are level, the cheaper wins, unless it gets nothing right."""
+        """Of two that are level, the cheaper wins, unless it gets none of their rows right."""
         lead, error = self.lead(source, other)
-        level = min(_LEVEL, error / 2)
+        level, ours, theirs = min(_LEVEL, error / 2), self.scores(source), self.scores(other)
+        if len(ours) < len(theirs):  # It may only have been lucky on its fewer rows.
+            return lead > _DOUBT * error
         if self.price(source) < _CHEAPER * self.price(other):
-            return lead >= -level and any(trial.score for trial in self._board.of(source))
+            return lead >= -level and any(ours.get(n, 0) > 0 for n in theirs)
         return lead > (level if self.price(other) < _CHEAPER * self.price(source) else 1e-9)
 
     def front(self, leader: str, size: int) -> list[str]:
@@ -94,6 +98,7 @@ class HalvingScorer:
         self._leader, self._share = leader, share
         self._alive: list[str] = []
         self._endings: dict[str, Ending] = {}
+        self._later = Cost()  # Of the allowance, what is kept for later rounds.
         self._rows = 0  # That all who are alive have run.
 
     async def __call__(self, context: Context, candidates: Sequence[Candidate]) -> Round:
@@ -104,6 +109,8 @@ class HalvingScorer:
             await self._race()
         except BudgetExceeded as error:
             exceeded = error.measure
+        with contextlib.suppress(BudgetExceeded):
+            await self._run_free_rows()
         decided = self._rows >= min(_FEWEST_ROWS, len(board.questions))
         if not decided:
             self._end([source for source in self._alive if source != self._leader], "budget")
@@ -113,26 +120,40 @@ class HalvingScorer:
         parent = board.candidate(unchanged(self._leader))
         scored = [board.candidate(c, self._endings.get(c.source or "", "")) for c in candidates]
         kept = next(each for each in (parent, *scored) if each.source == winner and not each.error)
+        rivals = [each for each in scored if each.loads and each.source != self._leader]
+        if rivals and all(each.ended_early == "budget" and not each.trials for each in rivals):
+            decided = False
         exceeded = "" if decided else exceeded or self._allowance.scarcest()
         return Round(context, parent, scored, cost=self._cost, winner=kept, exceeded=exceeded)
 
     async def _race(self) -> None:
         left = self._left()
-        later = left.times(1 - self._share)  # Kept for later rounds.
+        later = left.times(1 - self._share)
         least = min(_CALLS_EACH * (len(self._alive) - 1), left.calls / 2)
-        later = later._replace(calls=min(later.calls, max(left.calls - least, 0)))
-        await self._extend(Cost(), most=_FEWEST_ROWS)
+        self._later = later = later._replace(calls=min(later.calls, max(left.calls - least, 0)))
+        for size in (_FIRST_ROWS, _FEWEST_ROWS):
+            self._make_room(size := min(size, len(self._board.questions)))
+            await self._extend(Cost(), most=size)
         while self._rows < len(self._board.questions):
             rungs = max(math.ceil(math.log2(len(self._paying()) or 1)), 1)
             await self._extend(later.plus(self._left().plus(later, -1), 1 - 1 / rungs))
             if rungs == 1:
                 break
             self._halve()
-        # Rows that cost no call are free, so those who need none go on alone.
+
+    def _make_room(self, size: int) -> None:
+        """Ends the dearest, and of equals the last, until the rest can run on so many rows."""
+        while (rivals := [s for s in self._paying() if s != self._leader]) and not self._fits(
+            size, Cost()
+        ):
+            self._end([max(reversed(rivals), key=self._calls)], "budget")
+
+    async def _run_free_rows(self) -> None:
+        """Rows that cost no call are free, so those who need none go on alone."""
         finalists, self._alive = self._alive, [s for s in self._alive if s not in self._paying()]
         free, rows = list(self._alive), self._rows
         try:
-            await self._extend(later, lone=True)
+            await self._extend(self._later, lone=True)
         finally:
             self._alive = [s for s in finalists if s in self._alive or s not in free]
             self._rows = rows
@@ -151,6 +172,7 @@ class HalvingScorer:
             for outcome in await asyncio.gather(*runs, return_exceptions=True):
                 if isinstance(outcome, BaseException):
                     raise outcome
+            await board.rerun_lost(self._alive)
             self._rows = size
             self._prune()
 

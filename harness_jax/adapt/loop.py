@@ -51,7 +51,7 @@ class Adaptation:
         stored = results[-1] if results and self._stands(results[-1], same) else {}
         if "heldout_void" in stored:  # An older result lacks this, and is judged again.
             return stored
-        rows = Rows.of_task(self.start.task, settings, search.played)
+        rows, before = Rows.of_task(self.start.task, settings, search.played), self.tracker.spent
         result = stored | same | self._search_findings(search)
         result |= findings.scoring_findings(search.played, rows)
         result |= findings.copying_findings(final, rows, search.played)
@@ -62,6 +62,8 @@ class Adaptation:
         result["heldout_looks"] = findings.looks([*results, result])
         if not stored:
             result |= {"budget": asdict(settings.budget), "spent": self.tracker.record()}
+            paid = self.tracker.spent.calls - before.calls
+            result["comparison_calls"] = search.heldout.calls_paid + paid
         journal.append("result", **result)
         return result
 

@@ -5,6 +5,7 @@ get it kept. So the round keeps the same harness as if all had finished.
 """
 
 import math
+import secrets
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -12,6 +13,8 @@ from dataclasses import replace
 
 from harness_jax.adapt.budget import BudgetTracker, Cost, HeldoutCostEstimate
 from harness_jax.at_once import at_once
+from harness_jax.chat import Sampling
+from harness_jax.endpoint.client import HARMLESS
 from harness_jax.errors import BudgetExceeded, InputError
 from harness_jax.harness.trial import Trial, read_trial, refused_if_cut_off, require_scores
 from harness_jax.revise.candidate import Candidate, Ending, best, cost_adjusted_score
@@ -32,6 +35,7 @@ class Scoreboard:
         self, reviser: Reviser, task: Task, tracker: BudgetTracker, on_trial: Callable[[], None]
     ) -> None:
         self._runner, self._task, self._tracker = reviser.runner, task, tracker
+        self._solver = reviser.solver
         self.questions, self._draw = reviser.sample(task, "scoring")
         self._places = {question.text: place for place, question in enumerate(self.questions)}
         self._on_trial = on_trial
@@ -63,6 +67,15 @@ class Scoreboard:
         due = [self.questions[place] for place in places if place not in self.trials[source]]
         async with self._tracker.deadline():
             await self._runner.trials(source, self._task, due, self._draw, keep)
+
+    async def rerun_lost(self, sources: Sequence[str]) -> None:
+        """Gives trials that an outage cost another try. Raises if the solver itself is down."""
+        for source in filter(self.lost_a_trial, sources):
+            places, trials = list(self.trials[source]), self.trials[source].items()
+            self.trials[source] = {n: trial for n, trial in trials if trial.score is not None}
+            await self.run(source, places)
+        if any(map(self.lost_a_trial, sources)):  # The key is new, so that no cache answers.
+            await self._solver.complete(HARMLESS, Sampling(max_tokens=16, key=secrets.randbits(62)))
 
     def require_answers(self, source: str) -> None:
         """For the harness that others have to beat."""

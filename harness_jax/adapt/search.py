@@ -67,8 +67,8 @@ class Search:
     async def run(self) -> None:
         """Runs what the journal lacks."""
         journal, budget = self._folder.journal, asdict(self._settings.budget)
-        *_, stop = {}, *(s for s in journal.read("stop") if s["rounds"] == len(self.rounds))
-        if self._next() is not None and stop.get("budget") == budget:
+        stop = self._stored_stop()
+        if stop.get("budget") == budget and stop.get("of_rounds", self._total) == self._total:
             self._end_with(stop)
             return
         stages = self._settings.portfolio + self._total
@@ -94,6 +94,17 @@ class Search:
         last = list(self._folder.journal.read("portfolio"))[-1:]
         budget = asdict(self._settings.budget)
         return [record for record in last if self.rounds or record["budget"] == budget]
+
+    def _stored_stop(self) -> Record:
+        """The last time that a budget ended the round which is next, with the same parent."""
+        number, parent = self._next(), digest(self.leader)
+        stops = [
+            stop
+            for stop in self._folder.journal.read("stop")
+            if stop.get("number", stop["rounds"]) == number
+            and (not stop["round"] or stop["round"]["parent"] == parent)
+        ]
+        return stops[-1] if stops else {}
 
     def _next(self) -> int | None:
         """The number of the next round, or None with the reason in `ended`."""
@@ -228,7 +239,7 @@ class Search:
             f"held-out comparison. Raise --budget_{measure} and run the same command to go on."
         )
         stop = {"rounds": len(self.rounds), "budget": budget, "reason": reason, "round": record}
-        self._folder.journal.append("stop", **stop)
+        self._folder.journal.append("stop", **stop, number=number, of_rounds=self._total)
         self._end_with(stop)
 
     def _end_with(self, stop: Record) -> None:

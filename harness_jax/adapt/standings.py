@@ -31,7 +31,8 @@ def standings(
             for unit in ("model_calls", "tokens")
         )
         crashes = [trial.detail for trial in trials if trial.outcome == "error"]
-        error = error or (crashes[0] if 2 * len(crashes) > len(trials) else "")
+        if 2 * len(crashes) > len(trials):  # An exception's message may quote a scoring row.
+            error = " ".join(re.findall(r"^\w+|\(line \d+: .*\)$", crashes[0]))
         figures = mean_score(trials), len(trials), calls, tokens
         standing = Standing(name, source, diagnosis, *figures, error, source in front)
         found.setdefault(source or name, standing)

@@ -111,7 +111,7 @@ def _inputs(settings: Settings, start: Start | None, found: Found | None) -> tup
 def _with_prompt(settings: Settings, found: Found) -> Settings:
     """An adapter gets the brief prompt, which `train` teaches by default. Others get the full."""
     revision = settings.revision
-    if revision.prompt != "auto":
+    if revision.prompt != "auto" or "proposer" not in found:
         return settings
     if adapter_digests(found).get("proposer"):
         return replace(settings, revision=replace(revision, prompt="brief", branches=False))

@@ -67,7 +67,7 @@ def _new_fields(path: str, command: str) -> tuple[str, ...]:
     stored = RunFolder.read(path).config if is_run_folder(path) else {}
     if "portfolio" not in stored:
         return "portfolio", "halving", "use_examples", "revision.prompt"
-    return ("proposer", "proposer_endpoint", "proposer_sampling", "candidates") * (
+    return ("proposer", "proposer_endpoint", "proposer_sampling", "candidates", "revision") * (
         command == "adapt" and not stored["proposer"]
     )
 

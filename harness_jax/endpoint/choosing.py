@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from harness_jax.chat import Completion, Message, Sampling, options_in_words
+from harness_jax.endpoint.client import HARMLESS
 from harness_jax.endpoint.connection import RejectedError
 from harness_jax.endpoint.replies import Replies
 
@@ -19,14 +20,24 @@ class Chooser:
     async def choose(self, messages: Sequence[Message], sampling: Sampling) -> Completion:
         """Its text is an option, unless the server cannot constrain the model."""
         options, free = sampling.options, replace(sampling, options=())
+        held = replace(free, response_format=_schema(options))
         if self._takes_schema:
-            held = replace(free, response_format=_schema(options))
-            with contextlib.suppress(RejectedError):
+            try:
                 reply = await self._replies.get(_shown_as_json(messages, options), held)
                 return replace(reply, text=_value(reply.text))
+            except RejectedError:
+                if await self._serves(held):  # The prompt was the fault, and not the schema.
+                    raise
         reply = await self._replies.get(options_in_words(messages, options), free)
-        self._takes_schema = False  # The prompt was served, so the schema was the fault.
+        self._takes_schema = False
         return reply
+
+    async def _serves(self, sampling: Sampling) -> bool:
+        try:
+            await self._replies.get(HARMLESS, sampling)
+        except RejectedError:
+            return False
+        return True
 
 
 def _schema(options: Sequence[str]) -> str:

@@ -8,12 +8,13 @@ of them sees the other folds. Every such view has the same number of rows for ea
 import ast
 import asyncio
 import functools
+import importlib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from harness_jax.chat import address
 from harness_jax.errors import BadRequestError, InputError
@@ -34,56 +35,80 @@ T = TypeVar("T")
 EXAMPLES_FILE = "examples.jsonl"
 MAX_LABELS = 1000
 
+_IS_LABEL = "is_label"  # A column of that file.
 _FOLDS = 5
 _GENERATED = 200  # Rows that are drawn from a task which generates its questions.
 _LABEL_CHARS = 200
 _NUMERIC_LABELS = 12  # More different numbers than this are amounts, and not classes.
 
 
-class Examples:
-    """`groups` gives near-duplicates one number, by text, for the rows and for what is asked."""
+class _Part(NamedTuple):
+    reach: int  # The first so many rows,
+    hidden: int  # less this fold.
 
-    def __init__(self, rows: Sequence[Question], groups: Mapping[str, int]) -> None:
+
+class Examples:
+    """`groups` gives near-duplicates one number, by text, for the rows and for what is asked.
+
+    The proposer reads the trials on the first `feedback` rows, so those see only each other.
+    `are_labels` says that the answers are labels, however seldom they recur.
+    """
+
+    def __init__(
+        self,
+        rows: Sequence[Question],
+        groups: Mapping[str, int],
+        feedback: int = 0,
+        are_labels: bool = False,
+    ) -> None:
         self.rows, self._groups = [row for row in rows if row.expected is not None], groups
         self.answers = [row.expected or "" for row in self.rows]
-        self.label_counts = _label_counts(self.answers)
+        self.label_counts, self._are_labels = _label_counts(self.answers, are_labels), are_labels
         self.labels = sorted(self.label_counts)
-        self._built = Shared[Any](2 * _FOLDS)
+        self._feedback = feedback
+        self._built = Shared[Any](8 * _FOLDS)
 
     def seen_by(self, question: Question) -> "View":
         """A question without a gold answer is a real one, and sees every row."""
-        graded = question.expected is not None
-        fold = self._folds.get(self._groups.get(question.text, -1)) if graded else None
-        return View(self, fold)
+        group = self._groups.get(question.text, -1)
+        if question.expected is None or group < 0 or group not in self._folds:
+            return View(self, None)
+        reach = self._feedback if group in self._feedback_groups else len(self.rows)
+        return View(self, _Part(reach, self._folds[group]))
 
     def jsonl(self) -> str:
         pairs = zip(self.rows, self.answers, strict=True)
-        lines = ({"question": row.text, "answer": answer} for row, answer in pairs)
+        mark = {_IS_LABEL: True} if self._are_labels else {}
+        lines = ({"question": row.text, "answer": answer} | mark for row, answer in pairs)
         return "".join(f"{json.dumps(line, ensure_ascii=False)}\n" for line in lines)
 
-    async def subset(self, fold: int | None) -> "Subset":
-        from harness_jax.harness.text_index import Subset
+    async def subset(self, part: _Part | None) -> "Subset":
+        def make() -> "Subset":
+            return _text_index().Subset(index, self._visible(part))
 
         index = await self._index()
-        return await self._once(("subset", fold), lambda: Subset(index, self._visible(fold)))
+        return await self._once(("subset", part), make)
 
-    async def classifier(self, fold: int | None) -> "Classifier":
-        from harness_jax.harness.text_index import Classifier
-
-        def fit() -> Classifier:
-            return Classifier(index, {place: self.answers[place] for place in self._visible(fold)})
+    async def classifier(self, part: _Part | None) -> "Classifier":
+        def fit() -> "Classifier":
+            labelled = {place: self.answers[place] for place in self._visible(part)}
+            return _text_index().Classifier(index, labelled)
 
         index = await self._index()
-        return await self._once(("classifier", fold), fit)
+        return await self._once(("classifier", part), fit)
 
     async def _index(self) -> "TextIndex":
-        from harness_jax.harness.text_index import TextIndex  # scikit-learn is slow to import.
+        def build() -> "TextIndex":
+            return _text_index().TextIndex([row.text for row in self.rows], len(self.labels))
 
-        rows, labels = self.rows, len(self.labels)
-        return await self._once("index", lambda: TextIndex([row.text for row in rows], labels))
+        return await self._once("index", build)
 
     async def _once(self, name: Hashable, make: Callable[[], T]) -> T:
         return await self._built.get(address(name), lambda: asyncio.to_thread(make))
+
+    @functools.cached_property
+    def _feedback_groups(self) -> set[int]:
+        return {self._groups[row.text] for row in self.rows[: self._feedback]}
 
     @functools.cached_property
     def _folds(self) -> dict[int, int]:
@@ -95,18 +120,19 @@ class Examples:
             )
         return {group: n % _FOLDS for n, group in enumerate(sorted(first, key=first.__getitem__))}
 
-    def _visible(self, fold: int | None) -> list[int]:
+    def _visible(self, part: _Part | None) -> list[int]:
         """The places of the rows outside a fold, with as many of each label as any fold leaves."""
-        if fold is None:
+        if part is None:
             return list(range(len(self.rows)))
-        folds = [self._folds[self._groups[row.text]] for row in self.rows]
-        outside = [place for place, own in enumerate(folds) if own != fold]
+        folds = [self._folds[self._groups[row.text]] for row in self.rows[: part.reach]]
+        outside = [place for place, own in enumerate(folds) if own != part.hidden]
         if not self.labels:
             return outside
-        sizes = Counter(zip(self.answers, folds, strict=True))
+        answers = self.answers[: part.reach]
+        sizes = Counter(zip(answers, folds, strict=True))
         room = {
             label: count - max(sizes[label, each] for each in range(_FOLDS))
-            for label, count in self.label_counts.items()
+            for label, count in Counter(answers).items()
         }
         visible = []
         for place in outside:
@@ -117,17 +143,17 @@ class Examples:
 
 @dataclass(frozen=True)
 class View:
-    """The examples as one trial has them. `fold` is the one that is hidden, if any is."""
+    """The examples as one trial has them. Without a `part`, it has them all."""
 
     examples: Examples
-    fold: int | None
+    part: _Part | None
 
     async def nearest(self, text: str, k: int) -> list[tuple[str, str, float]]:
         """Each row's question, answer and similarity, the most similar first."""
         examples = self.examples
         if not examples.rows:
             return []
-        found = (await examples.subset(self.fold)).nearest(text, k)
+        found = (await examples.subset(self.part)).nearest(text, k)
         return [(examples.rows[n].text, examples.answers[n], round(near, 4)) for n, near in found]
 
     async def predict(self, text: str) -> list[tuple[str, float]]:
@@ -135,7 +161,7 @@ class View:
         examples = self.examples
         if not examples.labels:
             raise BadRequestError("this task's answers are not labels, so use examples.nearest")
-        found = (await examples.classifier(self.fold)).probabilities(text)
+        found = (await examples.classifier(self.part)).probabilities(text)
         unseen = 0.0 if found else 1 / len(examples.labels)
         chances = [(label, found.get(label, unseen)) for label in examples.labels]
         return sorted(chances, key=lambda pair: -pair[1])
@@ -145,8 +171,10 @@ def task_examples(task: Task, settings: Settings) -> Examples:
     """The task's own rows, but for the held-out ones."""
     seed, counts = settings.seed, settings.questions
     if splits := splits_of(task):
-        rows = [*splits.rows("feedback", seed), *splits.rows("scoring", seed)]
-        return Examples(_as_graded(task, rows), splits.duplicates)
+        shown = [row for row in splits.rows("feedback", seed) if row.expected is not None]
+        chosen = _is_choice(settings)
+        rows = _as_graded(task, [*shown, *splits.rows("scoring", seed)], chosen)
+        return Examples(rows, splits.duplicates, len(shown), chosen)
     rows = task.draw("feedback", _GENERATED, seed)
     asked = [
         *task.draw("scoring", counts.scoring, seed),
@@ -167,7 +195,9 @@ def read_examples(path: Path, settings: Settings, asked: Sequence[Question]) -> 
         rows = task.questions(None, 0)
     graded = [question for question in asked if question.expected is not None]
     groups = duplicate_groups([*rows, *graded]) if graded else {}
-    return Examples(rows, groups)
+    return Examples(
+        rows, groups, are_labels=_IS_LABEL in task.table.columns or _is_choice(settings)
+    )
 
 
 def uses_examples(source: str) -> bool:
@@ -180,7 +210,16 @@ def uses_examples(source: str) -> bool:
     return bool(named) and not defined
 
 
-def _as_graded(task: Task, rows: Sequence[Question]) -> list[Question]:
+def _text_index() -> Any:
+    """Called on a thread, since scikit-learn takes a second to import."""
+    return importlib.import_module("harness_jax.harness.text_index")
+
+
+def _is_choice(settings: Settings) -> bool:
+    return settings.grader in ("choice", "multiple_choice")
+
+
+def _as_graded(task: Task, rows: Sequence[Question], are_labels: bool) -> list[Question]:
     """Where the grader takes several spellings for one answer, all get the commonest."""
     if not isinstance(task, RowsTask):
         return list(rows)
@@ -190,16 +229,17 @@ def _as_graded(task: Task, rows: Sequence[Question]) -> list[Question]:
     for key, row in zip(keys, answered, strict=True):
         spellings[key][row.expected] += 1
     usual = [spellings[key].most_common(1)[0][0] or "" for key in keys]
-    if not _label_counts(usual):
+    if not _label_counts(usual, are_labels):
         return answered
     return [Question(row.text, answer) for row, answer in zip(answered, usual, strict=True)]
 
 
-def _label_counts(answers: Sequence[str]) -> dict[str, int]:
+def _label_counts(answers: Sequence[str], are_labels: bool) -> dict[str, int]:
     """Empty unless the answers are labels: few and short, so that a new row seldom adds one."""
     counts = Counter(answers)
     unique = sum(count == 1 for count in counts.values())
     numeric = all(as_number(answer) is not None for answer in counts)
     few = 1 < len(counts) <= (_NUMERIC_LABELS if numeric and unique else MAX_LABELS)
     short = all(len(answer) <= _LABEL_CHARS and not answer.startswith("{") for answer in counts)
-    return dict(counts.most_common()) if few and short and unique <= len(answers) / 4 else {}
+    recur = few and short and unique <= len(answers) / 4
+    return dict(counts.most_common()) if recur or (are_labels and len(counts) <= MAX_LABELS) else {}

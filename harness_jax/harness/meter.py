@@ -6,10 +6,10 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from harness_jax.chat import Message, address, valid_text
+from harness_jax.chat import address, valid_text
 from harness_jax.errors import BadRequestError, InputError
 from harness_jax.harness import arguments
 from harness_jax.harness.examples import View
@@ -57,7 +57,6 @@ class Meter:
         self._retriever, self._tools, self._provenance = retriever, tools, provenance
         self._sandbox, self._solver, self._limits, self._key = sandbox, solver, limits, key
         self._examples = examples
-        self._example_texts: list[str] = []
         self._calls: list[tuple[bool, Call]] = []  # Each with whether a thread made it.
         self._counts: Counter[str] = Counter()
         self._repeats: Counter[int] = Counter()
@@ -125,7 +124,6 @@ class Meter:
         return Call("retrieve", query, "\n".join(map(title, passages))), list(map(str, passages))
 
     async def _look_up(self, request: dict[str, Any]) -> _Served:
-        """The record leaves out the rows' questions, since some are scoring questions."""
         view = self._examples()
         if request.get("name") == "labels":
             labels = view.examples.labels
@@ -137,18 +135,8 @@ class Meter:
             return Call("examples", f"predict({text!r})", str(likeliest)), ranked
         k = arguments.read_count(request, "k")
         rows = await view.nearest(text, min(k, _MOST_EXAMPLES))
-        self._example_texts += [question for question, _, _ in rows[:100]]
         answers = [(excerpt(answer, 80), round(near, 2)) for _, answer, near in rows[:_SHOWN]]
         return Call("examples", f"nearest({text!r}, k={k})", str(answers)), rows
-
-    def _without_examples(self, text: str) -> str:
-        for question in sorted(self._example_texts, key=len, reverse=True):
-            text = text.replace(question, "{example}") if len(question) > 10 else text
-        return text
-
-    def _earlier(self, messages: Sequence[Message]) -> str:
-        turns = (f"{each['role']}: {self._without_examples(each['content'])}" for each in messages)
-        return excerpt("\n".join(turns), _EARLIER_CHARS)
 
     async def _tool(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> _Served:
         given = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
@@ -178,16 +166,16 @@ class Meter:
         except BadRequestError as error:
             self.refusal = self.refusal or error
             raise
-        last = self._without_examples(messages[-1]["content"])
+        earlier = "\n".join(f"{each['role']}: {each['content']}" for each in messages[:-1])
         return Call(
             "model",
-            "\n".join(filter(None, [last, sampling.prefill])),
+            "\n".join(filter(None, [messages[-1]["content"], sampling.prefill])),
             nearest_label(reply.text, sampling.options) if sampling.options else reply.text,
             cut_off=reply.finish_reason == "length" and not sampling.options,
             tokens=reply.prompt_tokens + reply.completion_tokens,
             reasoning_only=bool(reply.reasoning) and not reply.text.strip(),
             saw=saw,
-            earlier=self._earlier(messages[:-1]),
+            earlier=excerpt(earlier, _EARLIER_CHARS),
             options=len(sampling.options),
         )
 

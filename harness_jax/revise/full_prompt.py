@@ -34,7 +34,8 @@ question."""
 
 _EXAMPLES = """
 - model.examples.nearest(text, k=5) returns the most similar of {count:,} labelled rows, each with \
-.question, .answer and .similarity. k may be up to 1000. The question's own row is never there."""
+.question, .answer and .similarity. k may be up to 1000. The question's own row is never there. \
+In the trials below it had only a third of the rows."""
 
 _LABELS = """
 - model.examples.labels lists the labels. model.examples.predict(text) returns [(label, \

@@ -59,7 +59,8 @@ def teacher_turn(
     prompt, reply = tokenizer.render(messages[:-1], thinking=thinking), messages[-1]["content"]
     opened = prompt.rstrip().endswith("<think>")
     thought, answer = split_reasoning(reply)
-    if thinking and (reasoning or opened or answer != reply):
+    as_written = answer != reply and reply.startswith("<think>")
+    if thinking and (reasoning or opened or answer != reply) and not as_written:
         reply = f"<think>\n{thought or reasoning.strip()}\n</think>\n\n{answer}"
     if opened:
         reply = reply.removeprefix("<think>").removeprefix("\n")

@@ -27,7 +27,10 @@ class Tabled:
 
         questions = [Question(str(n), "") for n in range(len(table[0]))]
         self.reviser = SimpleNamespace(
-            settings=settings, sample=lambda *_: (questions, 0), runner=SimpleNamespace(trials=run)
+            solver=None,
+            settings=settings,
+            sample=lambda *_: (questions, 0),
+            runner=SimpleNamespace(trials=run),
         )
         tracker = SimpleNamespace(
             budget=settings.budget,

@@ -61,3 +61,17 @@ def test_the_front_holds_what_is_right_where_the_leader_is_wrong():
     for source in "012":
         asyncio.run(world.board.run(source, range(10)))
     assert Comparisons(world.board, CostSettings()).front("0", 3) == ["0", "2"]
+
+
+def test_a_harness_that_has_run_every_row_seldom_loses_to_a_lucky_worse_one():
+    replaced = 0
+    for seed in range(40):
+        luck = random.Random(seed)
+        table = [drawn(0.8, luck, calls=0), *(drawn(0.6, luck) for _ in range(4))]
+        replaced += halve(table, calls=120)[0].kept.source != "0"
+    assert replaced <= 3
+
+
+def test_a_free_harness_does_not_win_a_tie_at_zero_by_rows_that_the_other_never_ran():
+    table = [trials([0.0] * 200), trials([0.0] * 199 + [1.0], 0)]
+    assert halve(table, calls=20)[0].kept.source == "0"

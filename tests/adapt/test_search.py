@@ -90,6 +90,25 @@ def test_an_interrupted_search_ends_as_a_whole_one_and_pays_nothing_twice(adapt,
     assert paid <= len(server.requests) - paid + 1
 
 
+@pytest.mark.parametrize("served", [50, 75])
+def test_an_outage_in_mid_race_decides_nothing(served, adapt, tmp_path, monkeypatch):
+    no_back_off(monkeypatch)
+
+    def goes_down(request):
+        return Response(503) if len(server.requests) > served else copies_an_example(request)
+
+    with models(None, goes_down) as server:
+        assert harness_jax(*adapt(server)).status == 1
+    assert not journal(tmp_path / "run", "portfolio")
+
+
+def test_a_small_budget_still_finds_the_classifier_and_no_resume_loses_it(adapt):
+    with models(lambda _: "NO CHANGE", copies_an_example) as server:
+        for budget, proposer in (70, False), (120, False), (120, True):
+            result = result_of(*adapt(server, f"--budget_calls={budget}", proposer=proposer))
+            assert result["verdict"] == "better" and len(sent(server, "solver")) <= budget
+
+
 def test_a_perfect_score_ends_the_search_before_the_proposer_is_paid(tmp_path):
     rows = [row | {"question": f"{row['question']} {row['answer']}"} for row in requests(100)]
     task = write_jsonl(tmp_path / "easy.jsonl", rows)

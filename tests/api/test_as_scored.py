@@ -39,6 +39,7 @@ def adapt(folder, server, *flags):
             "--rounds=1",
             "--candidates=1",
             "--workdir=w",
+            "--config.portfolio=false",
             *flags,
         )
     return folder / "w"

@@ -100,7 +100,8 @@ def test_what_makes_the_command_fail_is_raised(keywords, error, cause):
 
 def test_every_flag_of_the_commands_is_a_typed_keyword():
     common = {"seed", "config", "overrides"}
-    assert {*Flags.__annotations__, "task", "solver", "limit", "out"} == {*run.FLAGS, *common}
+    named = {"task", "solver", "examples", "split", "limit", "out"}
+    assert {*Flags.__annotations__, *named} == {*run.FLAGS, *common}
     named = {"task", "solver", "proposer", "workdir", "estimate"}
     assert {*AdaptFlags.__annotations__, *named} == {*adapt.FLAGS, *common}
 

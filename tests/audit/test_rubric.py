@@ -73,5 +73,8 @@ def test_an_item_cannot_state_its_own_verdict_through_a_judge_that_quotes_it():
     ],
 )
 def test_a_cut_reply_or_a_refusal_is_no_verdict(reply, cause):
-    with serve(lambda request: reply) as server, pytest.raises(UnavailableError, match=cause):
+    def judge(request):
+        return reply if "Add." in str(request) else "OK"
+
+    with serve(judge) as server, pytest.raises(UnavailableError, match=cause):
         judged(server, {"instruction": "Add."})

@@ -82,11 +82,12 @@ def test_a_rows_own_refusal_is_named_and_left_out_of_the_score(status, sums):
     assert "key" not in refused["detail"]
 
 
-def test_a_row_that_the_judge_refuses_does_not_end_the_run(sums):
+@pytest.mark.parametrize("refusal", [error(400, "Flagged"), "I cannot help with that."])
+def test_a_row_that_the_judge_refuses_does_not_end_the_run(refusal, sums):
     def reply(request):
         if request["model"] != "judge":
             return adds(request)
-        return error(400, "Flagged") if "1003+" in prompt_of(request) else "VERDICT: CORRECT"
+        return refusal if "1003+" in prompt_of(request) else "VERDICT: CORRECT"
 
     with serve(reply) as server:
         models = f"--solver=m@{server.url}", f"--judge=judge@{server.url}"

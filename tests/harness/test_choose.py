@@ -45,7 +45,17 @@ def test_an_endpoint_that_refuses_a_schema_is_asked_in_words_from_then_on(choose
 
     with serve(reply) as server:
         assert choose(f"m@{server.url}", times=3).answer == "card lost"
-    assert ["response_format" in request for request in server.requests] == [True] + [False] * 3
+    assert ["response_format" in request for request in server.requests] == [True] * 2 + [False] * 3
+
+
+def test_one_filtered_prompt_leaves_the_others_their_schema(choose):
+    def reply(request):
+        first = "It is gone" in prompt_of(request) and len(server.requests) == 1
+        return error(400, "Flagged") if first else '{"answer": "card"}'
+
+    with serve(reply) as server:
+        assert choose(f"m@{server.url}", times=2).answer == "card"
+    assert "response_format" in server.requests[-1]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from harness_jax.harness.examples import Examples, task_examples
+from harness_jax.harness.examples import Examples, read_examples, task_examples
 from harness_jax.settings import Settings
 from harness_jax.tasks.duplicates import duplicate_groups
 from harness_jax.tasks.load import load_task
@@ -51,7 +51,9 @@ def test_a_trial_gets_no_held_out_row_nor_its_own_nor_a_near_duplicate(tmp_path)
 
     for question in task.questions(None, 0):
         seen = {plain(row[0]) for row in nearest(examples, question.text, gold=question.expected)}
-        assert len(seen) > 15
+        assert len(seen) > 3
+        if question in task.splits.rows("feedback", 0):  # The proposer reads these trials.
+            assert not seen & {plain(each.text) for each in task.splits.rows("scoring", 0)}
         assert not seen & {plain(each.text) for each in (question, *held_out)}
 
 
@@ -114,6 +116,15 @@ def test_rows_are_found_in_any_script(texts, asked):
 )
 def test_only_answers_that_recur_are_labels(answers, labels):
     assert examples_of((f"row {n}", answer) for n, answer in enumerate(answers)).labels == labels
+
+
+def test_the_choice_graders_answers_are_labels_however_rare_also_in_the_saved_file(tmp_path):
+    rows = [row | {"answer": f"kind {n % 40}"} for n, row in enumerate(requests(50))]
+    task = load_task(str(write_jsonl(tmp_path / "rows.jsonl", rows)))
+    examples = task_examples(task, Settings(grader="choice"))
+    (tmp_path / "saved.jsonl").write_text(examples.jsonl())
+    assert read_examples(tmp_path / "saved.jsonl", Settings(), ()).labels == examples.labels != []
+    assert task_examples(task, Settings()).labels == []
 
 
 def test_run_refuses_a_harness_whose_rows_are_missing(tmp_path):

@@ -141,7 +141,7 @@ def scoring_questions(run):
 
 
 def test_another_proposer_seed_draws_anew_on_the_same_questions(grpo_command, grpo_run, tmp_path):
-    fields = ("--config.proposer_seed=1", "--config.fixed_scoring=true", "--config.steps=2")
+    fields = ("--config.proposer_seed=1", "--config.fixed_scoring=true", "--config.steps=4")
     result_of(*grpo_command, f"--workdir={tmp_path}", *fields)
     ours, theirs = (
         sorted(journal(run, "group"), key=lambda group: group["index"])[:4]
@@ -149,7 +149,11 @@ def test_another_proposer_seed_draws_anew_on_the_same_questions(grpo_command, gr
     )
     assert [group["feedback"] for group in ours] == [group["feedback"] for group in theirs]
     assert [g["token_ids"] for g in ours[:2]] != [g["token_ids"] for g in theirs[:2]]
-    scored = [group for group in ours if any(each["trials"] for each in group["candidates"])]
+    scored = [
+        group
+        for group in journal(tmp_path, "group")
+        if any(each["trials"] for each in group["candidates"])
+    ]
     assert len(scoring_questions(tmp_path)) == 1 < len(scored)
 
 

@@ -161,7 +161,7 @@ _OWN_IF_DOUBTFUL = """
 
 def solve(model, question):
     label, probability = model.examples.predict(question)[0]
-    if probability >= SURE:
+    if probability >= SURE_OF_CLASSIFIER:
         return label
     answer = own_harness(model, question).casefold()
     named = [each for each in model.examples.labels if each.casefold() in answer]
@@ -171,7 +171,7 @@ def solve(model, question):
 _OWN_WITH_EXAMPLES = """
 
 def solve(model, question):
-    rows = model.examples.nearest(question, k=K)
+    rows = model.examples.nearest(question, k=EXAMPLES_SHOWN)
     shown = "".join(f"{row.question}\\nAnswer: {row.answer}\\n\\n" for row in reversed(rows))
 
     def with_examples(prompt, *, system=None, **options):
@@ -269,13 +269,13 @@ def _around(own: str, examples: Examples | None) -> Iterator[Recipe]:
         yield Recipe(
             "own with examples",
             "Give each call of the starting harness the most similar rows.",
-            f"{own}{_OWN}K = {_shots(examples)}\n{_OWN_WITH_EXAMPLES}",
+            f"{own}{_OWN}EXAMPLES_SHOWN = {_shots(examples)}\n{_OWN_WITH_EXAMPLES}",
         )
     if examples and examples.labels:
         yield Recipe(
             "classifier, then own",
             "Ask the starting harness only where the classifier is not sure.",
-            f"{own}{_OWN}SURE = {_SURE}\n{_OWN_IF_DOUBTFUL}",
+            f"{own}{_OWN}SURE_OF_CLASSIFIER = {_SURE}\n{_OWN_IF_DOUBTFUL}",
         )
     yield Recipe(
         "own with voting",

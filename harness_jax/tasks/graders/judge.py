@@ -27,6 +27,7 @@ _RUBRIC = (
 _VERDICT = r"VERDICT[\W_]*((?:IN)?CORRECT)"
 _ANYWHERE = re.compile(_VERDICT, re.IGNORECASE)
 _AT_END = re.compile(rf"{_VERDICT}[\s.*_`]{{0,20}}\Z", re.IGNORECASE)
+_CONTROL = Question("What colour is a clear sky?", "Blue", {"answers": ["Blue"]})
 _ASKINGS = 2
 _KEPT = 100_000
 
@@ -56,11 +57,16 @@ class Judge:
             failure = f"The judge failed on this answer: {error}"
         try:  # If a harmless answer fares no better, the fault is not the answer's.
             await self._ask(question, question.expected or "I do not know.")
-        except BadRequestError as error:
-            raise RefusedError(f"The judge refuses this row. {error}") from None
-        except _NoVerdictError as error:
-            raise OutageError(f"The judge does not grade: {error}") from None
+        except (BadRequestError, _NoVerdictError) as error:
+            await self._require_verdicts()
+            raise RefusedError(f"The judge refuses this row: {error}") from None
         return Grade(0.0, failure, fault=True)
+
+    async def _require_verdicts(self) -> None:
+        try:
+            await self._ask(_CONTROL, "Blue")
+        except (BadRequestError, _NoVerdictError) as error:
+            raise OutageError(f"The judge does not grade: {error}") from None
 
     async def _ask(self, question: Question, answer: str) -> Grade:
         case = {
