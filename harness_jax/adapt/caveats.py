@@ -62,9 +62,10 @@ def caveats(result: Record) -> Iterator[str]:
     if faults := result["heldout_grader_faults"]:
         yield f"The grader failed on {count(faults, 'held-out answer')}. `run` shows why."
     if cut_off := result["heldout_cut_off"]:
+        whose = " of the starting harness" * (result.get("final_cut_off") == 0)
         yield (
-            f"{count(cut_off, 'held-out answer')} followed a reply that was cut off at max_tokens. "
-            "Raise --config.solver_sampling.max_tokens, or the harness's own limit."
+            f"{count(cut_off, 'held-out answer')}{whose} followed a reply that was cut off at "
+            "max_tokens. Raise --config.solver_sampling.max_tokens, or the harness's own limit."
         )
     if (looks := result.get("heldout_looks", 1)) > 1:
         yield (

@@ -77,6 +77,7 @@ def heldout_findings(
         "heldout_refused": _refusals(pairs, rows.heldout),
         "heldout_grader_faults": sum(trial.grader_fault for trial in trials),
         "heldout_cut_off": sum(any(call.cut_off for call in trial.calls) for trial in trials),
+        "final_cut_off": sum(any(call.cut_off for call in new.calls) for _, new in scored),
         "seed_heldout": fmean(before),
         "final_heldout": fmean(after),
         "seed_strict": fmean(score == 1 for score in before),

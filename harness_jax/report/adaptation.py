@@ -161,7 +161,8 @@ def _answer(
 def _score_against_cost(result: Record) -> Iterator[Chart]:
     if len(finalists := result.get("finalists", ())) > 1:
         dots = [
-            Series(each["name"], [(each["tokens"], each["score"])], "dots") for each in finalists
+            Series(f"{number}. {each['name']}", [(each["tokens"], each["score"])], "numbered")
+            for number, each in enumerate(finalists, 1)
         ]
         note = "On the scoring rows that each has run. The first was kept."
         yield Chart("Score against cost", "Solver tokens for each question", dots, note, wide=True)

@@ -16,7 +16,7 @@ MAX_POINTS = 400
 class Series:
     name: str
     points: Sequence[Point]
-    style: Literal["line", "dots", "baseline"] = "line"
+    style: Literal["line", "dots", "baseline", "numbered"] = "line"  # The last is one point.
 
     @functools.cached_property
     def drawn(self) -> Sequence[Point]:
