@@ -1,4 +1,4 @@
-"""Runs the tutorial's commands against a mock, and checks that they print lines of the kinds shown."""
+"""Runs the tutorial's commands against a mock, and checks the kinds of line that they print."""
 
 import os
 import re

@@ -8,6 +8,7 @@ import contextlib
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
 from harness_jax.adapt.budget import Allowance, Cost, HeldoutCostEstimate
 from harness_jax.adapt.scoring import Scoreboard, unchanged
@@ -18,7 +19,7 @@ from harness_jax.revise.round import Round
 from harness_jax.settings import CostSettings, Settings
 
 _FIRST_ROWS = 4
-_FEWEST_ROWS = 8  # On fewer, no candidate is halved away or kept.
+_FEWEST_ROWS = 8  # On fewer, no candidate is halved away, and only a clear winner is kept.
 _CALLS_EACH = 24  # A round may take this many for each candidate, up to half of what is left.
 _ENOUGH_ROWS = 25  # For a harness that has no rival left.
 _CLEAR = 2.2  # Standard errors, by which a harness is clearly behind another.
@@ -113,15 +114,17 @@ class HalvingScorer:
             await self._run_free_rows()
         decided = self._rows >= min(_FEWEST_ROWS, len(board.questions))
         if not decided:
-            self._end([source for source in self._alive if source != self._leader], "budget")
+            rivals = [source for source in self._alive if source != self._leader]
+            ahead = self._compare.is_clearly_ahead
+            self._end([source for source in rivals if not ahead(source, self._leader)], "budget")
         winner = self._leader if self._leader in self._alive or not self._alive else self._alive[0]
         for source in sorted(self._alive, key=self._compare.price):
             winner = source if self._compare.beats(source, winner) else winner
         parent = board.candidate(unchanged(self._leader))
         scored = [board.candidate(c, self._endings.get(c.source or "", "")) for c in candidates]
         kept = next(each for each in (parent, *scored) if each.source == winner and not each.error)
-        rivals = [each for each in scored if each.loads and each.source != self._leader]
-        if rivals and all(each.ended_early == "budget" and not each.trials for each in rivals):
+        others = [each for each in scored if each.loads and each.source != self._leader]
+        if others and all(each.ended_early == "budget" and not each.trials for each in others):
             decided = False
         exceeded = "" if decided else exceeded or self._allowance.scarcest()
         return Round(context, parent, scored, cost=self._cost, winner=kept, exceeded=exceeded)
@@ -143,9 +146,9 @@ class HalvingScorer:
 
     def _make_room(self, size: int) -> None:
         """Ends the dearest, and of equals the last, until the rest can run on so many rows."""
-        while (rivals := [s for s in self._paying() if s != self._leader]) and not self._fits(
-            size, Cost()
-        ):
+        while len(self._alive) > 1 and not self._fits(size, Cost()):
+            if not (rivals := [source for source in self._paying() if source != self._leader]):
+                return
             self._end([max(reversed(rivals), key=self._calls)], "budget")
 
     async def _run_free_rows(self) -> None:
@@ -204,12 +207,16 @@ class HalvingScorer:
         self._end(behind if len(behind) < len(self._alive) else [], "dropped")
 
     def _is_too_dear(self, source: str, room: Cost) -> bool:
-        """Its held-out trials would leave too little to find out whether it is the best."""
+        """Its held-out trials would leave too little to find out whether it is the best.
+
+        One that makes no call never is.
+        """
         trials = self._board.of(source)
         due = max(min(_ENOUGH_ROWS, len(self._board.questions)) - len(trials), 0)
         each = self._heldout.per_question(trials)
         need = self._heldout.comparison(trials).plus(each, due * (each.calls > 1))
-        return any(needed > have for needed, have in zip(need, room, strict=True))
+        least = self._heldout.comparison([replace(trial, calls=()) for trial in trials])
+        return any(n > max(have, floor) for n, have, floor in zip(need, room, least, strict=True))
 
     def _halve(self) -> None:
         """Of those that pay for their rows, the worse half go. The leader is there to be beaten."""

@@ -75,3 +75,8 @@ def test_a_harness_that_has_run_every_row_seldom_loses_to_a_lucky_worse_one():
 def test_a_free_harness_does_not_win_a_tie_at_zero_by_rows_that_the_other_never_ran():
     table = [trials([0.0] * 200), trials([0.0] * 199 + [1.0], 0)]
     assert halve(table, calls=20)[0].kept.source == "0"
+
+
+def test_a_clear_winner_is_kept_though_the_budget_allows_only_four_rows():
+    played, _ = halve([trials([0.0] * 40), trials([1.0] * 40)], calls=9)
+    assert played.kept.source == "1"

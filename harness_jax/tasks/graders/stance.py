@@ -34,7 +34,7 @@ _STATES = _compile(
     rf"(?:{ANSWER_IS}|\b(?:correct|right|best|final|my|appropriate) (?:option|choice|one)(?: is|:)"
     r"|(?:\b(?:the|final|correct)\b[\w' ]{0,30}?\b|(?m:^))(?:label|category|intent|class|sentiment"
     r"|classification|verdict|choice(?=:))"
-    r"(?: (?:of|for) [^.:\n]{1,100}?)?(?: here)?(?: is\b|:):?"
+    r"(?: (?:of |for |you)[^.:\n]{1,100}?)?(?: here)?(?: is\b|:):?"
     rf"|\bactually,? it(?:'s| is)|(?:类别|分类|标签)(?:是|为|:)|故选){_LEADS_TO}"
 )
 _FAVOURS = _compile(

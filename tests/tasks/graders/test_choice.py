@@ -158,6 +158,7 @@ def test_a_label_is_named_only_as_a_whole(labels, answer, named):
         ("It asks about refunds in general.", "refund"),
         ('This bears on a refund, and has the "P60" intent.', "p60"),
         ("It concerns a refund. My intents are: delivery, p60, refund, warranty.", "refund"),
+        ('The intent you asked for is "p60" here. See "refund," and "warranty."', "p60"),
         ("My intents are: delivery, p60, refund, warranty.", None),
         ("As an AI, I cannot look up your refund.", None),
         ("I'm unable to track it. The intent is delivery.", "delivery"),
