@@ -1,9 +1,14 @@
 """Sets JAX and the caches up through the environment, which subprocesses inherit."""
 
 import atexit
+import gc
 import os
 import shutil
+import sys
 import tempfile
+from pathlib import Path
+
+import pytest
 
 
 def _temporary_folder(name):
@@ -18,3 +23,13 @@ os.environ["JAX_COMPILATION_CACHE_DIR"] = _temporary_folder("compilations")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # Tiny models spend their time compiling.
 os.environ["HARNESS_JAX_INDEX_FOLDER"] = _temporary_folder("indexes")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _few_compiled_programs():
+    """Each program takes memory maps. Linux allows 65,530, and XLA crashes when they run out."""
+    yield
+    maps = Path("/proc/self/maps")
+    if "jax" in sys.modules and maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        sys.modules["jax"].clear_caches()
+        gc.collect()

@@ -52,9 +52,9 @@ def test_the_commands_run_and_print_the_lines_that_the_page_explains(tmp_path):
             text=True,
         )
     assert finished.returncode == 0, finished.stderr
-    printed = iter(line[:6] for line in finished.stdout.splitlines())
+    printed = {line[:6] for line in finished.stdout.splitlines()}
     for line in "".join(text for kind, text in BLOCKS if kind == "text").splitlines():
-        assert line[:6] in printed or line.startswith("Note"), f"{line!r}\n{finished.stdout}"
+        assert line[:6] in printed, f"{line!r}\n{finished.stdout}"
     assert finished.stdout.endswith("delivery\n")
     assert (tmp_path / "tickets/runs/tickets/report.html").exists()
 
