@@ -56,12 +56,12 @@ class Comparisons:
         return statistics.fmean([_CALL_TOKENS * t.model_calls + t.tokens for t in trials] or [0])
 
     def beats(self, source: str, other: str) -> bool:
-        """Of two that are level, the cheaper wins, unless it gets none of their rows right."""
+        """Of two that are level, the cheaper wins, unless a few rows or none right show nothing."""
         lead, error = self.lead(source, other)
         level, ours, theirs = min(_LEVEL, error / 2), self.scores(source), self.scores(other)
         if len(ours) < len(theirs):  # It may only have been lucky on its fewer rows.
             return lead > _DOUBT * error
-        if self.price(source) < _CHEAPER * self.price(other):
+        if len(theirs) >= _FEWEST_ROWS and self.price(source) < _CHEAPER * self.price(other):
             return lead >= -level and any(ours.get(n, 0) > 0 for n in theirs)
         return lead > (level if self.price(other) < _CHEAPER * self.price(source) else 1e-9)
 

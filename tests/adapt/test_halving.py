@@ -55,6 +55,11 @@ def test_of_level_harnesses_the_cheaper_wins_unless_it_gets_nothing_right():
     assert halve([trials(half, 0), trials([1.0] * 40, 3)], 500)[0].kept.source == "1"
 
 
+def test_a_tie_on_four_rows_does_not_replace_the_start_with_a_cheaper_harness():
+    assert halve([trials([1.0] * 4), trials([1.0] * 4, 0)], 500)[0].kept.source == "0"
+    assert halve([trials([1.0] * 8), trials([1.0] * 8, 0)], 500)[0].kept.source == "1"
+
+
 def test_the_front_holds_what_is_right_where_the_leader_is_wrong():
     leader, its_shadow, other = [1] * 7 + [0] * 3, [1] * 6 + [0] * 4, [0] * 5 + [1] * 5
     world = Tabled([trials(each) for each in (leader, its_shadow, other)], Settings())
