@@ -97,11 +97,17 @@ class Cell:
 
 @contextlib.contextmanager
 def open_cell(
-    data: Path, name: str, few: bool, solver: Proxy, proposer: Proxy | None, folder: Path
+    data: Path,
+    name: str,
+    few: bool,
+    solver: Proxy,
+    proposer: Proxy | None,
+    folder: Path,
+    at_once: int,
 ) -> Iterator[Cell]:
     fields = _task_fields(data, name) | {
         "solver": solver.spec,
-        "solver_endpoint.max_concurrent": protocol.CALLS_AT_ONCE,
+        "solver_endpoint.max_concurrent": at_once,
         "solver_endpoint.timeout": _WEEK,
         "solver_sampling.temperature": protocol.TEMPERATURE,
         "seed": protocol.SEED,

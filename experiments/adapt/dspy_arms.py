@@ -50,7 +50,7 @@ def bootstrap(cell: Cell) -> Program:
         _metric(cell),
         metric_threshold=1,
         max_labeled_demos=0 if _reasons(cell) else _LABELLED_DEMOS,
-        num_threads=protocol.CALLS_AT_ONCE,
+        num_threads=cell.settings.solver_endpoint.max_concurrent,
         max_errors=protocol.SEARCH_CALLS,
     )
     candidates = []
@@ -130,7 +130,7 @@ def _program(cell: Cell, module: Any) -> Program:
             return None
 
     def answers(rows: Sequence[Question]) -> list[str | None]:
-        with ThreadPoolExecutor(protocol.CALLS_AT_ONCE) as pool:
+        with ThreadPoolExecutor(cell.settings.solver_endpoint.max_concurrent) as pool:
             return list(pool.map(answer, rows))
 
     return answers

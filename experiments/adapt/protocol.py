@@ -16,7 +16,6 @@ PROPOSALS = ROUNDS * CANDIDATES
 TEMPERATURE = 0
 MAX_TOKENS = {"choice": 32, "numeric": 256}  # By grader.
 OTHER_MAX_TOKENS = 128
-CALLS_AT_ONCE = 4
 
 VALIDATION_ROWS = 40  # For DSPy and GEPA.
 GEPA_MINIBATCH = 14  # 40 + 6 * (2 * 14 + 40) = 448 calls.

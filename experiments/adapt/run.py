@@ -47,7 +47,7 @@ def run_cell(flags: argparse.Namespace, task: str, arm: str, rows: str) -> Json:
             key = os.environ[name] if role == "strong" and (name := flags.key_variable) else ""
             proposer = stack.enter_context(Proxy(getattr(flags, role), cache, key).serving())
         cell = stack.enter_context(
-            open_cell(flags.data, task, rows != "all", solver, proposer, folder)
+            open_cell(flags.data, task, rows != "all", solver, proposer, folder, flags.at_once)
         )
         program, heldout = search(cell), cell.heldout
         searched = solver.take()
@@ -95,6 +95,7 @@ def _read_flags(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--results", type=Path, default=RESULTS)
     parser.add_argument("--workdir", type=Path, default=Path("runs/adapt-benchmark"))
     parser.add_argument("--port", type=int, default=8370, help="That of the solver's proxy.")
+    parser.add_argument("--at_once", type=int, default=4, help="A cell's solver calls at once.")
     flags = parser.parse_args(arguments)
     for arm in flags.arms if "all" in flags.rows else ():
         if (role := _PROPOSERS[arm]) and not getattr(flags, role):
