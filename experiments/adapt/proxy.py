@@ -27,7 +27,9 @@ class Proxy:
     def __init__(self, spec: str, cache: Path, key: str = "") -> None:
         self.name, self._upstream = parse_spec(spec)
         self._asked: set[str] = set()
-        self._cache, self._headers = cache, {"Authorization": f"Bearer {key}"} if key else {}
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        limits = httpx.Limits(max_keepalive_connections=0)  # A server may close an idle one.
+        self._cache, self._client = cache, httpx.Client(headers=headers, limits=limits)
         self._tokens: dict[str, tuple[int, int]] = {}
         self._faults: dict[str, str] = {}
         self._locks: dict[str, threading.Lock] = {}
@@ -79,7 +81,7 @@ class Proxy:
 
     def _forward(self, request: Json) -> tuple[int, bytes]:
         try:
-            response = httpx.post(self._upstream, json=request, headers=self._headers, timeout=None)
+            response = self._client.post(self._upstream, json=request, timeout=None)
             if response.status_code == 200 and not response.json().get("choices"):
                 return 502, response.content  # Some providers send errors inside a 200.
         except (httpx.HTTPError, ValueError) as error:
