@@ -108,6 +108,7 @@ def open_cell(
     fields = _task_fields(data, name) | {
         "solver": solver.spec,
         "solver_endpoint.max_concurrent": at_once,
+        "sandbox.max_live": at_once + 4,  # More would take the cores from a solver on this CPU.
         "solver_endpoint.timeout": _WEEK,
         "solver_sampling.temperature": protocol.TEMPERATURE,
         "seed": protocol.SEED,
