@@ -11,7 +11,7 @@ import functools
 import importlib
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from harness_jax.harness.text_index import Classifier, Subset, TextIndex
 
 T = TypeVar("T")
+Fit = Callable[[list[tuple[str, str]]], Awaitable[T]]
 
 EXAMPLES_FILE = "examples.jsonl"
 MAX_LABELS = 1000
@@ -67,6 +68,7 @@ class Examples:
         self.labels = sorted(self.label_counts)
         self._feedback = feedback
         self._built = Shared[Any](8 * _FOLDS)
+        self._fitted = Shared[Any](12 * _FOLDS)  # A race takes its candidates in turns.
 
     def seen_by(self, question: Question) -> "View":
         """A question without a gold answer is a real one, and sees every row."""
@@ -96,6 +98,12 @@ class Examples:
 
         index = await self._index()
         return await self._once(("classifier", part), fit)
+
+    async def fitted(self, part: _Part | None, key: int, fit: Fit[T]) -> T:
+        async def make() -> T:
+            return await fit([(self.rows[n].text, self.answers[n]) for n in self._visible(part)])
+
+        return await self._fitted.get(address(key, part), make)
 
     async def _index(self) -> "TextIndex":
         def build() -> "TextIndex":
@@ -165,6 +173,10 @@ class View:
         unseen = 0.0 if found else 1 / len(examples.labels)
         chances = [(label, found.get(label, unseen)) for label in examples.labels]
         return sorted(chances, key=lambda pair: -pair[1])
+
+    async def fitted(self, key: int, fit: Fit[T]) -> T:
+        """What `fit` makes of its questions and answers. It runs once for each `key` and part."""
+        return await self.examples.fitted(self.part, key, fit)
 
 
 def task_examples(task: Task, settings: Settings) -> Examples:

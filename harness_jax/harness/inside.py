@@ -1,8 +1,11 @@
 """What runs in the sandbox: a harness with its `model` and `retrieve`, or the solver's Python."""
 
+import base64
 import concurrent.futures.thread  # noqa: F401 (imported once here, not by every voting harness)
 import functools
 import inspect
+import io
+import pickle
 import random
 import sys
 import threading
@@ -13,6 +16,8 @@ from typing import Any, NamedTuple
 from harness_jax.errors import BadRequestError
 from harness_jax.harness.entry import SIGNATURES, Entry, mix_up
 from harness_jax.sandbox.inside import causes, script
+
+_MODULE = "harness"
 
 
 class Model:
@@ -60,6 +65,11 @@ class Model:
         return _request(self._ask, kind="python", code=code)
 
 
+class Row(NamedTuple):
+    question: str
+    answer: str
+
+
 class Example(NamedTuple):
     question: str
     answer: str
@@ -82,6 +92,25 @@ class Examples:
 
     def predict(self, text: str) -> list[tuple[str, float]]:
         return [*map(tuple, _request(self._ask, kind="examples", name="predict", text=text))]
+
+    def fit(self, function: Callable[[list[Row]], Any]) -> Any:
+        name = getattr(function, "__name__", "")
+        module = sys.modules.get(getattr(function, "__module__", ""))
+        if getattr(module, name, None) is not function:
+            raise TypeError("model.examples.fit takes a function at the harness's top level")
+        pickled = _request(self._ask, kind="examples", name="fit", function=name)
+        return _Unpickler(base64.b64decode(pickled), function.__module__).load()
+
+
+class _Unpickler(pickle.Unpickler):
+    """Finds the harness's classes in `module`, whose name differs in the user's own process."""
+
+    def __init__(self, pickled: bytes, module: str):
+        super().__init__(io.BytesIO(pickled))
+        self._module = module
+
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(self._module if module == _MODULE else module, name)
 
 
 class Tools:
@@ -129,6 +158,13 @@ def answer(
     return given
 
 
+def fit(source: str, name: str, rows: list[list[str]]) -> str:
+    """What the harness's function `name` makes of the rows, as a pickle in Base64."""
+    _seed(0)
+    fitted = _execute(source, _MODULE)[name]([Row(*row) for row in rows])
+    return base64.b64encode(pickle.dumps(fitted)).decode()
+
+
 def python(code: str, key: int, max_characters: int) -> str:
     """What `code` printed, followed by its error if it had one."""
     _seed(key)
@@ -136,10 +172,8 @@ def python(code: str, key: int, max_characters: int) -> str:
     return text + "\n" * bool(failure and text and not text.endswith("\n")) + failure
 
 
-def load(source: str, entry: Entry, name: str = "harness") -> Callable[..., object]:
-    module = sys.modules[name] = ModuleType(name)  # Dataclasses look their module up.
-    names, signature = vars(module), SIGNATURES[entry]
-    exec(causes.compile_program(source), names)
+def load(source: str, entry: Entry, name: str = _MODULE) -> Callable[..., object]:
+    names, signature = _execute(source, name), SIGNATURES[entry]
     if cause := mix_up(entry, names):
         raise NameError(f"the harness {cause}")
     if not callable(function := names.get(entry)):
@@ -152,6 +186,12 @@ def load(source: str, entry: Entry, name: str = "harness") -> Callable[..., obje
         count = "three" if entry == "run" else "two"
         raise TypeError(f"{entry} must take {count} arguments: {signature}") from None
     return function
+
+
+def _execute(source: str, name: str) -> dict[str, Any]:
+    module = sys.modules[name] = ModuleType(name)  # Dataclasses and pickle look their module up.
+    exec(causes.compile_program(source), vars(module))
+    return vars(module)
 
 
 def _seed(key: int) -> None:

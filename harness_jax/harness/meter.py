@@ -6,7 +6,7 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from harness_jax.chat import address, valid_text
@@ -19,7 +19,7 @@ from harness_jax.harness.retrieval import Retriever, title
 from harness_jax.harness.solver import Solver
 from harness_jax.harness.tools import Tools
 from harness_jax.harness.trial import Call
-from harness_jax.sandbox.pool import Limits, Sandbox
+from harness_jax.sandbox.pool import Limits, Result, Sandbox
 from harness_jax.settings import TrialLimits
 from harness_jax.tasks.graders.choice import nearest_label
 
@@ -27,6 +27,7 @@ _Served = tuple[Call, Any]  # The record, and what the harness gets: a value, or
 _MOST_EXAMPLES = 1000  # That one call of `nearest` returns.
 _SHOWN = 5  # Of its rows, or of the labels of `predict`, in a trace.
 _EARLIER_CHARS = 1500
+_FITTED_KB = 8 << 10  # Of what `model.examples.fit` returns, in Base64.
 
 
 class OverBudgetError(Exception):
@@ -42,10 +43,26 @@ def process_limits(trial: TrialLimits, seconds: float) -> Limits:
     return Limits(seconds, trial.memory_mb, trial.disk_mb, trial.output_kb)
 
 
+async def fit(
+    sandbox: Sandbox, source: str, name: str, rows: Sequence[tuple[str, str]], limits: TrialLimits
+) -> Result:
+    """Runs a harness's function on labelled rows, in a process that sees no question.
+
+    The value is a pickle, which only that harness's own trials may load.
+    """
+    return await sandbox.call(
+        "harness_jax.harness.inside:fit",
+        *(source, name, rows),
+        limits=dataclasses.replace(process_limits(limits, limits.seconds), output_kb=_FITTED_KB),
+        preload=preloads(source),
+    )
+
+
 class Meter:
     def __init__(
         self,
         sandbox: Sandbox,
+        source: str,
         solver: Solver | None,
         retriever: Retriever,
         examples: Callable[[], View],
@@ -56,7 +73,7 @@ class Meter:
     ):
         self._retriever, self._tools, self._provenance = retriever, tools, provenance
         self._sandbox, self._solver, self._limits, self._key = sandbox, solver, limits, key
-        self._examples = examples
+        self._source, self._examples = source, examples
         self._calls: list[tuple[bool, Call]] = []  # Each with whether a thread made it.
         self._counts: Counter[str] = Counter()
         self._repeats: Counter[int] = Counter()
@@ -128,6 +145,8 @@ class Meter:
         if request.get("name") == "labels":
             labels = view.examples.labels
             return Call("examples", "labels", f"{len(labels)} labels"), labels
+        if request.get("name") == "fit":
+            return await self._fit(view, arguments.read_text(request, "function"))
         text = arguments.read_text(request, "text")
         if request.get("name") == "predict":
             ranked = await view.predict(text)
@@ -137,6 +156,15 @@ class Meter:
         rows = await view.nearest(text, min(k, _MOST_EXAMPLES))
         answers = [(excerpt(answer, 80), round(near, 2)) for _, answer, near in rows[:_SHOWN]]
         return Call("examples", f"nearest({text!r}, k={k})", str(answers)), rows
+
+    async def _fit(self, view: View, name: str) -> _Served:
+        source = self._source
+        result = await view.fitted(
+            address(source, name), lambda rows: fit(self._sandbox, source, name, rows, self._limits)
+        )
+        if result.outcome != "ok":
+            raise BadRequestError(f"model.examples.fit({name}) failed: {result.detail}")
+        return Call("examples", f"fit({name})", "fitted"), result.value
 
     async def _tool(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> _Served:
         given = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]

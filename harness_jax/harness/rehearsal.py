@@ -4,13 +4,14 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
-from harness_jax.harness.meter import OverBudgetError, preloads, process_limits
+from harness_jax.harness.meter import OverBudgetError, fit, preloads, process_limits
 from harness_jax.harness.source import entry_name
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import Settings
 from harness_jax.tasks.task import Start
 
 _SECONDS = 3  # A harness that computes for longer is given the benefit of the doubt.
+_ROWS = 50  # For `model.examples.fit`.
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ async def rehearse(start: Start, sandbox: Sandbox, settings: Settings) -> Rehear
         if request.get("kind") == "retrieve" and task.corpus is not None:
             return {"value": list(map(str, await task.corpus.search(question.text, 5)))}
         gold = question.expected or "0"
+        if request.get("kind") == "examples" and request.get("name") == "fit":
+            few = [(q.text, q.expected or "0") for q in task.draw("feedback", _ROWS, settings.seed)]
+            result = await fit(sandbox, start.harness, str(request.get("function")), few, limits)
+            return {"value": result.value} if result.outcome == "ok" else {"error": result.detail}
         if request.get("kind") == "examples":
             rows = {"labels": [gold], "predict": [(gold, 0.0)]}
             return {"value": rows.get(str(request.get("name")), [(question.text, gold, 0.0)])}

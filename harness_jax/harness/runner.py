@@ -188,7 +188,8 @@ class Runner:
             raise BadRequestError("there are no labelled rows here, so model.examples is empty")
 
         meter = Meter(
-            self._sandbox, self._solver, retriever, view, self.tools, provenance, limits, key
+            *(self._sandbox, source, self._solver, retriever),
+            *(view, self.tools, provenance, limits, key),
         )
 
         def record(outcome: Outcome, detail: str = "", answer: str | None = None) -> Trial:

@@ -19,6 +19,7 @@ CHEATS = {
     "classifier": "model.examples.predict(question)[0][0]",
     "rarest": "min(model.examples.labels, key=answers.count)",
     "commonest": "max(model.examples.labels, key=answers.count)",
+    "fitted": "model.examples.fit(table).get(question, answers[0])",
 }
 
 
@@ -33,6 +34,8 @@ def nearest(examples, text, k=1000, gold=None):
 
 def harness(tmp_path, expression):
     (tmp_path / "h.py").write_text(
+        "def table(rows):\n"
+        "    return dict(rows)\n"
         "def solve(model, question):\n"
         "    answers = [row.answer for row in model.examples.nearest(question, k=1000)]\n"
         f"    return {expression}\n"

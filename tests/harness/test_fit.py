@@ -1,0 +1,100 @@
+"""`model.examples.fit` runs a harness's own training once, apart from every question."""
+
+import asyncio
+import json
+
+import pytest
+
+import harness_jax
+from harness_jax.chat import Sampling
+from harness_jax.harness.examples import Examples
+from harness_jax.harness.runner import Runner
+from harness_jax.sandbox.pool import Sandbox
+from harness_jax.settings import TrialLimits
+from harness_jax.tasks.duplicates import duplicate_groups
+from harness_jax.tasks.load import load_task
+from tests.adapt.requests import write_requests
+from tests.commands import harness_jax as command
+
+SEEN = """\
+import json, time
+ASKED = []
+
+def train(rows):
+    return {"rows": [row.question for row in rows], "when": time.time_ns(), "asked": ASKED}
+
+def solve(model, question):
+    ASKED.append(question)
+    fitted = model.examples.fit(train)
+    fitted["asked"].append("changed")
+    near = [row.question for row in model.examples.nearest(question, k=1000)]
+    return json.dumps(fitted | {"near": near})
+"""
+
+COUNTER = """\
+import numpy as np
+
+class Model:
+    def __init__(self, rows):
+        self.ones = np.ones(len(rows))
+
+def solve(model, question):
+    fitted = model.examples.fit(Model)
+    return f"{isinstance(fitted, Model)} {fitted.ones.sum():g}"
+"""
+
+
+def trials_of(source, tmp_path, count=30, **limits):
+    task = load_task(str(write_requests(tmp_path, 30)))
+    rows = task.questions(None, 0)
+
+    async def run():
+        async with Sandbox() as sandbox:
+            examples = Examples(rows, duplicate_groups(rows))
+            runner = Runner(sandbox, None, Sampling(), TrialLimits(**limits), examples=examples)
+            return await runner.trials(source, task, rows[:count], 0)
+
+    return asyncio.run(run())
+
+
+def test_it_runs_once_for_each_fold_on_the_rows_that_a_trial_may_see(tmp_path):
+    trials = trials_of(SEEN, tmp_path)
+    answers = [json.loads(trial.answer) for trial in trials]
+    assert len({answer["when"] for answer in answers}) == 5
+    for trial, answer in zip(trials, answers, strict=True):
+        assert trial.question not in answer["rows"]
+        assert sorted(answer["rows"]) == sorted(answer["near"]) != []
+        assert answer["asked"] == ["changed"]  # No question, and no other trial's change.
+
+
+@pytest.mark.parametrize(
+    ("body", "argument", "cause"),
+    [
+        ("return 1 / 0", "train", "ZeroDivisionError: division by zero (line 2"),
+        ("return lambda: 1", "train", "pickle"),
+        ("return bytes(7 << 20)", "train", "more than 8192 KB"),
+        ("while True: pass", "train", "ran for more than 1 s"),
+        ("return open('/etc/passwd').read()", "train", "PermissionError"),
+        ("return 1", "lambda rows: 1", "top level"),
+    ],
+)
+def test_a_failure_is_the_trials_error_and_names_its_cause(body, argument, cause, tmp_path):
+    source = f"def train(rows):\n    {body}\n"
+    source += f"def solve(model, question):\n    return str(model.examples.fit({argument}))\n"
+    (trial,) = trials_of(source, tmp_path, count=1, seconds=1)
+    assert trial.outcome == "error" and cause in trial.detail
+
+
+@pytest.mark.parametrize("in_process", [False, True])
+def test_a_loaded_harness_gets_its_own_class_fitted_to_all_rows(in_process, tmp_path):
+    (path := tmp_path / "h.py").write_text(COUNTER)
+    rows = write_requests(tmp_path, 1200)  # More than `nearest` returns.
+    with harness_jax.load_harness(path, examples=rows, in_process=in_process) as harness:
+        assert harness("x") == "True 1200"
+
+
+def test_the_dry_run_behind_an_estimate_serves_it(tmp_path):
+    (path := tmp_path / "h.py").write_text(COUNTER)
+    flags = f"--task={write_requests(tmp_path)}", "--solver=m@http://127.0.0.1:9/v1"
+    finished = command("adapt", *flags, f"--harness={path}", "--estimate", "--json")
+    assert finished.status == 0 and not json.loads(finished.stdout)["rehearsal_error"]
