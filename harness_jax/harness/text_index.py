@@ -1,6 +1,7 @@
 """TF-IDF vectors of texts in any script, for finding similar ones and for a linear classifier."""
 
 import re
+import threading
 import warnings
 from collections.abc import Mapping, Sequence
 
@@ -21,6 +22,7 @@ _ALL_CHARS = 30_000_000  # Of all texts together. Beyond this, each is cut short
 _SPELLED_CHARS = 1_500_000  # Beyond this, words alone are features, and not their pieces.
 _WEIGHTS = 20_000_000  # The most that a classifier may have: features times labels.
 _SHARPNESS = 5  # Turns margins into probabilities that were about right on eight public tasks.
+_FITTING = threading.Lock()  # All threads share liblinear's random generator.
 
 
 class TextIndex:
@@ -76,7 +78,7 @@ class Classifier:
         self._index, self._known = index, sorted(set(labelled.values()))
         vectors, labels = index.vectors[list(labelled)], list(labelled.values())
         if len(self._known) > 1:
-            with warnings.catch_warnings():
+            with _FITTING, warnings.catch_warnings():
                 warnings.simplefilter("ignore", ConvergenceWarning)
                 warnings.simplefilter("ignore", UserWarning)  # Of labels that have few rows.
                 passes = max(3, min(200, 30_000_000 // (len(labels) * len(self._known))))

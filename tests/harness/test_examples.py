@@ -133,3 +133,14 @@ def test_the_choice_graders_answers_are_labels_however_rare_also_in_the_saved_fi
 def test_run_refuses_a_harness_whose_rows_are_missing(tmp_path):
     finished = harness_jax("run", f"--task={write_requests(tmp_path)}", harness(tmp_path, "'x'"))
     assert finished.status == 2 and "--examples" in finished.stderr
+
+
+def test_classifiers_that_are_fitted_at_once_equal_those_fitted_in_turn():
+    rows = [(row["question"], f"kind {n % 60}") for n, row in enumerate(requests(360))]
+
+    async def predict(at_once):
+        examples = examples_of(rows)
+        asked = [examples.seen_by(row).predict(row.text) for row in examples.rows[::7]]
+        return await asyncio.gather(*asked) if at_once else [await each for each in asked]
+
+    assert asyncio.run(predict(at_once=True)) == asyncio.run(predict(at_once=False))
