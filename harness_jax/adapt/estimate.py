@@ -77,7 +77,7 @@ def estimate(start: Start, rehearsal: Rehearsal, settings: Settings, judged: boo
         min(_EXAMPLES * (row + _TURN_BYTES), 4000) * settings.portfolio
     )  # Bytes, of a prompt with examples.
     if settings.revision.prompt == "full":
-        proposal += report.failures * (min(8 * row, 1000) + report.excerpt_chars)
+        proposal += report.failures * (min(16 * row, 1500) + report.excerpt_chars)
     prompts = candidates * sum(range(replies + 1)) * proposal  # Each test adds about as much again.
     proposals, reply = rounds * candidates * replies, settings.proposer_sampling.max_tokens
     bookings = (

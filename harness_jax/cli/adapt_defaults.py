@@ -14,6 +14,7 @@ from harness_jax.settings import QuestionSettings, Settings
 from harness_jax.tasks.load import is_table
 
 _SCORING_ROWS, _GENERATED_SCORING, _HELDOUT_ROWS = 1000, 200, 1000
+_PROPOSAL_TOKENS = 16_384  # A strong proposer's best programs are long.
 _RELEASED = {"portfolio": False, "halving": False, "revision.prompt": "brief"}
 """How a run of release 3d5bb96 searched, which had no fields for it."""
 
@@ -41,13 +42,16 @@ def _sized(settings: Settings) -> dict[str, Any]:
     heldout = min(heldout, max(calls // 4, 1)) if settings.budget.calls else heldout
     rows = is_table(settings.task) or settings.task == "rows"
     scoring = _SCORING_ROWS if rows else _GENERATED_SCORING
-    full = settings.revision.prompt != "brief"
+    full, served = settings.revision.prompt != "brief", "@http" in settings.proposer.lower()
     return {
         "halving": halving,
         "questions.scoring": scoring if halving else usual.scoring,
         "questions.heldout": heldout if halving else usual.heldout,
         "revision.attempts": 3 if full else 1,
         "revision.branches": full,
+        "proposer_sampling.max_tokens": (
+            _PROPOSAL_TOKENS if full and served else settings.proposer_sampling.max_tokens
+        ),
     }
 
 

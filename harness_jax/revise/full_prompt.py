@@ -35,7 +35,10 @@ question."""
 _EXAMPLES = """
 - model.examples.nearest(text, k=5) returns the most similar of {count:,} labelled rows, each with \
 .question, .answer and .similarity. k may be up to 1000. The question's own row is never there. \
-In the trials below it had only a third of the rows."""
+In the trials below it had only a third of the rows.
+- model.examples.fit(train) returns train(rows) for all those rows. It runs once, in \
+{seconds:g} seconds at most, and is kept for later questions, so do all learning there. train is a \
+top-level function with no model, and its result must pickle into 6 MB."""
 
 _LABELS = """
 - model.examples.labels lists the labels. model.examples.predict(text) returns [(label, \
@@ -51,13 +54,26 @@ _COST = """\
 Only the solver's calls cost anything. The best score wins, and of harnesses that are level, the \
 cheaper. Code that needs no call is welcome if it holds for new questions."""
 
+AIM = """\
+Write the best program that you can, and not a patch for the failures shown. Its length costs \
+nothing. The rows here are a small sample, so think what else this task may ask, and cover that \
+too. Combine what you know of the task, written out in full as rules and vocabulary; any labelled \
+rows, which can set the weights that you would otherwise guess; and the solver, where it does \
+better than code."""
+
+BRANCHES = (
+    "Keep what works, and extend it to the kinds of question that it misses.",
+    "Start anew, with the approach that you expect to score best.",
+)
+
 
 def instructions(context: "Context", settings: Settings) -> list[str]:
     """The lines that open the system message."""
     examples, sampling, cost = context.examples, settings.solver_sampling, settings.cost
     offered = ""
     if examples and examples.rows and settings.use_examples:
-        offered = _EXAMPLES.format(count=len(examples.rows)) + _LABELS * bool(examples.labels)
+        offered = _EXAMPLES.format(count=len(examples.rows), seconds=settings.trial.seconds)
+        offered += _LABELS * bool(examples.labels)
     name = settings.solver.partition("@http")[0].rstrip("/").rpartition("/")[2]
     lines = [
         _ROLE.format(entry_point=entry_point(context.task)),
@@ -92,8 +108,8 @@ def _labels(examples: Examples, most: int) -> str:
 def _rows(context: "Context", settings: Settings) -> str:
     """Feedback rows that were not run, which cost no call to show."""
     report, lines = settings.report, list[str]()
-    room = 1000 * report.failures
-    for row in context.unrun[: 8 * report.failures]:
+    room = 1500 * report.failures
+    for row in context.unrun[: 16 * report.failures]:
         question, answer = (
             excerpt(text, report.question_chars) for text in (row.text, row.expected or "")
         )
@@ -126,3 +142,11 @@ def _trials(trials: Sequence[Trial], settings: Settings) -> Iterator[str]:
     shown += solved[: max(report.failures - len(shown), report.failures // 4) // 2]
     yield f"Its trials on feedback questions: {summary(trials, report)}"
     yield from (trace(trial, report, whole=True) for trial in shown)
+    if others := failed[report.failures : 4 * report.failures]:
+        lines = (excerpt(_failure(trial), report.excerpt_chars) for trial in others)
+        yield "\n".join(["Its other failures:", *lines])
+
+
+def _failure(trial: Trial) -> str:
+    said = trial.detail if trial.answer is None else f"returned {trial.answer!r}"
+    return f"{trial.question!r}: {said}" + f", expected {trial.expected!r}" * bool(trial.expected)

@@ -105,7 +105,10 @@ class Context:
         ]
 
     def branch(self, member: int, settings: Settings) -> str:
-        """Aims each member of a group at another failure, and when those run out, another way."""
+        """Gives each member of a group another aim. In the brief prompt, failures come first."""
+        if settings.revision.prompt == "full":
+            aims = (*full_prompt.BRANCHES, *_ANGLES)
+            return aims[member % len(aims)]
         failures = len(shown_failures(self.feedback, settings.report))
         lap, place = divmod(member, max(failures, 1))
         aim = f"Start from the cause of failure {place + 1} in the report." if failures else ""
@@ -125,7 +128,7 @@ class Context:
         revision = settings.revision
         lines = [_INTERFACE.format(entry_point=entry_point(self.task))]
         if full := revision.prompt == "full":
-            lines = full_prompt.instructions(self, settings)
+            lines = [*full_prompt.instructions(self, settings), full_prompt.AIM]
         if self.task.corpus is not None:
             lines.append(_RETRIEVAL.format_map(vars(settings.trial)))
         if self.tools:

@@ -79,7 +79,7 @@ class Reviser:
             return context
         examples = self.runner.examples(task) or task_examples(task, self.settings)
         asked = {trial.question for trial in trials}
-        more = task.draw("feedback", 8 * self.settings.report.failures, self.settings.seed, index)
+        more = task.draw("feedback", 16 * self.settings.report.failures, self.settings.seed, index)
         return replace(context, examples=examples, unrun=[q for q in more if q.text not in asked])
 
     async def propose(

@@ -85,7 +85,7 @@ class RevisionSettings:
     history: CountOrZero = 0  # Earlier revisions that the prompt shows.
     directive: Literal["none", "plain", "specific", "guarded"] = "none"  # Asks for helper tools.
     max_lines: CountOrZero = 0  # A longer program does not load. 0 is no limit.
-    branches: bool = False  # Aims each response at another failure. Not in GRPO.
+    branches: bool = False  # Gives each response another aim. Not in GRPO.
     attempts: Count = 1  # A response that does not load is asked for again. Not in GRPO.
 
 
