@@ -8,6 +8,7 @@ from harness_jax.adapt.budget import default_calls
 from harness_jax.cli.configs import dotted, with_fields
 from harness_jax.cli.options import Options
 from harness_jax.cli.scored_settings import is_given
+from harness_jax.endpoint import is_endpoint
 from harness_jax.errors import InputError
 from harness_jax.runs.folder import RunFolder, is_run_folder
 from harness_jax.settings import QuestionSettings, Settings
@@ -42,7 +43,8 @@ def _sized(settings: Settings) -> dict[str, Any]:
     heldout = min(heldout, max(calls // 4, 1)) if settings.budget.calls else heldout
     rows = is_table(settings.task) or settings.task == "rows"
     scoring = _SCORING_ROWS if rows else _GENERATED_SCORING
-    full, served = settings.revision.prompt != "brief", "@http" in settings.proposer.lower()
+    full = settings.revision.prompt != "brief"
+    served = not settings.proposer or is_endpoint(settings.proposer)  # One may join on a resume.
     return {
         "halving": halving,
         "questions.scoring": scoring if halving else usual.scoring,

@@ -158,6 +158,32 @@ def test_the_proposer_is_told_what_it_needs_and_no_row_that_scores_it(adapt, tmp
     assert {row["split"] for row in rows if row["question"] in first + second} == {"feedback"}
 
 
+def test_each_response_has_its_own_aim_and_is_told_of_failures_beyond_the_traces(adapt, tmp_path):
+    (tmp_path / "own.py").write_text("def solve(model, q):\n    return 'none'\n")
+    flags = "--candidates=2", "--config.portfolio=false", "--config.questions.feedback=20"
+    with models(lambda _: "NO CHANGE") as server:
+        own = f"--harness={tmp_path / 'own.py'}"
+        result_of(*adapt(server, "--rounds=1", own, *flags, proposer=True))
+    first, second = proposers_prompts(server)
+    assert first != second and first.splitlines()[:-1] == second.splitlines()[:-1]
+    assert (first.count("Returned: 'none'"), first.count(": returned 'none', expected")) == (8, 12)
+
+
+@pytest.mark.parametrize(
+    ("flags", "tokens"),
+    [
+        ((), 16_384),
+        (("--config.revision.prompt=brief",), 4096),
+        (("--config.proposer_sampling.max_tokens=4096",), 4096),
+    ],
+)
+def test_a_proposer_at_an_endpoint_has_room_for_a_long_program(flags, tokens, adapt):
+    with models(lambda _: "NO CHANGE", copies_an_example) as server:
+        result_of(*adapt(server, "--rounds=1", *flags, proposer=True))
+    asked = [each for each in server.requests if each["model"] == "proposer"]
+    assert {each["max_tokens"] for each in asked} == {tokens}
+
+
 def test_the_prompt_shrinks_to_fit_a_small_context(adapt):
     def propose(request):
         fits = len(prompt_of(request)) < 3500
