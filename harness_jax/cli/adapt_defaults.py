@@ -45,15 +45,16 @@ def _sized(settings: Settings) -> dict[str, Any]:
     scoring = _SCORING_ROWS if rows else _GENERATED_SCORING
     full = settings.revision.prompt != "brief"
     served = not settings.proposer or is_endpoint(settings.proposer)  # One may join on a resume.
+    reply = settings.proposer_sampling.max_tokens
+    if full and served:  # A token budget books each reply at its longest.
+        reply = max(reply, min(settings.budget.tokens // 16 or _PROPOSAL_TOKENS, _PROPOSAL_TOKENS))
     return {
         "halving": halving,
         "questions.scoring": scoring if halving else usual.scoring,
         "questions.heldout": heldout if halving else usual.heldout,
         "revision.attempts": 3 if full else 1,
         "revision.branches": full,
-        "proposer_sampling.max_tokens": (
-            _PROPOSAL_TOKENS if full and served else settings.proposer_sampling.max_tokens
-        ),
+        "proposer_sampling.max_tokens": reply,
     }
 
 

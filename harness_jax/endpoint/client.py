@@ -18,6 +18,7 @@ HARMLESS: list[Message] = [{"role": "user", "content": "Reply with the word OK, 
 
 _RESERVED = ("model", "messages", "stream")
 _FEWEST_TOKENS = 128  # `max_tokens` is not lowered beyond this.
+_LOWEST_CAP = 4096  # Of the providers' limits on `max_tokens`.
 
 
 class Client:
@@ -72,9 +73,11 @@ class Client:
                 return reply, dialect
 
     def _has_no_room(self, reason: str, max_tokens: int) -> bool:
-        """vLLM refuses a `max_tokens` that does not fit beside the prompt, and quotes it."""
+        """vLLM quotes a `max_tokens` that does not fit. DeepSeek only names one above its cap."""
         quoted = re.search(rf"\b{max_tokens}\b", reason) and "token" in reason
-        return bool(quoted) and max_tokens >= 2 * _FEWEST_TOKENS and not self.fixes_max_tokens
+        named = max_tokens > _LOWEST_CAP and re.search(r"max_?\w*tokens", reason, re.IGNORECASE)
+        lowers = max_tokens >= 2 * _FEWEST_TOKENS and not self.fixes_max_tokens
+        return bool(quoted or named) and lowers
 
     @property
     def fixes_max_tokens(self) -> bool:

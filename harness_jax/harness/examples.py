@@ -11,7 +11,7 @@ import functools
 import importlib
 import json
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from harness_jax.chat import address
 from harness_jax.errors import BadRequestError, InputError
 from harness_jax.harness.analysis import syntax
-from harness_jax.harness.sharing import Shared
+from harness_jax.harness.sharing import Shared, quiet_task
 from harness_jax.settings import Settings
 from harness_jax.tasks.duplicates import duplicate_groups
 from harness_jax.tasks.graders.numbers import as_number
@@ -103,7 +103,8 @@ class Examples:
         async def make() -> T:
             return await fit([(self.rows[n].text, self.answers[n]) for n in self._visible(part)])
 
-        return await self._fitted.get(address(key, part), make)
+        fitting = self._fitted.get(address(key, part), make)
+        return await (fitting if part else _to_the_end(fitting))
 
     async def _index(self) -> "TextIndex":
         def build() -> "TextIndex":
@@ -112,7 +113,7 @@ class Examples:
         return await self._once("index", build)
 
     async def _once(self, name: Hashable, make: Callable[[], T]) -> T:
-        return await self._built.get(address(name), lambda: asyncio.to_thread(make))
+        return await _to_the_end(self._built.get(address(name), lambda: asyncio.to_thread(make)))
 
     @functools.cached_property
     def _feedback_groups(self) -> set[int]:
@@ -220,6 +221,11 @@ def uses_examples(source: str) -> bool:
         return True
     defined = any(isinstance(node, ast.ClassDef) for node in nodes) or "examples=" in source
     return bool(named) and not defined
+
+
+async def _to_the_end(work: Coroutine[Any, Any, T]) -> T:
+    """Goes on if its caller gives up, or callers with a short deadline would each start afresh."""
+    return await asyncio.shield(quiet_task(work))
 
 
 def _text_index() -> Any:

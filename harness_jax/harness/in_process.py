@@ -1,6 +1,7 @@
 """Runs a reviewed harness in the caller's own process, with none of the sandbox's protection."""
 
 import asyncio
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -15,8 +16,9 @@ class InProcess:
     """The harness is loaded once, and each trial is a call of it on a thread."""
 
     def __init__(self, source: str, entry: Entry, threads: int) -> None:
+        self._module = f"harness_{id(self):x}"
         try:
-            self._function = inside.load(source, entry, f"harness_{id(self):x}")
+            self._function = inside.load(source, entry, self._module)
         except Exception as error:
             raise InputError(f"The harness does not load: {error!r}") from error
         self._entry, self._threads = entry, ThreadPoolExecutor(threads, "harness")
@@ -54,6 +56,17 @@ class InProcess:
         if faults:
             raise faults[0]
         return result
+
+    async def fit(self, name: str, rows: list[tuple[str, str]]) -> Result:
+        """Runs here too, so that it hashes strings as the trials do."""
+
+        def run() -> Result:
+            try:
+                return Result("ok", inside.fitted(getattr(sys.modules[self._module], name), rows))
+            except Exception as error:
+                return Result("error", detail=f"{type(error).__name__}: {error}")
+
+        return await asyncio.to_thread(run)  # The trials' own threads may all be waiting for it.
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

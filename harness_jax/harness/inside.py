@@ -4,7 +4,6 @@ import base64
 import concurrent.futures.thread  # noqa: F401 (imported once here, not by every voting harness)
 import functools
 import inspect
-import io
 import pickle
 import random
 import sys
@@ -81,6 +80,7 @@ class Examples:
 
     def __init__(self, ask: Callable[[Any], Any]):
         self._ask = ask
+        self._fitted: dict[str, Any] = {}
 
     @functools.cached_property
     def labels(self) -> list[str]:
@@ -98,19 +98,10 @@ class Examples:
         module = sys.modules.get(getattr(function, "__module__", ""))
         if getattr(module, name, None) is not function:
             raise TypeError("model.examples.fit takes a function at the harness's top level")
-        pickled = _request(self._ask, kind="examples", name="fit", function=name)
-        return _Unpickler(base64.b64decode(pickled), function.__module__).load()
-
-
-class _Unpickler(pickle.Unpickler):
-    """Finds the harness's classes in `module`, whose name differs in the user's own process."""
-
-    def __init__(self, pickled: bytes, module: str):
-        super().__init__(io.BytesIO(pickled))
-        self._module = module
-
-    def find_class(self, module: str, name: str) -> Any:
-        return super().find_class(self._module if module == _MODULE else module, name)
+        if name not in self._fitted:
+            pickled = _request(self._ask, kind="examples", name="fit", function=name)
+            self._fitted[name] = pickle.loads(base64.b64decode(pickled))
+        return self._fitted[name]
 
 
 class Tools:
@@ -158,11 +149,14 @@ def answer(
     return given
 
 
-def fit(source: str, name: str, rows: list[list[str]]) -> str:
-    """What the harness's function `name` makes of the rows, as a pickle in Base64."""
+def fit(source: str, name: str, rows: Iterable[tuple[str, str]]) -> str:
     _seed(0)
-    fitted = _execute(source, _MODULE)[name]([Row(*row) for row in rows])
-    return base64.b64encode(pickle.dumps(fitted)).decode()
+    return fitted(_execute(source, _MODULE)[name], rows)
+
+
+def fitted(function: Callable[[list[Row]], Any], rows: Iterable[tuple[str, str]]) -> str:
+    """What a harness's function makes of the rows, as a pickle in Base64."""
+    return base64.b64encode(pickle.dumps(function([Row(*row) for row in rows]))).decode()
 
 
 def python(code: str, key: int, max_characters: int) -> str:

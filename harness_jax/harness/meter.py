@@ -6,7 +6,7 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from harness_jax.chat import address, valid_text
@@ -43,29 +43,32 @@ def process_limits(trial: TrialLimits, seconds: float) -> Limits:
     return Limits(seconds, trial.memory_mb, trial.disk_mb, trial.output_kb)
 
 
-async def fit(
-    sandbox: Sandbox, source: str, name: str, rows: Sequence[tuple[str, str]], limits: TrialLimits
+async def fit_confined(
+    sandbox: Sandbox,
+    source: str,
+    name: str,
+    rows: Sequence[tuple[str, str]],
+    trial: TrialLimits,
+    room: int = 1,
 ) -> Result:
     """Runs a harness's function on labelled rows, in a process that sees no question.
 
-    The value is a pickle, which only that harness's own trials may load.
+    It has `room` times the usual limits. The value is a pickle, which only that harness's own
+    trials may load.
     """
-    return await sandbox.call(
-        "harness_jax.harness.inside:fit",
-        *(source, name, rows),
-        limits=dataclasses.replace(process_limits(limits, limits.seconds), output_kb=_FITTED_KB),
-        preload=preloads(source),
-    )
+    limits = Limits(room * trial.seconds, room * trial.memory_mb, trial.disk_mb, room * _FITTED_KB)
+    function = "harness_jax.harness.inside:fit"
+    return await sandbox.call(function, source, name, rows, limits=limits, preload=preloads(source))
 
 
 class Meter:
     def __init__(
         self,
         sandbox: Sandbox,
-        source: str,
         solver: Solver | None,
         retriever: Retriever,
         examples: Callable[[], View],
+        fit: Callable[[str], Awaitable[Result]],
         tools: Tools,
         provenance: Provenance,
         limits: TrialLimits,
@@ -73,7 +76,7 @@ class Meter:
     ):
         self._retriever, self._tools, self._provenance = retriever, tools, provenance
         self._sandbox, self._solver, self._limits, self._key = sandbox, solver, limits, key
-        self._source, self._examples = source, examples
+        self._examples, self._fit = examples, fit
         self._calls: list[tuple[bool, Call]] = []  # Each with whether a thread made it.
         self._counts: Counter[str] = Counter()
         self._repeats: Counter[int] = Counter()
@@ -146,7 +149,10 @@ class Meter:
             labels = view.examples.labels
             return Call("examples", "labels", f"{len(labels)} labels"), labels
         if request.get("name") == "fit":
-            return await self._fit(view, arguments.read_text(request, "function"))
+            result = await self._fit(name := arguments.read_text(request, "function"))
+            if result.outcome != "ok":
+                raise BadRequestError(f"model.examples.fit({name}) failed: {result.detail}")
+            return Call("examples", f"fit({name})", "fitted"), result.value
         text = arguments.read_text(request, "text")
         if request.get("name") == "predict":
             ranked = await view.predict(text)
@@ -156,15 +162,6 @@ class Meter:
         rows = await view.nearest(text, min(k, _MOST_EXAMPLES))
         answers = [(excerpt(answer, 80), round(near, 2)) for _, answer, near in rows[:_SHOWN]]
         return Call("examples", f"nearest({text!r}, k={k})", str(answers)), rows
-
-    async def _fit(self, view: View, name: str) -> _Served:
-        source = self._source
-        result = await view.fitted(
-            address(source, name), lambda rows: fit(self._sandbox, source, name, rows, self._limits)
-        )
-        if result.outcome != "ok":
-            raise BadRequestError(f"model.examples.fit({name}) failed: {result.detail}")
-        return Call("examples", f"fit({name})", "fitted"), result.value
 
     async def _tool(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> _Served:
         given = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
-from harness_jax.harness.meter import OverBudgetError, fit, preloads, process_limits
+from harness_jax.harness.meter import OverBudgetError, fit_confined, preloads, process_limits
 from harness_jax.harness.source import entry_name
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import Settings
@@ -37,7 +37,8 @@ async def rehearse(start: Start, sandbox: Sandbox, settings: Settings) -> Rehear
         gold = question.expected or "0"
         if request.get("kind") == "examples" and request.get("name") == "fit":
             few = [(q.text, q.expected or "0") for q in task.draw("feedback", _ROWS, settings.seed)]
-            result = await fit(sandbox, start.harness, str(request.get("function")), few, limits)
+            name = str(request.get("function"))
+            result = await fit_confined(sandbox, start.harness, name, few, limits)
             return {"value": result.value} if result.outcome == "ok" else {"error": result.detail}
         if request.get("kind") == "examples":
             rows = {"labels": [gold], "predict": [(gold, 0.0)]}

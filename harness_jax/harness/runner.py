@@ -18,7 +18,7 @@ from harness_jax.errors import (
 )
 from harness_jax.harness.examples import Examples, View
 from harness_jax.harness.in_process import InProcess
-from harness_jax.harness.meter import Meter, OverBudgetError, preloads, process_limits
+from harness_jax.harness.meter import Meter, OverBudgetError, fit_confined, preloads, process_limits
 from harness_jax.harness.provenance import Provenance
 from harness_jax.harness.retrieval import Retriever
 from harness_jax.harness.sharing import Shared
@@ -26,7 +26,7 @@ from harness_jax.harness.solver import Solver
 from harness_jax.harness.source import entry_name
 from harness_jax.harness.tools import NO_TOOLS, Tools
 from harness_jax.harness.trial import Outcome, Trial
-from harness_jax.sandbox.pool import Sandbox
+from harness_jax.sandbox.pool import Result, Sandbox
 from harness_jax.settings import TrialLimits
 from harness_jax.tasks.task import Corpus, Question, Task
 
@@ -187,9 +187,11 @@ class Runner:
                 return examples.seen_by(question)
             raise BadRequestError("there are no labelled rows here, so model.examples is empty")
 
+        async def fit(name: str) -> Result:
+            return await self._fit(source, name, view())
+
         meter = Meter(
-            *(self._sandbox, source, self._solver, retriever),
-            *(view, self.tools, provenance, limits, key),
+            self._sandbox, self._solver, retriever, view, fit, self.tools, provenance, limits, key
         )
 
         def record(outcome: Outcome, detail: str = "", answer: str | None = None) -> Trial:
@@ -220,6 +222,15 @@ class Runner:
         if not isinstance(result.value, str):  # The check inside was within the harness's reach.
             return record("error", f"{entry} must return a string")
         return record("ok", answer=result.value)
+
+    async def _fit(self, source: str, name: str, view: View) -> Result:
+        async def fit(rows: list[tuple[str, str]]) -> Result:
+            if self._in_process:
+                return await self._in_process.fit(name, rows)
+            room = 1 if view.part else 2  # What passed on a part of the rows must pass on all.
+            return await fit_confined(self._sandbox, source, name, rows, self._limits, room)
+
+        return await view.fitted(address(source, name), fit)
 
 
 async def _retry(attempt: Callable[[], Awaitable[T]]) -> T:

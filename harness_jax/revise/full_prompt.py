@@ -54,9 +54,9 @@ _COST = """\
 Only the solver's calls cost anything. The best score wins, and of harnesses that are level, the \
 cheaper. Code that needs no call is welcome if it holds for new questions."""
 
-AIM = """\
-Write the best program that you can, and not a patch for the failures shown. Its length costs \
-nothing. The rows here are a small sample, so think what else this task may ask, and cover that \
+_AIM = """\
+Write the best program that you can, and not a patch for the failures shown. {length}\
+The rows here are a small sample, so think what else this task may ask, and cover that \
 too. Combine what you know of the task, written out in full as rules and vocabulary; any labelled \
 rows, which can set the weights that you would otherwise guess; and the solver, where it does \
 better than code."""
@@ -84,6 +84,10 @@ def instructions(context: "Context", settings: Settings) -> list[str]:
     if cost.per_call or cost.per_token:
         lines.append(f"A call takes {cost.per_call:g} off a score, and a token {cost.per_token:g}.")
     return lines
+
+
+def aim(settings: Settings) -> str:
+    return _AIM.format(length="" if settings.revision.max_lines else "Its length costs nothing. ")
 
 
 def evidence(context: "Context", settings: Settings) -> Iterator[str]:

@@ -128,7 +128,7 @@ class Context:
         revision = settings.revision
         lines = [_INTERFACE.format(entry_point=entry_point(self.task))]
         if full := revision.prompt == "full":
-            lines = [*full_prompt.instructions(self, settings), full_prompt.AIM]
+            lines = [*full_prompt.instructions(self, settings), full_prompt.aim(settings)]
         if self.task.corpus is not None:
             lines.append(_RETRIEVAL.format_map(vars(settings.trial)))
         if self.tools:

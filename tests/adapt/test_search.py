@@ -173,6 +173,7 @@ def test_each_response_has_its_own_aim_and_is_told_of_failures_beyond_the_traces
     ("flags", "tokens"),
     [
         ((), 16_384),
+        (("--budget_tokens=96000",), 6000),
         (("--config.revision.prompt=brief",), 4096),
         (("--config.proposer_sampling.max_tokens=4096",), 4096),
     ],

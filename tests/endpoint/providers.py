@@ -92,7 +92,9 @@ def openrouter(request):
 
 
 def deepseek(request):
-    """Thinks unless its own field says not to."""
+    """Thinks unless its own field says not to, and caps `max_tokens`."""
+    if request["max_tokens"] > 8192:
+        return error(400, "Invalid max_tokens value, the valid range of max_tokens is [1, 8192]")
     if request.get("thinking") == {"type": "disabled"}:
         return adds(request)
     return adds_after_thought(request, "reasoning_content")

@@ -60,6 +60,12 @@ def test_max_tokens_gives_way_to_a_prompt_that_fits():
         assert ask(server.url, user("20+22" + " z" * 7000), max_tokens=2048).text == "42"
 
 
+def test_max_tokens_gives_way_to_a_providers_cap():
+    with serve(providers.deepseek) as server:
+        assert ask(server.url, user("20+22"), max_tokens=16_384).text == "42"
+    assert 8192 in {each["max_tokens"] for each in server.requests}
+
+
 def test_reasoning_that_the_users_own_limit_cuts_off_stops_the_command():
     fixed = EndpointSettings(body='{"max_completion_tokens": 100}')
     with (

@@ -8,11 +8,13 @@ import pytest
 import harness_jax
 from harness_jax.chat import Sampling
 from harness_jax.harness.examples import Examples
+from harness_jax.harness.memorising import is_lookup_table
 from harness_jax.harness.runner import Runner
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import TrialLimits
 from harness_jax.tasks.duplicates import duplicate_groups
 from harness_jax.tasks.load import load_task
+from harness_jax.tasks.task import Question
 from tests.adapt.requests import write_requests
 from tests.commands import harness_jax as command
 
@@ -91,6 +93,50 @@ def test_a_loaded_harness_gets_its_own_class_fitted_to_all_rows(in_process, tmp_
     rows = write_requests(tmp_path, 1200)  # More than `nearest` returns.
     with harness_jax.load_harness(path, examples=rows, in_process=in_process) as harness:
         assert harness("x") == "True 1200"
+
+
+def test_in_process_it_hashes_as_the_trials_do(tmp_path):
+    source = "def train(rows):\n    return hash('word')\n"
+    source += "def solve(model, question):\n    return str(model.examples.fit(train))\n"
+    (path := tmp_path / "h.py").write_text(source)
+    with harness_jax.load_harness(path, examples=write_requests(tmp_path), in_process=True) as own:
+        assert own("x") == str(hash("word"))
+
+
+def test_on_all_rows_it_has_more_room_than_when_it_was_scored(tmp_path):
+    source = "def train(rows):\n    return bytes(7 << 20)\n"
+    source += "def solve(model, question):\n    return str(len(model.examples.fit(train)))\n"
+    (path := tmp_path / "h.py").write_text(source)
+    with harness_jax.load_harness(path, examples=write_requests(tmp_path)) as harness:
+        assert harness("x") == str(7 << 20)
+
+
+def test_a_caller_that_gives_up_does_not_make_the_next_one_start_afresh():
+    view, starts = Examples([], {}).seen_by(Question("x", None)), []
+
+    async def run():
+        started, released = asyncio.Event(), asyncio.Event()
+
+        async def fit(rows):
+            starts.append(started.set())
+            return await released.wait()
+
+        first = asyncio.create_task(view.fitted(0, fit))
+        await started.wait()
+        first.cancel()
+        await asyncio.wait([first])
+        released.set()
+        return await view.fitted(0, fit)
+
+    assert asyncio.run(run()) and len(starts) == 1
+
+
+def test_a_table_of_questions_is_found_inside_it():
+    questions = [Question(f"What is {n} * 34?", str(n * 34)) for n in range(12, 24)]
+    table = {each.text: each.expected for each in questions}
+    source = f"def train(rows):\n    return {table}\n"
+    source += "def solve(model, question):\n    return model.examples.fit(train).get(question)\n"
+    assert is_lookup_table(source, questions)
 
 
 def test_the_dry_run_behind_an_estimate_serves_it(tmp_path):

@@ -25,7 +25,7 @@ from harness_jax.harness.analysis.variables import Variables
 _STORING = {"append", "extend", "insert", "add", "update", "setdefault", "write"}
 _SEEKING = {"compile", "search", "match", "fullmatch", "findall", "finditer", "find", "index"}
 _SEEKING |= {"split", "rsplit", "partition", "rpartition", "startswith", "endswith"}
-_CALLING_BACK = {"map", "submit", "sub"}
+_CALLING_BACK = {"map", "submit", "sub", "fit"}
 _PRINTED = "<printed>"  # Kept as if an attribute.
 
 
