@@ -219,7 +219,7 @@ class HalvingScorer:
         return any(n > max(have, floor) for n, have, floor in zip(need, room, least, strict=True))
 
     def _halve(self) -> None:
-        """Of those that pay for their rows, the worse half go. The leader is there to be beaten."""
+        """Of those that pay for their rows, the worse half go, but never the leader or the best."""
 
         def rank(source: str) -> tuple[float, float]:
             scores = self._compare.scores(source)
@@ -227,7 +227,7 @@ class HalvingScorer:
 
         ranked = sorted(self._paying(), key=rank)
         worse = [s for s in ranked[math.ceil(len(ranked) / 2) :] if s != self._leader]
-        self._end(worse or [s for s in ranked if s != self._leader][-1:], "dropped")
+        self._end(worse or [s for s in ranked[1:] if s != self._leader][-1:], "dropped")
 
     def _end(self, sources: Sequence[str], ending: Ending) -> None:
         self._endings |= dict.fromkeys(sources, ending)

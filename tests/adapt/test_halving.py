@@ -85,3 +85,19 @@ def test_a_free_harness_does_not_win_a_tie_at_zero_by_rows_that_the_other_never_
 def test_a_clear_winner_is_kept_though_the_budget_allows_only_four_rows():
     played, _ = halve([trials([0.0] * 40), trials([1.0] * 40)], calls=9)
     assert played.kept.source == "1"
+
+
+def test_the_best_is_kept_when_its_rivals_are_pruned_just_before_a_halving():
+    best, rest = trials([0.0, 0.0, 1.0] * 80), [trials([0.0] * 240) for _ in range(4)]
+    assert halve([*rest, best], calls=300)[0].kept.source == "4"
+
+
+def test_no_candidate_is_clearly_ahead_of_the_one_that_is_kept():
+    for seed in range(150):
+        luck = random.Random(seed)
+        costs = [1, *luck.choices((0, 1, 1, 2), k=luck.randint(1, 6))]
+        table = [drawn(luck.random() ** 2, luck, 120, cost) for cost in costs]
+        played, world = halve(table, calls=luck.randint(100, 500))
+        compare = Comparisons(world.board, CostSettings())
+        ahead = [s for s in world.board.trials if compare.is_clearly_ahead(s, played.kept.source)]
+        assert not ahead, seed
