@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from harness_jax.adapt.budget import BYTES_PER_TOKEN, TEMPLATE_TOKENS, default_calls
 from harness_jax.errors import InputError
 from harness_jax.harness.rehearsal import Rehearsal
+from harness_jax.revise import full_prompt
 from harness_jax.revise.prompt import Context
 from harness_jax.settings import Settings
 from harness_jax.tasks.task import Start
@@ -77,7 +78,8 @@ def estimate(start: Start, rehearsal: Rehearsal, settings: Settings, judged: boo
         min(_EXAMPLES * (row + _TURN_BYTES), 4000) * settings.portfolio
     )  # Bytes, of a prompt with examples.
     if settings.revision.prompt == "full":
-        proposal += report.failures * (min(16 * row, 1500) + report.excerpt_chars)
+        unrun = min(full_prompt.ROWS * row, full_prompt.ROW_CHARS)
+        proposal += report.failures * (unrun + report.excerpt_chars)
     prompts = candidates * sum(range(replies + 1)) * proposal  # Each test adds about as much again.
     proposals, reply = rounds * candidates * replies, settings.proposer_sampling.max_tokens
     bookings = (

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -40,10 +41,7 @@ class InProcess:
                         faults.append(error)
                 raise faults[0]
 
-            try:
-                return Result("ok", value=inside.answer(self._function, ask, self._entry, question))
-            except Exception as error:
-                return Result("error", detail=f"{type(error).__name__}: {error}")
+            return _result(inside.answer, self._function, ask, self._entry, question)
 
         async def served(request: Any) -> Any:
             return await serve(request)
@@ -60,13 +58,17 @@ class InProcess:
     async def fit(self, name: str, rows: list[tuple[str, str]]) -> Result:
         """Runs here too, so that it hashes strings as the trials do."""
 
-        def run() -> Result:
-            try:
-                return Result("ok", inside.fitted(getattr(sys.modules[self._module], name), rows))
-            except Exception as error:
-                return Result("error", detail=f"{type(error).__name__}: {error}")
+        def run() -> str:
+            return inside.fitted(getattr(sys.modules[self._module], name), rows)
 
-        return await asyncio.to_thread(run)  # The trials' own threads may all be waiting for it.
+        return await asyncio.to_thread(_result, run)  # The trials' threads may all wait for it.
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _result(function: Callable[..., str], *arguments: Any) -> Result:
+    try:
+        return Result("ok", function(*arguments))
+    except Exception as error:
+        return Result("error", detail=f"{type(error).__name__}: {error}")

@@ -68,7 +68,7 @@ class Meter:
         solver: Solver | None,
         retriever: Retriever,
         examples: Callable[[], View],
-        fit: Callable[[str], Awaitable[Result]],
+        fit: Callable[[str, View], Awaitable[Result]],
         tools: Tools,
         provenance: Provenance,
         limits: TrialLimits,
@@ -149,7 +149,7 @@ class Meter:
             labels = view.examples.labels
             return Call("examples", "labels", f"{len(labels)} labels"), labels
         if request.get("name") == "fit":
-            result = await self._fit(name := arguments.read_text(request, "function"))
+            result = await self._fit(name := arguments.read_text(request, "function"), view)
             if result.outcome != "ok":
                 raise BadRequestError(f"model.examples.fit({name}) failed: {result.detail}")
             return Call("examples", f"fit({name})", "fitted"), result.value

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
@@ -187,9 +188,7 @@ class Runner:
                 return examples.seen_by(question)
             raise BadRequestError("there are no labelled rows here, so model.examples is empty")
 
-        async def fit(name: str) -> Result:
-            return await self._fit(source, name, view())
-
+        fit = functools.partial(self._fit, source)
         meter = Meter(
             self._sandbox, self._solver, retriever, view, fit, self.tools, provenance, limits, key
         )

@@ -17,6 +17,8 @@ from harness_jax.settings import Settings
 if TYPE_CHECKING:
     from harness_jax.revise.prompt import Context
 
+ROWS, ROW_CHARS = 16, 1500  # Of rows that were not run, for each of `report.failures`.
+
 _ROLE = """\
 Improve a harness: a Python program around a frozen language model, the solver. Its {entry_point} \
 returns the answer as a string. It is scored on other questions, so do not copy rows into it."""
@@ -112,8 +114,8 @@ def _labels(examples: Examples, most: int) -> str:
 def _rows(context: "Context", settings: Settings) -> str:
     """Feedback rows that were not run, which cost no call to show."""
     report, lines = settings.report, list[str]()
-    room = 1500 * report.failures
-    for row in context.unrun[: 16 * report.failures]:
+    room = ROW_CHARS * report.failures
+    for row in context.unrun[: ROWS * report.failures]:
         question, answer = (
             excerpt(text, report.question_chars) for text in (row.text, row.expected or "")
         )

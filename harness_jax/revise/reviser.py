@@ -13,7 +13,7 @@ from harness_jax.harness.runner import Runner
 from harness_jax.harness.seeds import seed_harness
 from harness_jax.harness.source import entry_name
 from harness_jax.harness.trial import Trial
-from harness_jax.revise import instruction, prompt
+from harness_jax.revise import full_prompt, instruction, prompt
 from harness_jax.revise.candidate import Candidate
 from harness_jax.revise.history import History
 from harness_jax.revise.prompt import Context
@@ -79,7 +79,8 @@ class Reviser:
             return context
         examples = self.runner.examples(task) or task_examples(task, self.settings)
         asked = {trial.question for trial in trials}
-        more = task.draw("feedback", 16 * self.settings.report.failures, self.settings.seed, index)
+        count = full_prompt.ROWS * self.settings.report.failures
+        more = task.draw("feedback", count, self.settings.seed, index)
         return replace(context, examples=examples, unrun=[q for q in more if q.text not in asked])
 
     async def propose(
