@@ -28,6 +28,8 @@ from harness_jax.tasks.task import Question, Split, Task
 
 logger = logging.getLogger(__name__)
 
+_RESPONSE_ROOM = 1024  # Tokens that the full prompt must leave free in the proposer's context.
+
 
 @dataclass(frozen=True)
 class Proposal:
@@ -187,6 +189,8 @@ class Reviser:
             completion = await self._ask_instruction(context, settings, aside, sampling)
             return Proposal(context.messages(settings), completion)
         completion, attempts = await self.proposer.complete(messages, sampling), 1
+        if revision.prompt == "full" and _lacked_room(completion, sampling):
+            return await self._ask(context, _shortened(settings), aside, key)
         while attempts < revision.attempts:
             if not (error := (await self.apply(context, completion)).error):
                 break
@@ -233,6 +237,12 @@ def _with_blanks(asked: Sequence[Proposal | RefusedError]) -> list[Proposal]:
     logger.warning("Not every proposal arrived. %s", refusals[0])
     blank = Proposal(given[0].prompt, Completion("", "stop", 0, 0))
     return [each if isinstance(each, Proposal) else blank for each in asked]
+
+
+def _lacked_room(completion: Completion, sampling: Sampling) -> bool:
+    """Whether a response was cut off early, because its prompt had all but filled the context."""
+    room = min(sampling.max_tokens, _RESPONSE_ROOM)
+    return completion.finish_reason == "length" and 0 < completion.completion_tokens < room
 
 
 def _shortened(settings: Settings) -> Settings:
