@@ -1,5 +1,6 @@
 """The arms that need no peer: the seed, the labelled rows with no model, and `adapt`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import harness_jax
@@ -20,6 +21,10 @@ def seed(cell: Cell) -> Program:
 
 def no_model(cell: Cell) -> Program:
     return cell.program(_NO_MODEL, examples=True)
+
+
+def adapt_small(cell: Cell) -> Program:
+    return adapt(replace(cell, fields=cell.fields | {"report.failures": protocol.SMALL_REPORT}))
 
 
 def adapt(cell: Cell) -> Program:

@@ -12,6 +12,7 @@ FEW_ROWS = {"feedback": 17, "scoring": 33}  # The variant with 50 labelled rows.
 SEARCH_CALLS = 450
 ROUNDS, CANDIDATES = 3, 2
 PROPOSALS = ROUNDS * CANDIDATES
+SMALL_REPORT = 2  # `report.failures` for the small proposer, which sets the size of its prompt.
 
 TEMPERATURE = 0
 MAX_TOKENS = {"choice": 32, "numeric": 256}  # By grader.

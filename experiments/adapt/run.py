@@ -30,7 +30,9 @@ _SEARCHES = {  # By name, so that a peer is imported only for its own arms.
     "gepa_prompt": "gepa_arms:prompt",
     "gepa_program": "gepa_arms:program",
     "gepa_examples": "gepa_arms:program_with_examples",
-    **dict.fromkeys(("adapt", "adapt_small", "adapt_strong"), "own_arms:adapt"),
+    "adapt": "own_arms:adapt",
+    "adapt_small": "own_arms:adapt_small",
+    "adapt_strong": "own_arms:adapt",
 }
 
 
