@@ -78,6 +78,16 @@ def test_a_response_that_was_cut_off_is_not_scored(adapt, tmp_path):
     assert "token limit" in candidate["error"]
 
 
+@pytest.mark.parametrize(("written", "requests"), [(40, 2), (2000, 1)])
+def test_a_prompt_that_leaves_no_room_for_the_response_is_shortened(adapt, written, requests):
+    cut_off = completion("```python\ndef solve(", "length")
+    cut_off["usage"] = {"prompt_tokens": 3000, "completion_tokens": written}
+    replies = iter([cut_off, program("str(eval(question))")])
+    asked = adapt(lambda request: next(replies), "revision.prompt=full", "revision.attempts=1")
+    sizes = [len(user["content"]) for _, user in asked]
+    assert len(sizes) == requests and sizes == sorted(set(sizes), reverse=True)
+
+
 def test_attempts_run_out(adapt, tmp_path):
     assert len(adapt(lambda request: "I cannot say.", "revision.attempts=3")) == 3
     assert journal(tmp_path / "run", "round")[0]["candidates"][0]["status"] == "no_edit"
