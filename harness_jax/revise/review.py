@@ -10,7 +10,7 @@ from harness_jax.errors import BadRequestError, InputError
 from harness_jax.harness.classify import is_readable
 from harness_jax.harness.memorising import is_lookup_table
 from harness_jax.harness.report import execution_report
-from harness_jax.harness.trial import at_least, mean_score, require_scores
+from harness_jax.harness.trial import Trial, at_least, mean_score, require_scores
 from harness_jax.judge import UnreadableReplyError, ask_judge
 from harness_jax.revise.candidate import Candidate
 from harness_jax.revise.reviser import Reviser
@@ -42,12 +42,14 @@ def objections(
     parent: Candidate,
     candidates: Sequence[Candidate],
     shown: Sequence[Question],
+    feedback: Sequence[Trial],
     settings: CollectSettings,
 ) -> list[str]:
     """The first rule that each candidate breaks, or an empty string.
 
-    `shown` are the questions of the report.
+    `shown` are the questions of the report, and `feedback` the parent's trials on them.
     """
+    perfect = mean_score([*feedback, *parent.trials]) == 1
     bar = max(parent.score + settings.min_gain, settings.min_score)
     seen: set[str] = set()
 
@@ -60,7 +62,10 @@ def objections(
             return "too tangled to check"
         if is_lookup_table(candidate.source, shown):
             return "lookup table"
-        if not at_least(candidate.score, bar) or candidate.source == parent.source:
+        if candidate.source == parent.source:
+            if not (perfect and candidate.status == "no_change"):
+                return "score too low"
+        elif not at_least(candidate.score, bar):
             return "score too low"
         if program in seen:
             return "duplicate"

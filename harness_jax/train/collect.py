@@ -146,7 +146,7 @@ async def _collect_context(
     require_scores(trial for each in (parent, *candidates) for trial in each.trials)
 
     shown = start.task.sample("feedback", settings.questions.feedback, settings.seed, index)
-    rejections = objections(parent, candidates, shown, settings.collect)
+    rejections = objections(parent, candidates, shown, context.feedback, settings.collect)
     passed = [member for member, reason in enumerate(rejections) if not reason]
     reviews: dict[int, Review] = {}
     if judge:

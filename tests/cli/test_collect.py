@@ -55,6 +55,17 @@ def test_a_revision_that_was_cut_off_is_no_example(command, tmp_path):
     assert [each["messages"][-1]["content"] for each in examples(tmp_path)] == [GOOD]
 
 
+def test_no_change_is_kept_for_a_perfect_parent_alone(command, tmp_path):
+    perfect = "def solve(model, question):\n    return str(eval(question))\n"
+    task = str(tmp_path / "sums.jsonl")
+    parents = write_jsonl(tmp_path / "parents.jsonl", [{"task": task, "harness": perfect}])
+    with models(in_turn("All are right.\nNO CHANGE")) as server:
+        result = result_of(*command(server, "collect.revisions=2", f"collect.parents={parents}"))
+    assert result["reasons"] == {"score too low": 2, "duplicate": 1}  # The seed's two come first.
+    (example,) = examples(tmp_path)
+    assert (example["harness"], example["parent_score"]) == (perfect, 1)
+
+
 def test_each_acceptance_rule_rejects_its_own_kind(command, tmp_path):
     turns = itertools.count()
 
