@@ -51,6 +51,7 @@ from harness_jax.train.loop import Policy, train
 from harness_jax.train.plugins import load_advantages, load_objective, with_objective
 from harness_jax.train.revisions import RevisionRollouts
 from harness_jax.train.rollouts import RolloutSource
+from harness_jax.train.scoring import LocalScorer
 from harness_jax.train.sft import (
     choose_epochs,
     make_groups,
@@ -60,7 +61,7 @@ from harness_jax.train.sft import (
     steps_for,
     train_sft,
 )
-from harness_jax.train.targets import Algorithm, LocalScorer, PolicyGradient
+from harness_jax.train.targets import Algorithm, PolicyGradient
 from harness_jax.train.trainer import Listener, Trainer
 
 logger = logging.getLogger(__name__)

@@ -7,12 +7,12 @@ from harness_jax.agents.environment import Problem
 from harness_jax.credit.base import (
     CreditContext,
     Credits,
+    by_grpo,
     by_turn,
     rewards,
     rewards_differ,
     success_rate,
 )
-from harness_jax.credit.grpo import by_grpo
 from harness_jax.credit.signals import logprob_gaps, score_turns, with_skills
 from harness_jax.episode import Group
 from harness_jax.settings.credit import AgentopsdSettings, CreditSettings

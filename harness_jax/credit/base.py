@@ -1,15 +1,16 @@
-"""What every credit method is given and returns, and the facts that it reads from a group."""
+"""What every credit method is given and returns, and GRPO's credit, which others build on."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness_jax.advantages import Array, Numbers
-from harness_jax.agents.environment import Offers
+from harness_jax.advantages import Array, Numbers, group_advantages
+from harness_jax.agents.environment import Offers, Problem
 from harness_jax.agents.runner import EpisodeRunner
 from harness_jax.chat import LanguageModel, Sampling, Scorer
 from harness_jax.episode import Episode, Group
+from harness_jax.settings.credit import CreditSettings
 
 
 @dataclass(frozen=True)
@@ -78,3 +79,11 @@ def success_rate(group: Group) -> float:
 def rewards_differ(group: Group) -> bool:
     """Whether any A_i is not 0. If none is, a method that only rescales A_i can skip its passes."""
     return len(set(rewards(group))) > 1
+
+
+async def by_grpo(
+    problem: Problem, group: Group, context: CreditContext, settings: CreditSettings
+) -> Credits:
+    """GRPO (arXiv 2402.03300): A_it = A_i = (R_i - mean R) / (std R + 1e-6)."""
+    advantages = group_advantages(rewards(group))
+    return by_turn([a] * turn_count(each) for a, each in zip(advantages, group, strict=True))

@@ -11,11 +11,10 @@ from harness_jax.agents.environment import Offers, Problem
 from harness_jax.credit.abseeker import by_abseeker
 from harness_jax.credit.adrs import by_adrs
 from harness_jax.credit.agentopsd import by_agentopsd
-from harness_jax.credit.base import LEFT_OUT, Credit, CreditContext, Credits, turn_count
+from harness_jax.credit.base import LEFT_OUT, Credit, CreditContext, Credits, by_grpo, turn_count
 from harness_jax.credit.draco import by_draco
 from harness_jax.credit.efca import by_efca
 from harness_jax.credit.gigpo import by_gigpo
-from harness_jax.credit.grpo import by_grpo
 from harness_jax.credit.pcsd import by_pcsd
 from harness_jax.credit.pgpo import by_pgpo
 from harness_jax.credit.repetition import repetition_penalty

@@ -6,8 +6,7 @@ import numpy as np
 
 from harness_jax.advantages import Array, Numbers, sigmoid
 from harness_jax.agents.environment import Problem
-from harness_jax.credit.base import CreditContext, Credits
-from harness_jax.credit.grpo import by_grpo
+from harness_jax.credit.base import CreditContext, Credits, by_grpo
 from harness_jax.credit.signals import logprob_gaps, score_turns, with_skills
 from harness_jax.episode import Group
 from harness_jax.settings.credit import CreditSettings, PcsdSettings

@@ -9,8 +9,14 @@ from harness_jax.advantages import Array, Numbers, Rows, group_advantages, z_acr
 from harness_jax.agents.environment import Problem
 from harness_jax.agents.runner import conversation
 from harness_jax.chat import with_request
-from harness_jax.credit.base import CreditContext, Credits, by_turn, rewards, rewards_differ
-from harness_jax.credit.grpo import by_grpo
+from harness_jax.credit.base import (
+    CreditContext,
+    Credits,
+    by_grpo,
+    by_turn,
+    rewards,
+    rewards_differ,
+)
 from harness_jax.credit.signals import ScoringPass, logprob_gaps, run_passes, score_turns
 from harness_jax.episode import Episode, Group
 from harness_jax.harness.report import excerpt

@@ -8,7 +8,7 @@ from harness_jax.chat import Sampling
 from harness_jax.errors import BadRequestError
 from harness_jax.learner.update import Learner
 from harness_jax.settings import LearnerSettings
-from harness_jax.train.targets import LocalScorer
+from harness_jax.train.scoring import LocalScorer
 from tests import tiny
 from tests.models import naive
 from tests.models.compilations import compilations
