@@ -21,6 +21,7 @@ from harness_jax.commands.models import ResolvedModels, find_models, keep_date, 
 from harness_jax.commands.resources import (
     Resources,
     Run,
+    as_stored,
     load_starts,
     open_run,
     rows_tasks,
@@ -129,9 +130,8 @@ async def reinforce(
     settings: Settings, workdir: str, hosts: Hosts, on_metrics: Listener | None
 ) -> AsyncIterator[Trained]:
     """Trains by GRPO, another credit method or ROFT. The folder stays locked within the block."""
-    by_seed = (stored := started_config(workdir)) and upgrade.is_dealt_by_seed(stored)
-    dealt = replace(settings, split_seed=settings.seed) if by_seed else settings
-    spec, validation = await _rollouts(dealt), await _validation(dealt)
+    spec = await _rollouts(settings, started_config(workdir))
+    validation = await _validation(settings)
     check_signals(settings, spec.offers)
     if validation:
         _warn_of_shared_rows(spec.starts, validation.starts)
@@ -249,15 +249,23 @@ class RolloutSpec:
     open: Callable[[Run, Trainer], AbstractAsyncContextManager[RolloutSource[Any]]]
 
 
-async def _rollouts(settings: Settings) -> RolloutSpec:
-    return await _environment(settings) if environment_name(settings) else _revisions(settings)
+async def _rollouts(settings: Settings, stored: Mapping[str, Any]) -> RolloutSpec:
+    """The source of `tasks`' problems, as they were in the run with the config `stored`, if any."""
+    environment = environment_name(settings)
+    if environment == "terminal" and stored and upgrade.is_dealt_by_seed(stored):
+        settings = replace(settings, split_seed=settings.seed)  # It has no starts for `as_stored`.
+    spec = await _environment(settings) if environment else _revisions(settings)
+    for name, start in spec.starts.items():
+        spec.starts[name] = as_stored(start, stored)  # In place, since `spec.open` reads this dict.
+    return spec
 
 
 async def _validation(settings: Settings) -> RolloutSpec | None:
     """The source of `validation.tasks`' problems, which is like that of training's."""
     if not settings.validation.tasks:
         return None
-    spec = await _rollouts(replace(settings, tasks=settings.validation.tasks, pool=PoolSettings()))
+    validating = replace(settings, tasks=settings.validation.tasks, pool=PoolSettings())
+    spec = await _rollouts(validating, stored={})
     return replace(spec, contents={f"validation {name}": x for name, x in spec.contents.items()})
 
 

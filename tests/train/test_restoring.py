@@ -1,17 +1,20 @@
 """What a resumed run, or another host, gets back from the run folder."""
 
+import asyncio
 import json
 
 import pytest
 
+from harness_jax.commands import training
 from harness_jax.episode import Turn
-from harness_jax.harness.seeds import SEED
+from harness_jax.harness.seeds import SEED, TAGGED_SEED
 from harness_jax.harness.trial import Trial
 from harness_jax.revise.candidate import Candidate
 from harness_jax.runs.folder import RunFolder
 from harness_jax.settings import Settings
 from harness_jax.train.revisions import RevisionGroup, ScoredResponse, revision_metrics
 from harness_jax.train.rollouts import GroupId
+from tests.commands import write_sums
 
 
 @pytest.mark.parametrize(("second_prompt", "prompt_tokens"), [((1, 2, 3), 3), ((1, 3), 5)])
@@ -29,3 +32,11 @@ def test_each_response_is_restored_with_the_prompt_that_it_answered(
     restored = RevisionGroup.from_json(record, folder, settings)
     assert [episode.turns[0] for episode in restored.episodes] == turns
     assert revision_metrics([restored])["cost/prompt_tokens"] == prompt_tokens
+
+
+@pytest.mark.parametrize("environment", ["", "workbench"])
+@pytest.mark.parametrize(("stored", "seed"), [({}, TAGGED_SEED), ({"contents": {}}, SEED)])
+def test_a_released_run_keeps_its_seed_harness(environment, stored, seed, tmp_path):
+    task = str(write_sums(tmp_path / "sums.jsonl"))
+    settings = Settings(tasks=(task,), solver="solver", environment=environment)
+    assert asyncio.run(training._rollouts(settings, stored)).starts[task].harness == seed
