@@ -13,17 +13,13 @@ from harness_jax.commands.resources import with_solver
 from harness_jax.endpoint import is_endpoint
 from harness_jax.errors import InputError
 from harness_jax.hosts import ONE_HOST, Hosts
-from harness_jax.report import tables
-from harness_jax.report.page import write_report
-from harness_jax.report.training import listed, progress_of
+from harness_jax.report.training import listed
 from harness_jax.runs.journal import Record
 from harness_jax.settings import PoolSettings, Settings, TaskEntry, named_entries
 from harness_jax.settings.credit import CreditSettings
-from harness_jax.stats import best_validation
 from harness_jax.tasks.load import task_identity
 
 if TYPE_CHECKING:
-    from harness_jax.commands.training import Trained
     from harness_jax.train.trainer import Listener
 
 
@@ -33,7 +29,7 @@ class TrainResult(CommandResult):
 
     summary: Record
     workdir: str
-    stop_reason: str  # Why training ended before `steps`, if it did.
+    stop_reason: str = ""  # Why training ended before `steps`, if it did.
 
     @property
     def json(self) -> Record:
@@ -56,41 +52,22 @@ async def train(
     check(settings, workdir)
     from harness_jax.commands import training  # JAX, which a wrong config need not wait for.
 
-    start = training.sft if settings.method == "sft" else training.reinforce
-    async with start(settings, workdir, hosts, on_metrics) as trained:
-        return TrainResult(_finish(trained), workdir, trained.stop_reason)
-
-
-def _finish(trained: "Trained") -> Record:
-    trainer, solver = trained.trainer, trained.solver
-    result: Record = {"steps": trainer.step, "metrics": trainer.finish()}
-    write_report(trainer.folder)
-    if trainer.settings.method != "sft":
-        result["ledger"] = tables.totals(
-            trainer.history, [*trained.evaluations, *trained.validations]
-        )
-    if trained.evaluations:
-        result["heldout"] = progress_of(trained.evaluations)
-    if trained.validations:
-        best = best_validation(trained.validations)
-        scores = [{key: each[key] for key in ("step", "score")} for each in trained.validations]
-        result["validation"] = {"best": best["step"], "score": best["score"], "scores": scores}
-    if solver:
-        result["solver"] = {"path": str(solver.folder.path), "metrics": solver.finish()}
-        write_report(solver.folder)
-        result["solver"]["ledger"] = tables.totals(solver.history)
-    return result
+    if settings.method == "sft":
+        return TrainResult(await training.sft(settings, workdir, hosts, on_metrics), workdir)
+    summary, stop_reason = await training.reinforce(settings, workdir, hosts, on_metrics)
+    return TrainResult(summary, workdir, stop_reason)
 
 
 def _lines(result: Record, workdir: str) -> Iterator[str]:
-    solver = f" --solver={result['solver']['path']}" if "solver" in result else ""
-    yield f"Trained up to update {result['steps']}. Use it as --proposer={workdir}{solver}"
+    solver = result["solver"]["path"] if "solver" in result else ""
+    solver_flag = f" --solver={solver}" if solver else ""
+    yield f"Trained up to update {result['steps']}. Use it as --proposer={workdir}{solver_flag}"
     if validation := result.get("validation"):
-        solver = solver and f" --solver='{result['solver']['path']}#{validation['best']}'"
+        solver_flag = f" --solver='{solver}#{validation['best']}'" if solver else ""
         yield (
             f"Validation score {validation['scores'][0]['score']:.2f} at first, and at best "
             f"{validation['score']:.2f}, after {validation['best']} updates. Use that as "
-            f"--proposer='{workdir}#best'{solver}"
+            f"--proposer='{workdir}#best'{solver_flag}"
         )
     if heldout := result.get("heldout"):
         yield (
@@ -102,6 +79,7 @@ def _lines(result: Record, workdir: str) -> Iterator[str]:
 
 
 def check(settings: Settings, workdir: str) -> None:
+    """Refuses settings that cannot be trained with, before any task or model is loaded."""
     _check_needs(settings)
     if is_endpoint(settings.proposer):
         raise InputError("An endpoint cannot be trained. Give a hub id or a folder as `proposer`.")
@@ -117,13 +95,17 @@ def check(settings: Settings, workdir: str) -> None:
 
 
 def _check_needs(settings: Settings) -> None:
-    """An environment says for itself what else it needs."""
-    needs = () if environment_name(settings) else ("solver", "tasks")
-    for name in ("proposer", *(("examples",) if settings.method == "sft" else needs)):
+    needs = ["proposer"]
+    if settings.method == "sft":
+        needs += ["examples"]
+    elif not environment_name(settings):  # An environment says for itself what it needs.
+        needs += ["solver", "tasks"]
+    for name in needs:
         if not getattr(settings, name):
+            other_way = " or --task=TASK." if name == "tasks" else ""
             raise InputError(
                 f"{settings.method.upper()} needs `{name}`. Give a --config that has it, such as "
-                f"quickstart, or add --config.{name}=..." + " or --task=TASK." * (name == "tasks")
+                f"quickstart, or add --config.{name}=...{other_way}"
             )
 
 
@@ -134,9 +116,8 @@ def _check_plugins(settings: Settings) -> None:
             raise InputError(
                 f"`{name}` is for method=grpo, and {settings.method} has no use for it."
             )
-    if settings.advantages and (
-        settings.credit.method != "grpo" or settings.credit.repetition.penalty
-    ):
+    credit = settings.credit
+    if settings.advantages and (credit.method != "grpo" or credit.repetition.penalty):
         raise InputError(
             "A credit method or a repetition penalty makes its own advantages. Remove "
             "`advantages`, or write the whole method as credit.method=FILE.py:NAME."
@@ -146,10 +127,8 @@ def _check_plugins(settings: Settings) -> None:
 def _check_validation(settings: Settings) -> None:
     if ".py:" in settings.environment:
         raise InputError("An environment of your own has no validation.tasks. Set agent.heldout.")
-    if (
-        not settings.solver
-        and environment_name(replace(settings, tasks=settings.validation.tasks)) == ""
-    ):
+    in_environment = environment_name(replace(settings, tasks=settings.validation.tasks))
+    if not (in_environment or settings.solver):
         raise InputError("Validation runs harnesses, so it needs --solver=MODEL.")
 
     def places(tasks: Iterable[str | TaskEntry]) -> dict[object, str]:

@@ -35,7 +35,9 @@ from harness_jax.learner.batches import Widths
 from harness_jax.learner.update import Learner
 from harness_jax.models import lora
 from harness_jax.models.decoder import Adapter
-from harness_jax.report.page import LivePage
+from harness_jax.report import tables
+from harness_jax.report.page import LivePage, write_report
+from harness_jax.report.training import progress_of
 from harness_jax.revise.rewards import load_reward
 from harness_jax.runs import storage, upgrade
 from harness_jax.runs.folder import RunFolder, started_config
@@ -43,6 +45,7 @@ from harness_jax.runs.journal import Record
 from harness_jax.runs.resume import open_workdir
 from harness_jax.sampler.local import LocalModel
 from harness_jax.settings import PoolSettings, Settings
+from harness_jax.stats import best_validation
 from harness_jax.tasks.task import StartingPoint
 from harness_jax.train import roft
 from harness_jax.train.collect import Parents, check_parents, read_parents
@@ -68,22 +71,10 @@ from harness_jax.train.trainer import Listener, Trainer
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Trained:
-    """What a finished training loop leaves for the command's result."""
-
-    trainer: Trainer  # The proposer's.
-    solver: Trainer | None = None
-    evaluations: Sequence[Record] = ()
-    validations: Sequence[Record] = ()
-    stop_reason: str = ""  # Why training ended before `steps`.
-
-
-@contextlib.asynccontextmanager
 async def sft(
     settings: Settings, workdir: str, hosts: Hosts, on_metrics: Listener | None
-) -> AsyncIterator[Trained]:
-    """Fine-tunes the proposer on `examples`. The folder stays locked within the block."""
+) -> Record:
+    """Fine-tunes the proposer on `examples`, and returns the run's summary."""
     policy = trainable("proposer", settings, settings.seed)
     assert policy.tokenizer and policy.adapter
     config, base = policy.checkpoint.config, policy.checkpoint.name
@@ -122,14 +113,13 @@ async def sft(
         trainer = make_trainer(folder, settings, *_listeners(stack, folder, settings, on_metrics))
         validator = await _validator(stack, validation, run, trainer) if validation else None
         await train_sft(trainer, groups, settings.steps, validator=validator)
-        yield Trained(trainer, validations=validator.evaluations if validator else ())
+        return _finish(trainer, validator)
 
 
-@contextlib.asynccontextmanager
 async def reinforce(
     settings: Settings, workdir: str, hosts: Hosts, on_metrics: Listener | None
-) -> AsyncIterator[Trained]:
-    """Trains by GRPO, another credit method or ROFT. The folder stays locked within the block."""
+) -> tuple[Record, str]:
+    """Trains by GRPO, another credit method or ROFT. Returns the summary, and any stop reason."""
     spec = await _rollouts(settings, started_config(workdir))
     validation = await _validation(settings)
     check_signals(settings, spec.offers)
@@ -139,7 +129,7 @@ async def reinforce(
     own_method = load_own_method(settings.credit)
     proposer = trainable("proposer", settings, settings.seed)
     judged = "judge" in chosen_method(settings.credit).needs(settings.credit)
-    found = {"proposer": proposer, **find_models(settings, *["judge"] * judged)}
+    found = {"proposer": proposer, **(find_models(settings, "judge") if judged else {})}
     if settings.joint:
         found["solver"] = _joint_solver(proposer, settings)
     specs, base = [spec, *filter(None, [validation])], proposer.checkpoint.name
@@ -160,18 +150,43 @@ async def reinforce(
         policies = [Policy(trainer, rollouts, algorithm, advantages=advantages)]
         if settings.joint:
             assert isinstance(rollouts, RevisionRollouts)
-            stack.enter_context((folder := _solver_folder(run.folder)).in_use())
+            folder = _solver_folder(run.folder)
+            stack.enter_context(folder.in_use())
             solver = make_trainer("solver", folder, [*map(_as_solvers, listeners)])
             episodes = SolverRollouts(solver, rollouts)
-            policies.append(Policy(solver, episodes, None, "Solver: ", advantages))
+            policies.append(Policy(solver, episodes, label="Solver: ", advantages=advantages))
         agent = settings.agent
         heldout = PeriodicEvaluator(trainer, rollouts, agent.heldout, agent.evaluate_every)
         validator = await _validator(stack, validation, run, trainer) if validation else None
         if validator:
             validator.solver = solver
         stop_reason = await train(policies, [heldout, *filter(None, [validator])])
-        validations = validator.evaluations if validator else ()
-        yield Trained(trainer, solver, heldout.evaluations, validations, stop_reason)
+        return _finish(trainer, validator, heldout.evaluations, solver), stop_reason
+
+
+def _finish(
+    trainer: Trainer,
+    validator: Validator | None,
+    evaluations: Sequence[Record] = (),
+    solver: Trainer | None = None,
+) -> Record:
+    """Writes the adapters and the reports, and returns what `--json` prints."""
+    validations = validator.evaluations if validator else []
+    result: Record = {"steps": trainer.step, "metrics": trainer.finish()}
+    write_report(trainer.folder)
+    if trainer.settings.method != "sft":
+        result["ledger"] = tables.totals(trainer.history, [*evaluations, *validations])
+    if evaluations:
+        result["heldout"] = progress_of(evaluations)
+    if validations:
+        best = best_validation(validations)
+        scores = [{"step": each["step"], "score": each["score"]} for each in validations]
+        result["validation"] = {"best": best["step"], "score": best["score"], "scores": scores}
+    if solver:
+        result["solver"] = {"path": str(solver.folder.path), "metrics": solver.finish()}
+        write_report(solver.folder)
+        result["solver"]["ledger"] = tables.totals(solver.history)
+    return result
 
 
 def _open(
