@@ -116,7 +116,8 @@ async def by_abseeker(
     )
 
     async def examine(place: tuple[int, int]) -> _Events | None:
-        shown = steps_for_judge(group[place[0]].steps[: place[1] + 1], settings.excerpt_chars)
+        i, t = place
+        shown = steps_for_judge(group[i].steps[: t + 1], settings.excerpt_chars)
         for each in shown:
             del each["number"]  # A small judge takes it for a clue's.
         *earlier, step = shown

@@ -96,19 +96,20 @@ async def by_adrs(
     """GRPO's or GiGPO's advantages, plus the teacher's term in the updates where it acts."""
     own, outcomes = settings.adrs, np.array(rewards(group), float)
     acts = own.first_update <= context.update <= own.last_update and rewards_differ(group)
-    paid: dict[tuple[int, int], Array] = {}
+    token_rewards: dict[tuple[int, int], Array] = {}
     if acts or own.level == "token":
-        paid = await _teacher_rewards(problem, group, context, settings)
+        token_rewards = await _teacher_rewards(problem, group, context, settings)
     if own.level == "token":  # Under the other gates, a turn's rewards add up to 0.
-        for (i, _), tokens in paid.items():
+        for (i, _), tokens in token_rewards.items():
             outcomes[i] += tokens.sum()
     advantages = group_advantages(outcomes)
     base = [np.full(len(each.turns), a) for a, each in zip(advantages, group, strict=True)]
     if own.level == "anchor":
         base = gigpo(outcomes, states(group), settings.gigpo)
     credits = by_turn(base)
-    if acts and paid:
-        for (i, k), bonus in zip(paid, adrs(list(paid.values()), own), strict=True):
+    if acts and token_rewards:
+        bonuses = adrs(list(token_rewards.values()), own)
+        for (i, k), bonus in zip(token_rewards, bonuses, strict=True):
             credits[i][k] = Credit(base[i][k] + bonus)
     return credits
 

@@ -95,7 +95,7 @@ _VERDICTS = JudgePrompt(
     'words", "verdict": "PASS, FAIL or NA", "steps": [numbers]}]}',
 )
 _SELF_VOTES = 3
-_WORDS = {"PASS": True, "PASSED": True, "FAIL": False, "FAILED": False}
+_PASSED = {"PASS": True, "PASSED": True, "FAIL": False, "FAILED": False}
 _INAPPLICABLE = ("NA", "NOTAPPLICABLE")
 
 
@@ -123,7 +123,8 @@ async def by_draco(
 
     count = _SELF_VOTES if own.self_judge else 1
     ballots = [(i, n) for i in range(len(group)) for n in range(count)]
-    cast, rulings = await map_concurrently(len(ballots), vote, ballots), {}
+    cast = await map_concurrently(len(ballots), vote, ballots)
+    rulings = {}
     for i in range(len(group)):
         votes = [each for each in cast[i * count : (i + 1) * count] if each is not None]
         if len(votes) == count:
@@ -194,15 +195,14 @@ def _rulings(reply: Any, criteria: int, steps: int) -> dict[int, Ruling]:
     """The rulings in a reply. Skipping a criterion would change the reward, so it is refused."""
     rulings, marked = {}, set()
     for each in read_list(reply, "verdicts"):
-        if isinstance(each, dict):
-            word = "".join(filter(str.isalpha, str(each.get("verdict")))).upper()
-            for criterion in read_indices(each.get("criterion"), criteria):
-                if word in _WORDS:
-                    rulings[criterion] = Ruling(
-                        _WORDS[word], read_indices(each.get("steps"), steps)
-                    )
-                if word in (*_WORDS, *_INAPPLICABLE):
-                    marked.add(criterion)
+        if not isinstance(each, dict):
+            continue
+        word = "".join(filter(str.isalpha, str(each.get("verdict")))).upper()
+        for criterion in read_indices(each.get("criterion"), criteria):
+            if word in _PASSED:
+                rulings[criterion] = Ruling(_PASSED[word], read_indices(each.get("steps"), steps))
+            if word in _PASSED or word in _INAPPLICABLE:
+                marked.add(criterion)
     if len(marked) < criteria:
         raise ValueError("does not mark every criterion as PASS, FAIL or NA")
     return rulings

@@ -115,11 +115,10 @@ async def _by_own_method(
 
 
 def _as_credits(row: Any, episode: Episode) -> list[Credit]:
-    is_one = not isinstance(row, list | tuple) and np.ndim(row) == 0
+    if not isinstance(row, list | tuple) and np.ndim(row) == 0:  # One number serves every turn.
+        row = [row] * len(episode.turns)
     credits = []
-    for given, turn in zip(
-        [row] * len(episode.turns) if is_one else row, episode.turns, strict=True
-    ):
+    for given, turn in zip(row, episode.turns, strict=True):
         values = np.asarray(given, float)
         if values.shape not in ((), (len(turn.token_ids),)) or not np.isfinite(values).all():
             raise ValueError
@@ -153,12 +152,12 @@ async def assign(
 def _penalised(row: list[Credit], episode: Episode, settings: CreditSettings) -> list[Credit]:
     if not (settings.repetition.penalty and episode.steps):
         return row
-    commands, seen = zip(*((step.action, step.observation) for step in episode.steps), strict=True)
+    actions = [step.action for step in episode.steps]
+    observations = [step.observation for step in episode.steps]
+    penalties = repetition_penalty(actions, observations, settings.repetition)
     return [
         credit if credit is LEFT_OUT else replace(credit, advantage=credit.advantage + penalty)
-        for credit, penalty in zip(
-            row, repetition_penalty(commands, seen, settings.repetition), strict=True
-        )
+        for credit, penalty in zip(row, penalties, strict=True)
     ]
 
 
@@ -178,12 +177,16 @@ def check_signals(settings: Settings, offers: Offers | None) -> None:
     if missing := chosen_method(credit).needs(credit) - given:
         source = "this environment does" if offers else "single revisions do"
         cause = f", which {source} not give" if missing != {"judge"} else ""
-        fed = ", ".join(other for other, each in METHODS.items() if each.needs(credit) <= given)
-        fixes = {"judge": "Set judge=MODEL", "replay": "Set credit.tcpo.resampled=0"}
-        first = fixes.get(",".join(missing), "" if offers else "Set an environment")
+        usable = ", ".join(other for other in METHODS if METHODS[other].needs(credit) <= given)
+        if missing == {"judge"}:
+            fix = "Set judge=MODEL, or choose"
+        elif missing == {"replay"}:
+            fix = "Set credit.tcpo.resampled=0, or choose"
+        else:
+            fix = "Choose" if offers else "Set an environment, or choose"
         raise InputError(
             f"credit.method={name} needs {describe_signals(missing)}{cause}. "
-            f"{f'{first}, or choose' if first else 'Choose'} one of: {fed}."
+            f"{fix} one of: {usable}."
         )
     if credit.repetition.penalty and not offers:
         raise InputError(

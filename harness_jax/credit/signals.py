@@ -76,9 +76,8 @@ async def run_passes(
         context.spent.update(scoring_passes=1, scored_tokens=len(logprobs))
         return np.array(logprobs, float)
 
-    made = dict(
-        zip(distinct, await map_concurrently(len(distinct), make, distinct.values()), strict=True)
-    )
+    results = await map_concurrently(len(distinct), make, distinct.values())
+    made = dict(zip(distinct, results, strict=True))
     if refusals and len(refusals) == len(distinct):
         raise InputError(
             f"No scoring pass fits the model, not even a first turn's. {refusals[0]} Shorten the "

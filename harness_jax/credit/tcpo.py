@@ -38,8 +38,8 @@ def tcpo(
         retrospective(row, settings) + settings.hindsight * hind
         for row, hind in zip(scores, later, strict=True)
     ]
-    by_turn = z_within(credits, [range(len(row)) for row in scores])
-    return [settings.discount ** np.arange(len(z)) * z for z in by_turn]
+    z_scores = z_within(credits, [range(len(row)) for row in scores])
+    return [settings.discount ** np.arange(len(z)) * z for z in z_scores]
 
 
 def retrospective(scores: Numbers, settings: TcpoSettings) -> Array:
@@ -94,20 +94,17 @@ async def by_tcpo(
     async def resample(request: tuple[TurnIndex, int]) -> float:
         assert context.player
         (i, k), _ = request
-        player = replace(context.player, turns=1)
-        other = await player.rollout(
-            problem, stable_hash(context.key, "tcpo", request), group[i].steps[:k]
-        )
+        player, key = replace(context.player, turns=1), stable_hash(context.key, "tcpo", request)
+        other = await player.rollout(problem, key, after=group[i].steps[:k])
         tokens = sum(len(turn.token_ids) for turn in other.turns)
         context.spent.update(resampled_turns=1, resampled_tokens=tokens, verifications=1)
         return _scores(other)[-1]
 
     requests = [(place, n) for place in chosen for n in range(settings.tcpo.alternatives)]
-    alternatives: dict[TurnIndex, list[float]] = {place: [] for place in chosen}
     # No more attempts are open than the group itself had.
-    for (place, _), score in zip(
-        requests, await map_concurrently(len(group), resample, requests), strict=True
-    ):
+    drawn = await map_concurrently(len(group), resample, requests)
+    alternatives: dict[TurnIndex, list[float]] = {place: [] for place in chosen}
+    for (place, _), score in zip(requests, drawn, strict=True):
         alternatives[place].append(score)
     return by_turn(tcpo(scores, alternatives, settings.tcpo))
 

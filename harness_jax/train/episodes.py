@@ -15,7 +15,7 @@ from harness_jax.agents.runner import EpisodeRunner
 from harness_jax.chat import Completion, Feature, LanguageModel, Message, Sampling, stable_hash
 from harness_jax.concurrency import AsyncLruCache
 from harness_jax.episode import Episode, Step, Verdict
-from harness_jax.errors import UnavailableError
+from harness_jax.errors import UnavailableError, retry_faults
 from harness_jax.harness import syntax
 from harness_jax.harness.trial import require_scores
 from harness_jax.revise.candidate import Candidate, best
@@ -154,21 +154,19 @@ class EnvRollouts(EpisodeRollouts):
     def __init__(self, trainer: Trainer, runner: EpisodeRunner) -> None:
         super().__init__(trainer)
         self.runner = runner
-        self._problems = AsyncLruCache[Problem](
-            self.settings.contexts * (self.settings.resample + 1)
-        )
+        most_groups = self.settings.contexts * (self.settings.resample + 1)  # In one update.
+        self._problems = AsyncLruCache[Problem](most_groups)
 
     async def problem_at(self, group_id: GroupId) -> Problem:
         """The group's problem. Making one may take trials, so it is made on demand, and cached."""
 
         async def make() -> Problem:
-            faults: list[str] = []
-            problem = await retried(
-                lambda: self.runner.environment.problem(group_id.number), faults
-            )
-            if problem is None:
-                raise UnavailableError(f"The environment could not set a problem: {faults[-1]}")
-            return problem
+            try:
+                return await retry_faults(lambda: self.runner.environment.problem(group_id.number))
+            except UnavailableError as cause:
+                raise UnavailableError(
+                    f"The environment could not set a problem: {cause}"
+                ) from None
 
         return await self._problems.get(group_id.number, make)
 
@@ -189,9 +187,8 @@ class EnvRollouts(EpisodeRollouts):
         runner = replace(self.runner, verify_turns=False)
 
         async def attempt(number: int, problem: Problem) -> tuple[Episode, bool]:
-            episode = await runner.rollout(
-                problem, stable_hash(self.settings.seed, "heldout", number)
-            )
+            key = stable_hash(self.settings.seed, "heldout", number)
+            episode = await runner.rollout(problem, key)
             return episode, episode.passed
 
         problems = enumerate(await runner.environment.heldout(count))

@@ -24,7 +24,7 @@ class Policy:
     rollouts: RolloutSource[Any]
     algorithm: Algorithm[Any] | None = None  # None is plain GRPO, which `update` spells out.
     label: str = ""  # The prefix of its progress lines.
-    advantages: Callable[[Numbers], Array] | None = None  # The user's, for `group_advantages`.
+    advantages: Callable[[Numbers], Array] | None = None  # The user's, or `group_advantages`.
 
 
 async def update(policy: Policy) -> Metrics:

@@ -179,8 +179,9 @@ class PoolBuilder:
         due = folder.hosts.deal([run for run, n in lengths.items() if (*run, n - 1) not in states])
 
         async def revise(run: tuple[str, int]) -> None:
-            start, score = self.starts[run[0]], score_in_full(reviser, stable_hash("pool", run))
-            state = ParentState(run[0], start.harness)
+            task, _ = run
+            start, score = self.starts[task], score_in_full(reviser, stable_hash("pool", run))
+            state = ParentState(task, start.harness)
             for number in range(lengths[run]):
                 at, index = (*run, number), stable_hash("pool", run, number)
                 if at not in states:
@@ -218,10 +219,8 @@ class PoolBuilder:
         due = folder.hosts.deal(list(unscored.values()))
 
         async def rescore(state: ParentState) -> None:
-            task = self.starts[state.task].task
-            trials = await self.reviser.trials(
-                task, state.parent, "scoring", stable_hash("refresh")
-            )
+            task, index = self.starts[state.task].task, stable_hash("refresh")
+            trials = await self.reviser.trials(task, state.parent, "scoring", index)
             require_scores(trials)
             name, score = folder.save_harness(state.parent), mean_score(trials)
             folder.journal.append("pool_score", task=state.task, harness=name, score=score)

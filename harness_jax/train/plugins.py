@@ -57,16 +57,18 @@ def load_objective(spec: str) -> Objective | None:
         return None
     function = load_plugin("objective", spec, "logprobs, old_logprobs, advantages, mask, clip")
 
-    def objective(logprobs: Array, *others: Any) -> tuple[float, Array]:
-        *arrays, clip = others
+    def objective(
+        logprobs: Array, old_logprobs: Array, advantages: Array, mask: Array, clip: float
+    ) -> tuple[float, Array]:
+        arrays = jax.device_put((logprobs, old_logprobs, advantages, mask))
         try:
-            value, slopes = jax.value_and_grad(function)(*jax.device_put((logprobs, *arrays)), clip)
+            value, slopes = jax.value_and_grad(function)(*arrays, clip)
         except Exception as error:
             raise InputError(
                 f"objective={spec} raised {error!r:.400}. It must return a scalar that JAX can "
                 "differentiate."
             ) from error
-        slopes = np.where(arrays[-1], slopes, 0)
+        slopes = np.where(mask, slopes, 0)
         if not (np.isfinite(value) and np.isfinite(slopes).all()):
             raise InputError(
                 f"objective={spec} or its gradient is not finite. Check that it allows for "
@@ -123,7 +125,9 @@ class ObjectiveLearner(Learner):
             metrics.pop("clip_share", None)  # Only the objective knows what it clips.
             passes.append(metrics)
         means = {name: fmean(each[name] for each in passes) for name in passes[0]}
-        return state, means | {name: passes[0][name] for name in means.keys() & {"logprob_gap"}}
+        if "logprob_gap" in means:  # Only the first pass has the weights that sampled.
+            means["logprob_gap"] = passes[0]["logprob_gap"]
+        return state, means
 
     def _logprobs(self, adapter: Adapter, groups: _Groups) -> Array:
         """[B, G, T], with 0 in the padding. The hosts share the prompts."""

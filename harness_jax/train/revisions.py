@@ -5,6 +5,7 @@ parent -> feedback trials -> prompt -> G responses -> edits applied -> scoring t
 
 import asyncio
 import functools
+import itertools
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -110,7 +111,8 @@ class RevisionGroup(RolloutGroup):
             prompt_ids = record["prompts"][member] if "prompts" in record else record["prompt_ids"]
             ids, logprobs = record["token_ids"][member], record["logprobs"][member]
             fields = dict(record["candidates"][member])
-            name, _ = fields.pop("harness"), fields.pop("score")
+            name = fields.pop("harness")
+            del fields["score"]
             return ScoredResponse(
                 Turn(tuple(prompt_ids), tuple(ids), tuple(logprobs)),
                 record["finish_reasons"][member],
@@ -303,12 +305,10 @@ class RevisionRollouts(RolloutSource[RevisionGroup]):
 
     async def heldout(self, count: int) -> list[HeldoutProblem]:
         """Each asks for one revision of a starting harness, from a new report. Tasks take turns."""
-        starts, problems = list(self.starts.values()), []
-        for number in range(count):
-            start = starts[number % len(starts)]
-            attempt = functools.partial(
-                self._attempt_heldout, start, stable_hash("heldout", number)
-            )
+        problems = []
+        for number, start in zip(range(count), itertools.cycle(self.starts.values())):
+            index = stable_hash("heldout", number)
+            attempt = functools.partial(self._attempt_heldout, start, index)
             problems.append(HeldoutProblem(f"{start.task.name}, report {number + 1}", attempt))
         return problems
 

@@ -79,9 +79,11 @@ def trajectory(steps: Sequence[Step], settings: RoftSettings) -> str:
     for number, step in enumerate(steps, 1):
         fields = {"Thought": _thought(step), "Action": step.action, "Result": step.observation}
         for name, text in fields.items():
+            if not text:
+                continue
             parts = _ends(text, budget) if len(text) > budget else (text,)
             for lead, part in zip((f"\n{name} {number}: ", MARKER), parts, strict=False):
-                whole += lead + part if text else ""
+                whole += lead + part
                 counted += range(len(whole) - len(part), len(whole))
     if len(counted) > settings.trajectory_chars:
         head, tail = _ends(counted, settings.trajectory_chars)
@@ -134,9 +136,8 @@ class Retrospection:
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
         """Undoes `dataclasses.asdict`."""
-        return cls(
-            **{**fields, **{ids: tuple(fields[ids]) for ids in ("prompt_ids", "target_ids")}}
-        )
+        ids = {name: tuple(fields[name]) for name in ("prompt_ids", "target_ids")}
+        return cls(**{**fields, **ids})
 
 
 async def retrospect(
@@ -167,15 +168,16 @@ def filtered(completion: Completion, tokenizer: Tokenizer, max_length: int) -> R
     text, prompt_ids = completion.text.strip(), completion.turn.prompt_ids
     body = _stripped(completion.turn.token_ids[:-1], tokenizer)  # The last is what stopped it.
     target_ids = (*body, tokenizer.end_of_turn, *tokenizer.encode("\n"))
-    faults: dict[Cause, bool] = {
-        "length": completion.finish_reason == "length",
-        "empty": not text,
-        "too_long": len(prompt_ids) + len(target_ids) > max_length,
-    }
-    for cause, applies in faults.items():
-        if applies:
-            return Retrospection(text, prompt_ids, (), completion.completion_tokens, cause)
-    return Retrospection(text, prompt_ids, target_ids, completion.completion_tokens)
+    dropped: Cause
+    if completion.finish_reason == "length":
+        dropped = "length"
+    elif not text:
+        dropped = "empty"
+    elif len(prompt_ids) + len(target_ids) > max_length:
+        dropped = "too_long"
+    else:
+        return Retrospection(text, prompt_ids, target_ids, completion.completion_tokens)
+    return Retrospection(text, prompt_ids, (), completion.completion_tokens, dropped)
 
 
 def _stripped(ids: tuple[int, ...], tokenizer: Tokenizer) -> tuple[int, ...]:

@@ -63,22 +63,29 @@ def read_examples(
             )
         else:
             examples.append(SftExample(turn, family_of(str(row.get("task") or ""))))
-    places = {
-        task_identity(family_of(name)) for name, _ in named_entries(settings.validation.tasks)
-    }
-    families = {example.family for example in examples if example.family}
-    validating = {family for family in families if places and task_identity(family) in places}
-    if withheld := sum(example.family in validating for example in examples):
-        if withheld == len(examples):
-            raise InputError(f"Every example in {name} is of validation.tasks. Name other tasks.")
-        logger.warning("Left out %d examples of validation.tasks.", withheld)
-        examples = [example for example in examples if example.family not in validating]
+    examples = _without_validation_tasks(examples, name, settings)
     if skipped:
         logger.warning("Skipped %d examples longer than sft.max_tokens.", skipped)
     if not examples:
         fix = "Raise sft.max_tokens" if skipped else f"Each line is {_FORM}"
         raise InputError(f"{name} has no examples to learn. {fix}.")
     return examples
+
+
+def _without_validation_tasks(
+    examples: list[SftExample], name: str, settings: Settings
+) -> list[SftExample]:
+    entries = named_entries(settings.validation.tasks)
+    if not (validating := {task_identity(family_of(task)) for task, _ in entries}):
+        return examples
+    families = {example.family for example in examples if example.family}
+    withheld = {family for family in families if task_identity(family) in validating}
+    kept = [example for example in examples if example.family not in withheld]
+    if withheld and not kept:
+        raise InputError(f"Every example in {name} is of validation.tasks. Name other tasks.")
+    if withheld:
+        logger.warning("Left out %d examples of validation.tasks.", len(examples) - len(kept))
+    return kept
 
 
 def family_of(task: str) -> str:

@@ -151,12 +151,11 @@ class PolicyGradient(Algorithm[Credits]):
         return await assign(problem, group.episodes, context, settings.credit)
 
     def make_targets(self, group: RolloutGroup, credit: Credits) -> list[Target]:
-        return [
-            target
-            for episode, credits in zip(group.episodes, credit, strict=True)
-            if episode.reward is not None
-            for target in episode_targets(episode.turns, credits)
-        ]
+        targets = []
+        for episode, credits in zip(group.episodes, credit, strict=True):
+            if episode.reward is not None:
+                targets += episode_targets(episode.turns, credits)
+        return targets
 
     def credit_to_json(self, credit: Credits) -> Record:
         def plain(each: Credit) -> Record:
