@@ -14,7 +14,7 @@ from harness_jax.runs.folder import RunFolder
 from harness_jax.settings import Settings
 from harness_jax.train.revisions import RevisionGroup, ScoredResponse, revision_metrics
 from harness_jax.train.rollouts import GroupId
-from tests.commands import write_sums
+from tests.commands import write_jsonl
 
 
 @pytest.mark.parametrize(("second_prompt", "prompt_tokens"), [((1, 2, 3), 3), ((1, 3), 5)])
@@ -37,6 +37,7 @@ def test_each_response_is_restored_with_the_prompt_that_it_answered(
 @pytest.mark.parametrize("environment", ["", "workbench"])
 @pytest.mark.parametrize(("stored", "seed"), [({}, TAGGED_SEED), ({"contents": {}}, SEED)])
 def test_a_released_run_keeps_its_seed_harness(environment, stored, seed, tmp_path):
-    task = str(write_sums(tmp_path / "sums.jsonl"))
+    rows = [{"question": f"Count on from {n}.", "answer": f"{n + 1}\n{n + 2}"} for n in range(30)]
+    task = str(write_jsonl(tmp_path / "lines.jsonl", rows))  # Answers of several lines are tagged.
     settings = Settings(tasks=(task,), solver="solver", environment=environment)
     assert asyncio.run(training._rollouts(settings, stored)).starts[task].harness == seed
