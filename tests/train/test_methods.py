@@ -82,7 +82,9 @@ def test_the_repetition_penalty_reaches_the_learner(train, baseline, tmp_path):
     assert gradient_norm(tmp_path) != pytest.approx(gradient_norm(baseline), rel=1e-5)
 
 
-def test_an_update_that_is_taken_again_does_not_pay_the_judge_again(train, judging, tmp_path):
+def test_a_resume_keeps_its_judge_and_does_not_pay_it_again(
+    agent_command, train, judging, tmp_path
+):
     train(tmp_path, "credit.method=draco")
     before, asked = adapter(tmp_path), len(judging.requests)
     for lost in "adapter", "checkpoints/1":
@@ -90,6 +92,9 @@ def test_an_update_that_is_taken_again_does_not_pay_the_judge_again(train, judgi
     train(tmp_path, "credit.method=draco")
     assert not any(case_of(request["messages"]) for request in judging.requests[asked:])
     assert adapter(tmp_path) == pytest.approx(before, abs=1e-6)
+    fields = setting("credit.method=draco", "credit.adrs.first_update=1", f"judge=n@{judging.url}")
+    refused = harness_jax(*agent_command, f"--workdir={tmp_path}", *fields)
+    assert refused.status == 2 and "judge was 'm'" in refused.stderr
 
 
 def test_a_judge_that_is_out_is_never_a_score(agent_command, tmp_path, monkeypatch):
@@ -99,12 +104,3 @@ def test_a_judge_that_is_out_is_never_a_score(agent_command, tmp_path, monkeypat
         failed = harness_jax(*agent_command, f"--workdir={tmp_path}", *fields)
     assert failed.status == 1 and "503" in failed.stderr
     assert not journal(tmp_path, "update") and not journal(tmp_path, "lesson")
-
-
-def test_a_resume_with_another_judge_is_refused(agent_command, train, judging, tmp_path):
-    train(tmp_path, "credit.method=abseeker")
-    fields = setting(
-        "credit.method=abseeker", "credit.adrs.first_update=1", f"judge=n@{judging.url}"
-    )
-    refused = harness_jax(*agent_command, f"--workdir={tmp_path}", *fields)
-    assert refused.status == 2 and "judge was 'm'" in refused.stderr

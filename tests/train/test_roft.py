@@ -26,15 +26,8 @@ def command(agent_command, sft_run):
     return [*agent_command, f"--config.proposer={sft_run}", *ROFT]
 
 
-@pytest.fixture(scope="module")
-def trained(command, tmp_path_factory):
-    run = tmp_path_factory.mktemp("roft")
-    return run, result_of(*command, f"--workdir={run}", UNGUARDED, "--config.agent.heldout=2")
-
-
-@pytest.fixture
-def asked(monkeypatch):
-    """The texts of each request to a local model."""
+def listen(monkeypatch):
+    """A list that gets the texts of each request to a local model."""
     requests, complete = [], LocalModel.complete
 
     def listening(model, messages, sampling):
@@ -45,12 +38,22 @@ def asked(monkeypatch):
     return requests
 
 
+@pytest.fixture(scope="module")
+def trained(command, tmp_path_factory):
+    """The run's folder, its result, and its requests."""
+    run = tmp_path_factory.mktemp("roft")
+    with pytest.MonkeyPatch.context() as patch:
+        asked = listen(patch)
+        result = result_of(*command, f"--workdir={run}", UNGUARDED, "--config.agent.heldout=2")
+    return run, result, asked
+
+
 def looks(run):
     return [look for each in journal(run, "lesson") for look in each["notes"]["retrospections"]]
 
 
 def test_only_retrospections_are_learnt_and_the_ledger_keeps_them_apart(trained, sft_run):
-    run, result = trained
+    run, result, _ = trained
     ledger, written = result["ledger"], looks(run)
     assert (ledger["updates"], ledger["attempts"], ledger["retrospections"]) == (2, 4, 12)
     assert ledger["learnt_tokens"] == sum(len(look["target_ids"]) for look in written) > 0
@@ -68,10 +71,10 @@ def test_no_reward_enters_the_update(command, trained, tmp_path):
     assert adapter(tmp_path / "run") == pytest.approx(adapter(trained[0]), abs=1e-6)
 
 
-def test_no_later_attempt_and_no_evaluation_reads_a_retrospection(command, asked, tmp_path):
-    result_of(*command, f"--workdir={tmp_path}", UNGUARDED, "--config.agent.heldout=2")
-    episodes = [(g["index"], e) for g in journal(tmp_path, "episodes") for e in g["episodes"]]
-    for evaluation in journal(tmp_path, "evaluation"):
+def test_no_later_attempt_and_no_evaluation_reads_a_retrospection(trained):
+    run, _, asked = trained
+    episodes = [(g["index"], e) for g in journal(run, "episodes") for e in g["episodes"]]
+    for evaluation in journal(run, "evaluation"):
         episodes += enumerate(evaluation["problems"], 100)
     expected = []
     for number, episode in episodes:
@@ -79,7 +82,7 @@ def test_no_later_attempt_and_no_evaluation_reads_a_retrospection(command, asked
         for step in episode["steps"]:
             expected.append(texts)
             texts = [*texts, step["reply"], step["observation"]]
-    assert len(episodes) == 8 and any(look["target_ids"] for look in looks(tmp_path))
+    assert len(episodes) == 8 and any(look["target_ids"] for look in looks(run))
     assert sorted(texts for texts in asked if texts[0] != INSTRUCTION) == sorted(expected)
 
 
@@ -105,10 +108,11 @@ def test_a_single_revision_is_an_attempt(grpo_command, tmp_path):
 
 
 def test_a_revision_is_recalled_with_its_thought_and_as_cut_off(
-    grpo_command, asked, tmp_path, monkeypatch
+    grpo_command, tmp_path, monkeypatch
 ):
+    asked = listen(monkeypatch)
     monkeypatch.setattr("harness_jax.sampler.local.split_reasoning", lambda x, opened: ("Hm.", x))
-    fields = setting("steps=1", "proposer_sampling.max_tokens=2")
+    fields = setting("steps=1", "learner.kl_weight=0", "proposer_sampling.max_tokens=2")
     result_of(*grpo_command, *ROFT, *fields, f"--workdir={tmp_path}")
     records = [texts[1] for texts in asked if texts[0] == INSTRUCTION]
     assert len(records) == 6
