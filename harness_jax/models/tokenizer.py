@@ -1,6 +1,7 @@
 """A checkpoint's own tokenizer and chat template, rendered as transformers renders it."""
 
 import datetime
+import functools
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -166,7 +167,25 @@ class Tokenizer:
         return self._template is not None
 
     def render(self, messages: Sequence[Message], *, thinking: bool) -> str:
-        """The conversation, up to where the assistant's reply begins."""
+        """The prompt for the assistant's reply, in sampling and in training alike.
+
+        SmolLM3's template asks for a thought only in its default system message, and under any
+        other the model may leave its thought empty. So there the prompt opens the thought.
+        """
+        prompt = self.apply_template(messages, thinking=thinking)
+        is_left_to_the_model = thinking and not prompt.rstrip().endswith(("<think>", "</think>"))
+        has_system = any(message["role"] == "system" for message in messages[:1])
+        if is_left_to_the_model and has_system and self._asks_for_a_thought_by_default:
+            return prompt + "<think>\n"
+        return prompt
+
+    @functools.cached_property
+    def _asks_for_a_thought_by_default(self) -> bool:
+        chat = [Message(role="system", content=""), Message(role="user", content="Hello")]
+        return "<think>" in self.apply_template(chat, thinking=True)
+
+    def apply_template(self, messages: Sequence[Message], *, thinking: bool) -> str:
+        """The template's own text, up to where the assistant's reply begins."""
         assert self._template is not None
         try:
             return self._template.render(

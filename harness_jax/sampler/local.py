@@ -255,6 +255,7 @@ class LocalModel:
         prefill = sampling.prefill
         thinking = sampling.thinking and (not prefill or "think>" in prefill)
         prompt = self.tokenizer.render(format_in_words(messages, sampling), thinking=thinking)
-        if opened := prompt.rstrip().endswith("<think>"):
-            prefill = prefill.removeprefix("<think>")
+        opened = prompt.rstrip().endswith("<think>")
+        if opened and prefill.startswith("<think>"):
+            prefill = prefill.removeprefix("<think>").removeprefix("\n")
         return prompt + prefill, (opened or "<think>" in prefill) and "</think>" not in prefill

@@ -4,8 +4,10 @@ import json
 import pytest
 import tokenizers
 
+from harness_jax.chat import Sampling
 from harness_jax.errors import BadRequestError, InputError
 from harness_jax.models.tokenizer import Tokenizer, find_tokenizer
+from harness_jax.sampler.local import LocalModel
 from harness_jax.train.sft import teacher_turn
 from tests import tiny
 from tests.models.loaded import EXPECTED
@@ -20,6 +22,13 @@ THINKING = """\
 {% if not enable_thinking %}
 <think></think>
 {% endif %}"""
+# Like SmolLM3's, it asks for a thought only in the default system message, and obeys /no_think.
+ASKING = """\
+{% set system = messages[0].content if messages[0].role == 'system' else '' %}
+{% set thinks = enable_thinking and '/no_think' not in system %}
+{{ system or ('Reason in <think> tags.' if thinks else 'Help.') }}
+{{ messages[-1].content }}
+Reply:{{ '' if thinks else '<think></think>' }}"""
 HELLO = [{"role": "user", "content": "hi"}]
 OPENING = (tiny.IM_START, *b"user\nhi", tiny.IM_END, *b"\n", tiny.IM_START, *b"assistant\n")
 
@@ -60,6 +69,37 @@ def test_the_sft_prefix_is_the_generation_prompt(make, thinking):
     else:
         assert turn.prompt_ids == (*OPENING, tiny.THINK, tiny.END_THINK, *b"\n")
         assert turn.token_ids == (*b"ok", tiny.IM_END)
+
+
+@pytest.mark.parametrize(
+    ("template", "system", "thinking", "ending"),
+    [
+        (ASKING, "Revise.", True, "Reply:<think>\n"),
+        (ASKING, "Revise.", False, "Reply:<think></think>"),
+        (ASKING, "Revise. /no_think", True, "Reply:<think></think>"),
+        (ASKING, None, True, "Reply:"),
+        (tiny.QWEN3, "Revise, and use <think> tags.", True, "assistant\n"),
+        (tiny.QWEN3_5, "Revise.", True, "assistant\n<think>\n"),
+        (tiny.CHATML, "Revise.", True, "assistant\n"),
+    ],
+)
+def test_a_thought_is_opened_only_where_a_system_message_displaces_the_request_for_one(
+    make, template, system, thinking, ending
+):
+    messages = [{"role": "system", "content": system}, *HELLO] if system else HELLO
+    assert make(template).render(messages, thinking=thinking).endswith(ending)
+
+
+@pytest.mark.parametrize("template", [ASKING, tiny.QWEN3_5])
+def test_sampling_and_sft_open_a_thought_alike_and_only_once(make, template):
+    tokenizer, messages = make(template), [{"role": "system", "content": "Revise."}, *HELLO]
+    model = LocalModel("tiny", None, tokenizer)
+    prompt, opened = model.prompt(messages, Sampling(thinking=True))
+    turn = teacher_turn([*messages, {"role": "assistant", "content": "ok"}], tokenizer, True, "hm")
+    assert opened and turn.prompt_ids == tokenizer.encode(prompt)
+    assert turn.token_ids == (*b"hm\n", tiny.END_THINK, *b"\n\nok", tiny.IM_END)
+    steered = Sampling(thinking=True, prefill="<think>\nFirst,")
+    assert model.prompt(messages, steered) == (prompt + "First,", True)
 
 
 def test_templates_get_what_transformers_gives_them(make):
