@@ -33,7 +33,7 @@ from harness_jax.settings import SamplerSettings
 _NGRAMS = 12, 4, 2  # The lengths by which earlier text is looked up, longest first.
 _REMEMBERED = 2**17  # N-grams of responses, in each of two generations.
 _LEAST_CHANCE = 0.25  # A token that is less likely to be kept is never drafted.
-_STEP_COST = {True: 6, False: 256}  # Reading the weights, in rows, on a CPU and elsewhere.
+_CPU_STEP_COST, _ACCELERATOR_STEP_COST = 6, 256  # Reading the weights, in rows.
 
 
 class Match(NamedTuple):
@@ -165,9 +165,9 @@ class Engine:
         attention = attention or choose_method(platform, config.head_dim, params.dtype)
         self._shapes = shapes = SamplerShapes(config, settings, attention)
         self._runner = ModelRunner(params, self.adapters, mesh, shapes)
-        pages = Pages(shapes.pages, shapes.page_size)
+        self._pages = Pages(shapes.pages, shapes.page_size)
         snapshots = Snapshots(settings.max_batch, shapes.page_size) if config.recurrent else None
-        self._scheduler = Scheduler(pages, settings.max_batch, snapshots)
+        self._scheduler = Scheduler(self._pages, settings.max_batch, snapshots)
         self._drafter = Drafter()
         self._ahead: _Step | None = None
         self._batch_may_change = False
@@ -209,12 +209,8 @@ class Engine:
         step = self._ahead or self._dispatch()
         self._ahead = self._dispatch_after(step)
         self.decoded[len(step.draws.tokens)] += 1
-        tokens, logprobs, row, ended = (
-            step.draws.tokens.tolist(),
-            step.draws.logprobs.tolist(),
-            0,
-            [],
-        )
+        tokens, logprobs = step.draws.tokens.tolist(), step.draws.logprobs.tolist()
+        row, ended = 0, []
         for sequences, draft in step.continuations:
             for member, sequence in enumerate(sequences):
                 if sequence.slot == SCRATCH:  # It ended, or was cancelled, after the dispatch.
@@ -253,11 +249,9 @@ class Engine:
             return None
         if any(len(sequence.tokens) + 1 == sequence.limit for sequence in running):
             return None
-        if any(each.draft for each in step.continuations) or not self._scheduler.reserve(
-            running, 1
-        ):
-            return None
-        if any(each.draft for each in self._with_drafts(self._equal_sequences())):
+        # A step that was itself sent ahead has not seen the last token, so it is drafted for now.
+        latest = self._with_drafts(self._equal_sequences()) if self._ahead else step.continuations
+        if any(each.draft for each in latest) or not self._scheduler.reserve(running, 1):
             return None
         return _Step(step.continuations, self._runner.decode(step.continuations, step.draws))
 
@@ -268,7 +262,7 @@ class Engine:
         alike: dict[object, list[Sequence]] = {}
         for each in self._scheduler.running:
             s = each.request.sampling
-            key = each.namespace, s.temperature, s.top_p, s.top_k, tuple(each.tokens)
+            key = self._pages.identity(each), s.temperature, s.top_p, s.top_k
             alike.setdefault(key, []).append(each)
         return [one[at : at + most] for one in alike.values() for at in range(0, len(one), most)]
 
@@ -286,7 +280,8 @@ class Engine:
         def tokens(size: int) -> float:
             return len(groups) + sum(chance for chance, _, _ in guesses[: size - len(groups)])
 
-        best = max(sizes, key=lambda size: tokens(size) / (_STEP_COST[shapes.for_cpu] + size))
+        step_cost = _CPU_STEP_COST if shapes.for_cpu else _ACCELERATOR_STEP_COST
+        best = max(sizes, key=lambda size: tokens(size) / (step_cost + size))
         drafts: list[list[int]] = [[] for _ in groups]
         if tokens(best) > 1.1 * len(groups):  # Less would not repay their attention, or the wait.
             for _, index, token in guesses[: best - len(groups)]:

@@ -148,6 +148,12 @@ class Pages:
             digests.append(hashlib.sha256(before + page).digest())
         return digests
 
+    def identity(self, sequence: Sequence) -> tuple[bytes, tuple[int, ...]]:
+        """A short key that only sequences with the same namespace and tokens have in common."""
+        digests = self.prefixes(sequence)
+        rest = sequence.tokens[len(digests) * self.size :]
+        return digests[-1] if digests else sequence.namespace, tuple(rest)
+
     def _offer(self, prefixes: list[bytes], pages: list[int]) -> None:
         for prefix, page in zip(prefixes, pages, strict=False):
             if prefix not in self._by_prefix:

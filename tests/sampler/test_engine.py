@@ -141,6 +141,13 @@ def test_an_accelerator_gets_its_next_step_before_the_last_is_read(monkeypatch):
     assert_naive([sequence])
 
 
+def test_an_accelerator_looks_for_drafts_once_for_each_token(monkeypatch):
+    engine, known = llama().engine(attention="tiled"), []
+    monkeypatch.setattr(Drafter, "guess", lambda _, each: known.append(len(each.drawn)) or iter(()))
+    assert_naive(engine.generate([MIXED[2]]))
+    assert known == [*range(11)]  # The last step was sent ahead, and no other follows it.
+
+
 def test_a_request_draws_the_same_in_a_batch_as_alone():
     truncated = [
         GenerationRequest(PROMPT, Sampling(1.0, 20, top_p=p, top_k=k))

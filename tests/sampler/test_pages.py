@@ -1,5 +1,7 @@
 """The bookkeeping alone, against a make-believe cache whose slots remember who wrote them."""
 
+import itertools
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -23,6 +25,17 @@ ACTIONS = ADD | st.tuples(st.just("step")) | st.tuples(st.just("cancel"), st.int
 
 def new_sequence(prompt, limit=COUNT * SIZE, namespace=b""):
     return Sequence(GenerationRequest(tuple(prompt), Sampling()), list(prompt), limit, namespace)
+
+
+def test_only_equal_sequences_of_one_namespace_have_one_identity():
+    texts = [ids for length in range(1, 7) for ids in itertools.product((0, 1), repeat=length)]
+    pairs = [(ids, namespace) for ids in texts for namespace in (b"base", b"tuned")]
+    pages = Pages(COUNT, SIZE)
+    first, second = (
+        [pages.identity(new_sequence(ids, namespace=namespace)) for ids, namespace in pairs]
+        for _ in range(2)
+    )
+    assert first == second and len(set(first)) == len(pairs)
 
 
 class Simulation:
