@@ -57,12 +57,17 @@ class CompiledStep:
 
 @functools.cache
 def sampler_steps(placed: PlacedModel, shapes: SamplerShapes) -> list[CompiledStep]:
-    """A sampler's prefill and decode programs, at their largest."""
+    """A sampler's prefill and decode programs, at their largest, and with the same fallback."""
     programs = largest_programs(placed.params, placed.adapter, placed.mesh, shapes)
-    return [
-        _compile(f"{name} {placed.model.base}", each.function, *each.arrays, **each.static)[0]
-        for name, each in programs.items()
-    ]
+    try:
+        return [
+            _compile(f"{name} {placed.model.base}", each.function, *each.arrays, **each.static)[0]
+            for name, each in programs.items()
+        ]
+    except Exception as error:  # Pallas, Mosaic and XLA each raise their own kinds.
+        if shapes.attention != "ragged":
+            raise
+        return sampler_steps(placed, shapes.without_kernel(error))
 
 
 def learner_steps(work: Workload, gradients: int) -> list[CompiledStep]:

@@ -192,6 +192,12 @@ class SamplerShapes:
         """G: how many equal sequences one row of decoding can serve."""
         return min(self.settings.max_batch, 8) if self.for_cpu and not self.config.recurrent else 1
 
+    def without_kernel(self, error: Exception) -> "SamplerShapes":
+        """The shapes to go on with after the TPU's kernel has failed to compile, which it logs."""
+        cause = str(error).strip().partition("\n")[0][:200]
+        logger.warning(f"The sampler's kernel did not compile, so it goes without: {cause}")
+        return replace(self, attention="tiled")
+
     def pool(self, mesh: Mesh, dtype: DTypeLike) -> CachePool:
         """The shape, type and sharding of each of the pool's arrays."""
         c, d = self.config, self.config.delta
@@ -436,11 +442,7 @@ class ModelRunner:
         except Exception as error:  # Pallas, Mosaic and XLA each raise their own kinds.
             if self.shapes.attention != "ragged" or self._pool.kv.is_deleted():
                 raise
-            cause = str(error).strip().partition("\n")[0][:200]
-        logger.warning(
-            "The sampler's attention kernel did not compile, so it goes without: %s", cause
-        )
-        self.shapes = replace(self.shapes, attention="tiled")
+            self.shapes = self.shapes.without_kernel(error)
         return step(*arguments)
 
     def _list(self, slot: int, pages: list[int]) -> None:

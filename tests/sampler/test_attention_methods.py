@@ -14,6 +14,7 @@ from jax.sharding import AbstractDevice, AbstractMesh, AxisType
 from harness_jax.chat import Sampling
 from harness_jax.models.paged_attention import BlockLists, LayerPages, Tiles, attend, choose_method
 from harness_jax.plan import BUILT_IN, PlacedModel, PlannedModel
+from harness_jax.plan.memory import sampler_steps
 from harness_jax.sampler.runner import SamplerShapes, largest_programs
 from harness_jax.sampler.scheduler import GenerationRequest
 from harness_jax.settings import SamplerSettings
@@ -138,6 +139,16 @@ def test_a_kernel_that_does_not_compile_is_given_up_in_one_line(wide, caplog):
     assert_as_plain(wide, engine.generate(REQUESTS))
     (line,) = caplog.messages
     assert engine.attention == "tiled" and "did not compile" in line and "\n" not in line
+
+
+@pytest.mark.slow
+def test_a_plan_too_goes_without_a_kernel_that_refuses_the_models_heads(wide, caplog):
+    config = replace(wide.params.config, num_heads=6, num_kv_heads=6)  # Three on each device.
+    placed = PlacedModel(PlannedModel("odd", config), wide.mesh, jnp.dtype("bfloat16"))
+    steps = sampler_steps(placed, SamplerShapes(config, SMALL, "ragged"))
+    assert [step.name for step in steps] == ["prefill odd", "decode odd"]
+    (line,) = caplog.messages
+    assert "num_combined_kv_heads=6" in line
 
 
 def primitives(jaxpr):
