@@ -233,4 +233,4 @@ def _tokens(targets: Sequence[Target]) -> int:
 
 
 def _round_up(number: int, step: int) -> int:
-    return -(-number // step) * step
+    return math.ceil(number / step) * step

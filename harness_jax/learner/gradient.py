@@ -221,10 +221,8 @@ def remat_policy(params: Params, batch: PromptBatch, settings: LearnerSettings) 
     Those outputs are the costly part to compute again.
     """
     tokens = batch.prompt.tokens.size + max(micro.inputs.size for micro in batch.micro_batches)
-    if (
-        tokens * projected_numbers(params.config) * params.dtype.itemsize
-        <= settings.activation_gib * 2**30
-    ):
+    gib = tokens * projected_numbers(params.config) * params.dtype.itemsize / 2**30
+    if gib <= settings.activation_gib:
         return _KEEP_COSTLY
     return jax.checkpoint_policies.nothing_saveable
 

@@ -157,9 +157,7 @@ class Learner:
         """The log-probabilities of each continuation's tokens, computed on this host alone."""
         targets = [Target(Turn(prompt_ids, ids)) for ids in continuations]
         found = {}
-        for batch in make_prompt_batches(
-            [targets], self.mesh, self.settings, ONE_HOST, self.widths
-        ):
+        for batch in make_prompt_batches([targets], self.mesh, self.settings, widths=self.widths):
             for micro, logprobs in self._score(adapter, batch):
                 rows = map(np.asarray, (micro.targets, micro.mask, logprobs))
                 for ids, real, values in zip(*rows, strict=True):
@@ -168,11 +166,7 @@ class Learner:
 
     def _batches(self, groups: Sequence[Sequence[Target]]) -> list[PromptBatch]:
         batches = make_prompt_batches(groups, self.mesh, self.settings, self.hosts, self.widths)
-        return (
-            [self._with_reference(batch) for batch in batches]
-            if self.settings.kl_weight
-            else batches
-        )
+        return [*map(self._with_reference, batches)] if self.settings.kl_weight else batches
 
     def _add(
         self, adapter: Adapter, batches: Sequence[PromptBatch], accumulator: GradientAccumulator
@@ -182,9 +176,7 @@ class Learner:
                 self.params, adapter, batch, self.temperature, self.settings
             )
             totals = jax.block_until_ready(add(accumulator.totals, (gradient, sums)))
-            accumulator = GradientAccumulator(
-                accumulator.groups, (*accumulator.batches, batch), totals
-            )
+            accumulator = replace(accumulator, batches=(*accumulator.batches, batch), totals=totals)
         return accumulator
 
     def _over_hosts(self, sums: Mapping[str, SupportsFloat]) -> dict[str, float]:

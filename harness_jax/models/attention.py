@@ -250,9 +250,8 @@ def attend_fused(
         return jax.ShapeDtypeStruct(NamedSharding(mesh, spec).shard_shape(x.shape), x.dtype)
 
     both_ways = jax.value_and_grad(lambda *inputs: kernel(*inputs).sum(), argnums=(0, 1, 2, 3))
-    name = (
-        f"The learner's {'splash' if platform == 'tpu' else 'cuDNN'} kernel at width {q.shape[-1]}"
-    )
+    library = "splash" if platform == "tpu" else "cuDNN"
+    name = f"The learner's {library} kernel at width {q.shape[-1]}"
     if not kernel_compiles(name, platform, both_ways, *jax.tree.map(shard, inputs, specs)):
         return None
     local = jax.shard_map(kernel, mesh=mesh, in_specs=specs, out_specs=own, check_vma=False)
@@ -270,7 +269,7 @@ def splash(
         k, v = (jnp.hstack([x.repeat(rows, 0), y]) for x, y in zip(prefix, (k, v), strict=True))
     offset, places = k.shape[1] - tokens, jnp.arange(k.shape[1])[None]
     real = (places < length) | (places >= offset)
-    size = min(_SPLASH_BLOCK, -(-tokens // _LANES) * _LANES)
+    size = min(_SPLASH_BLOCK, math.ceil(tokens / _LANES) * _LANES)
     q, k, v, real = (_whole_blocks(x, size) for x in (q, k, v, real))
     causal = library.CausalMask((q.shape[1], k.shape[1]), offset=offset)
     kernel = library.make_splash_mha_single_device(

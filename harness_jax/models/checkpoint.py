@@ -89,12 +89,9 @@ def find_checkpoint(name: str) -> Checkpoint:
     else:
         folder = _cached(name) or _download(name, _SMALL_FILES)
     raw = read_json(folder / "config.json")
+    generation = read_json(folder / "generation_config.json", optional=True)
     stop_ids: set[int] = set()
-    for source in (
-        raw,
-        text_config(raw),
-        read_json(folder / "generation_config.json", optional=True),
-    ):
+    for source in raw, text_config(raw), generation:
         ids = source.get("eos_token_id")
         stop_ids.update([ids] if isinstance(ids, int) else ids or ())
     return Checkpoint(name, folder, parse_config(raw, name), frozenset(stop_ids))

@@ -9,6 +9,7 @@ Shapes: T tokens, C tokens of a chunk, H heads, K key width, V value width, afte
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import chex
@@ -59,8 +60,8 @@ def chunked(state: jax.Array, writes: Writes) -> tuple[jax.Array, jax.Array]:
     """The chunked form, for rows [B, T, ...]. Returns the new states and o [B, T, H, V]."""
     rows, tokens, heads, width = writes.v.shape
     chex.assert_shape(state, (rows, heads, writes.k.shape[-1], width))
-    count = -(-tokens // _CHUNK)
-    size = -(-tokens // count)
+    count = math.ceil(tokens / _CHUNK)
+    size = math.ceil(tokens / count)
 
     def cut(x: jax.Array) -> jax.Array:
         x = jnp.pad(x, [(0, 0), (0, count * size - tokens)] + [(0, 0)] * (x.ndim - 2))

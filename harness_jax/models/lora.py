@@ -27,7 +27,9 @@ from harness_jax.runs.storage import write_whole
 Tensors = Mapping[str, np.ndarray]
 """An adapter on the host, under PEFT's names, with its multiplier already in `lora_B`."""
 
-_PEFT_NAME = "base_model.model.{}.{}.weight"
+CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+_PEFT = "base_model.model."
+_PEFT_NAME = _PEFT + "{}.{}.weight"
 
 
 def lora_slots(config: ModelConfig, rank: int) -> dict[str, Slot]:
@@ -52,9 +54,8 @@ def fresh_tensors(config: ModelConfig, rank: int, seed: int) -> Tensors:
     tensors: dict[str, np.ndarray] = {}
     for path, slot in lora_slots(config, rank).items():
         bound = slot.shape[-1] ** -0.5 if path.endswith("lora_A") else 0
-        stack = _transposed(path, rng.uniform(-bound, bound, slot.shape)).astype(
-            np.float32, order="C"
-        )
+        values = rng.uniform(-bound, bound, slot.shape)
+        stack = _transposed(path, values).astype(np.float32, order="C")
         tensors.update(zip(_peft_names(path, config), stack, strict=True))
     return tensors
 
@@ -129,14 +130,12 @@ def _peft_names(path: str, config: ModelConfig) -> list[str]:
 def in_layout(tensors: Tensors, config: ModelConfig) -> Tensors:
     """Gives an adapter that was saved on a checkpoint's other layout the names of this one."""
     other = FLAT if config.prefix == NESTED else NESTED
-    theirs, ours = (f"base_model.model.{prefix}.layers." for prefix in (other, config.prefix))
+    theirs, ours = (f"{_PEFT}{prefix}.layers." for prefix in (other, config.prefix))
     if not all(name.startswith(theirs) for name in tensors):
         return tensors
     return {ours + name.removeprefix(theirs): value for name, value in tensors.items()}
 
 
-CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
-_PEFT = "base_model.model."
 _VARIANTS = (
     "use_dora", "use_qalora", "rank_pattern", "alpha_pattern", "modules_to_save", "lora_bias",
     "layer_replication", "alora_invocation_tokens",

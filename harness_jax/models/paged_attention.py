@@ -12,6 +12,7 @@ heads, Q queries to each, D head width.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Self
 
@@ -192,12 +193,9 @@ class Tiles(NamedTuple):
 
         `size` is B, `height` is R, and `turn` is the most that W may be.
         """
-        names = np.concatenate(  # A page stands for all before it, so its last page names a block.
-            [
-                [*held[PAGES_PER_BLOCK - 1 :: PAGES_PER_BLOCK], held[-1]][:count]
-                for held, count in zip(pages, blocks, strict=True)
-            ]
-        )
+        # A page stands for all before it, so its last page names a block.
+        last_pages = ([*held[PAGES_PER_BLOCK - 1 :: PAGES_PER_BLOCK], held[-1]] for held in pages)
+        names = np.concatenate([last[:n] for last, n in zip(last_pages, blocks, strict=True)])
         order = np.argsort(names, kind="stable")
         place = (np.arange(len(names)) - np.searchsorted(names[order], names[order])) % height
         tile = np.cumsum(place == 0) - 1
@@ -231,9 +229,9 @@ def _bucket(tiles: int, turn: int) -> tuple[int, int]:
     for width in turn // 8, turn // 2:
         if tiles <= width:
             return 1, width
-    turns = -(-tiles // turn)
+    turns = math.ceil(tiles / turn)
     step = 2 ** max(turns.bit_length() - 2, 0)
-    return -(-turns // step) * step, turn
+    return math.ceil(turns / step) * step, turn
 
 
 _KERNEL_KEYS = 1024  # In each of the kernel's two buffers.
@@ -257,7 +255,7 @@ class Runs(struct.PyTreeNode):
         table = pages.table[first, : self.pages] + pages.layer * layer_pages
         kernel = functools.partial(
             library.ragged_paged_attention,
-            num_kv_pages_per_block=min(-(-_KERNEL_KEYS // page_size), table.shape[1]),
+            num_kv_pages_per_block=min(math.ceil(_KERNEL_KEYS / page_size), table.shape[1]),
             num_queries_per_block=min(_KERNEL_QUERIES[tokens > 1], rows * tokens),
         )
         heads = "model" if kv_heads % self.mesh.shape["model"] == 0 else None

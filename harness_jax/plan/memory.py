@@ -10,11 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from harness_jax.learner.batches import (
-    MicroBatch,
-    Prompt,
-    PromptBatch,
-)
+from harness_jax.learner.batches import MicroBatch, Prompt, PromptBatch
 from harness_jax.learner.gradient import (
     Prefix,
     Remat,
@@ -24,18 +20,9 @@ from harness_jax.learner.gradient import (
 )
 from harness_jax.models.decoder import Adapter, Params
 from harness_jax.plan import PlacedModel, Workload
-from harness_jax.plan.placement import chip_bytes, resident
+from harness_jax.plan.placement import chip_bytes, gradient_bytes, resident
 from harness_jax.sampler.runner import SamplerShapes, largest_programs
 from harness_jax.settings import LearnerSettings
-
-
-def gradients(work: Workload) -> int:
-    """The bytes of three gradients: the update's sum, the last prompt's, and this prompt's.
-
-    Adam's step later holds five, which is less than these with a micro-batch's own two.
-    """
-    return 3 * chip_bytes(work.policy.adapter)
-
 
 _COLLECTIVE = re.compile(
     r" (all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute)(?:-start)?\("
@@ -70,10 +57,10 @@ def sampler_steps(placed: PlacedModel, shapes: SamplerShapes) -> list[CompiledSt
         return sampler_steps(placed, shapes.without_kernel(error))
 
 
-def learner_steps(work: Workload, gradients: int) -> list[CompiledStep]:
+def learner_steps(work: Workload) -> list[CompiledStep]:
     """The three programs of `prompt_batch_gradient`, with what it holds while each runs."""
     policy, settings, (prompt_tokens, response_tokens) = work.policy, work.settings, work.lengths
-    prompt, batch = _largest(work)
+    (prompt, batch), gradients = _largest(work), gradient_bytes(work)
     remat = remat_policy(policy.params, PromptBatch(prompt, [batch]), settings.learner)
     forwards, backwards, prefix, kept = _prompt_steps(policy, prompt, remat)
     # The prefix and the sum of its cotangents.
@@ -184,5 +171,5 @@ def plan_memory(work: Workload) -> MemoryPlan:
     steps = [step for each in samplers for step in sampler_steps(each, work.shapes(each))]
     # The first groups' gradient is summed while the last are still sampled.
     steps = [replace(step, held=chip_bytes(work.policy.adapter)) for step in steps]
-    steps += learner_steps(work, gradients(work))
+    steps += learner_steps(work)
     return MemoryPlan(resident(work) | {"programs": sum(step.code for step in steps)}, steps)

@@ -50,13 +50,16 @@ def place(
     each = max(len(devices) // (data or 1), 1)
     sizes = [model] if model else [size for size in range(1, each + 1) if each % size == 0]
     meshes = [make_mesh(data or max(len(devices) // size, 1), size, devices) for size in sizes]
-    runs = (Workload(settings, mesh, models, trains, posing_as=posing_as) for mesh in meshes)
-    options = [*map(_with_a_groups_cache, runs)]
-    spare = [_USABLE * capacity - estimated_bytes(work) for work in options]
-    roomy = [at for at, work in enumerate(options) if spare[at] >= 0 and work.samplers]
-    busy = [at for at in roomy if _is_kept_busy(options[at], hosts)]
-    chosen = (busy or roomy or [spare.index(max(spare))])[0]
-    return _resized(options[chosen], min(spare[chosen], spare[chosen] / 2))
+    options = [
+        _with_a_groups_cache(Workload(settings, mesh, models, trains, posing_as=posing_as))
+        for mesh in meshes
+    ]
+    usable = _USABLE * capacity
+    roomy = [work for work in options if work.samplers and estimated_bytes(work) <= usable]
+    busy = [work for work in roomy if _is_kept_busy(work, hosts)]
+    chosen = (busy or roomy)[0] if roomy else min(options, key=estimated_bytes)
+    spare = usable - estimated_bytes(chosen)
+    return _resized(chosen, spare / 2 if spare > 0 else spare)
 
 
 def free_bytes(devices: Sequence[Any]) -> int:
@@ -72,7 +75,7 @@ def _is_kept_busy(work: Workload, hosts: int) -> bool:
     """
     if not (work.trains and work.platform == "tpu"):
         return True
-    heads, groups = work.policy.model.config.num_kv_heads, -(-work.settings.contexts // hosts)
+    heads, groups = work.policy.model.config.num_kv_heads, math.ceil(work.settings.contexts / hosts)
     return work.mesh.shape["data"] <= groups and heads % work.mesh.shape["model"] == 0
 
 
@@ -181,8 +184,15 @@ def estimated_bytes(work: Workload) -> float:
     times = 20 if config.recurrent else 10
     layer = max(work.lengths) * projected_numbers(config) / config.num_layers * work.dtype.itemsize
     temporaries = max(times * layer / _parts(work, config.mlp_size), _SAMPLER_TEMPORARIES)
-    gradients = 3 * chip_bytes(work.policy.adapter)
-    return sum(resident(work).values()) + gradients + sum(_kept(work)) + temporaries
+    return sum(resident(work).values()) + gradient_bytes(work) + sum(_kept(work)) + temporaries
+
+
+def gradient_bytes(work: Workload) -> int:
+    """The bytes of three gradients: the update's sum, the last prompt's, and this prompt's.
+
+    Adam's step later holds five, which is less than these with a micro-batch's own two.
+    """
+    return 3 * chip_bytes(work.policy.adapter)
 
 
 def _kept(work: Workload) -> tuple[int, int]:

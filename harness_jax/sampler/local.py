@@ -118,7 +118,7 @@ class Sampler:
     async def generate(self, request: GenerationRequest) -> Sequence:
         """Serves a request on the least busy replica, or on one that has its prompt cached."""
         replica = self._replicas[0]
-        if len(self._replicas) > 1:
+        if len(self._replicas) > 1:  # `affinity` compares prompts, which one replica is spared.
             replica = min(self._replicas, key=lambda each: each.load - each.affinity(request))
         return await replica.generate(request)
 
@@ -152,7 +152,9 @@ class _Replica:
             return any(ids[: len(each)] == each for each in likely)
 
         live = [each for each, _ in self._arrivals] + [each.request for each in self._waiters]
-        return 64 if begin_it(live) else 4 * begin_it(self._recent)
+        if begin_it(live):
+            return 64
+        return 4 if begin_it(self._recent) else 0
 
     async def generate(self, request: GenerationRequest) -> Sequence:
         if self._failure:
@@ -212,9 +214,8 @@ class LocalModel:
             )
         if sampling.options:
             return await self._likeliest(prompt_ids, sampling.options)
-        sequence = await self.sampler.generate(
-            GenerationRequest(prompt_ids, sampling, self.adapter, opened)
-        )
+        request = GenerationRequest(prompt_ids, sampling, self.adapter, opened)
+        sequence = await self.sampler.generate(request)
         assert sequence.finish_reason is not None
         text = self.tokenizer.decode(sequence.drawn, after=prompt_ids)
         reasoning, answer = split_reasoning(text, opened=opened)
@@ -232,9 +233,8 @@ class LocalModel:
         async def logprob(option: str) -> float:
             end = self.tokenizer.end_of_turn
             ids = (*self.tokenizer.encode(option), *([] if end is None else [end]))
-            request = GenerationRequest(
-                prompt_ids, Sampling(max_tokens=len(ids)), self.adapter, forced=ids
-            )
+            sampling = Sampling(max_tokens=len(ids))
+            request = GenerationRequest(prompt_ids, sampling, self.adapter, forced=ids)
             sequence = await self.sampler.generate(request)
             if len(sequence.logprobs) < len(ids) - 1:
                 raise BadRequestError("An option does not fit in the context beside the prompt.")

@@ -35,7 +35,7 @@ from harness_jax.settings import SamplerSettings
 
 logger = logging.getLogger(__name__)
 
-_BLOCK = 32
+_BLOCK = 32  # Of the vocabulary, in `_categorical`.
 T = TypeVar("T")
 
 
@@ -158,7 +158,7 @@ class SamplerShapes:
 
     @property
     def pages(self) -> int:
-        return -(-self.settings.cache_tokens // self.page_size)
+        return math.ceil(self.settings.cache_tokens / self.page_size)
 
     @property
     def max_length(self) -> int:
@@ -167,8 +167,9 @@ class SamplerShapes:
     @property
     def prefill(self) -> list[int]:
         """The batch sizes of prefill, in pages."""
-        most = self.settings.prefill_pages or -(-(256 if self.for_cpu else 2048) // self.page_size)
-        return sorted({-(-most // 4), most})
+        tokens = 256 if self.for_cpu else 2048
+        most = self.settings.prefill_pages or math.ceil(tokens / self.page_size)
+        return sorted({math.ceil(most / 4), most})
 
     @property
     def prefill_tokens(self) -> int:
@@ -185,7 +186,7 @@ class SamplerShapes:
         most = self.settings.max_batch
         if self.for_cpu:
             return sorted({*(2**n for n in range(most.bit_length())), most})
-        return sorted({-(-most // 4), most, 2 * most if self.speculates else most})
+        return sorted({math.ceil(most / 4), most, 2 * most if self.speculates else most})
 
     @property
     def sharers(self) -> int:
@@ -211,7 +212,7 @@ class SamplerShapes:
             kv = array((*pages, heads, self.page_size, c.head_dim), ("kv_heads",), dtype)
         else:
             kv = array((*pages, self.page_size, heads, c.head_dim), (None, "kv_heads"), dtype)
-        width = -(-self.max_length // (self.page_size * PAGES_PER_BLOCK)) * PAGES_PER_BLOCK
+        width = math.ceil(self.max_length / (self.page_size * PAGES_PER_BLOCK)) * PAGES_PER_BLOCK
         table = array((1 + self.settings.max_batch, width), (), jnp.int32)
         if not c.recurrent:
             return CachePool(kv, table)
@@ -248,14 +249,13 @@ class SamplerShapes:
     def _tiles(self, rows: list[BatchRow], size: int, tokens: int) -> Tiles:
         block = PAGES_PER_BLOCK * self.page_size
         if tokens == 1:  # A group of 8 fits in a tile, also with a draft for each member.
-            height, keys = 8 * -(-size // self.settings.max_batch), 65_536
+            height, keys = 8 * math.ceil(size / self.settings.max_batch), 65_536
         else:
-            height, keys = -(-128 // tokens), 16_384
-        pages, blocks = (
-            [row.sequences[0].pages for row in rows],
-            [r.start // block + 1 for r in rows],
-        )
-        return Tiles.of(pages, blocks, size=size, height=min(height, size), turn=-(-keys // block))
+            height, keys = math.ceil(128 / tokens), 16_384
+        pages = [row.sequences[0].pages for row in rows]
+        blocks = [row.start // block + 1 for row in rows]
+        turn = math.ceil(keys / block)
+        return Tiles.of(pages, blocks, size=size, height=min(height, size), turn=turn)
 
     def _runs(self, rows: list[BatchRow], size: int, mesh: Mesh) -> Runs:
         bounds = np.full(1 + min(size, self.settings.max_batch), len(rows), np.int32)
@@ -297,9 +297,8 @@ def _read(
     reads = rows.reads or BlockLists.of(table, rows.start + rows.tokens.shape[1], page_size)
     layers = pool_indices(params.config)
     cache = PagedCache(pool, table, rows.start, rows.page, slot, reads, layers, rows.route)
-    hidden, cache = forward(
-        params, adapters and adapters.replace(gate=rows.gate), rows.tokens, cache
-    )
+    gated = adapters and adapters.replace(gate=rows.gate)
+    hidden, cache = forward(params, gated, rows.tokens, cache)
     return hidden, jax.lax.with_sharding_constraint(cache.pool, where)
 
 
@@ -454,9 +453,8 @@ class ModelRunner:
         page = self.shapes.page_size
         rows = [BatchRow([each], at, each.tokens[at : at + page]) for each, at, *_ in pieces]
         batch = self._batch(rows, size, prefill=True)
-        if (
-            route := batch.route
-        ):  # A state cannot be overwritten, so it stops before the last token.
+        if route := batch.route:
+            # A state cannot be overwritten, so it stops before the last token.
             for row, (sequence, at, source, target) in enumerate(pieces):
                 route.source[row], route.target[row] = source, target
                 route.count[row] = min(len(sequence.tokens) - 1 - at, page)
@@ -466,10 +464,8 @@ class ModelRunner:
         batch, samplings = self._batch(rows, size, prefill=False), self.shapes.samplings(rows, size)
         # Placed as a step's own result is, so that one program takes either.
         tokens = after.tokens if after else jax.device_put(batch.tokens, self._where.table)
-        model = self._viewed, self._adapters, self._pool
-        draws, self._pool = decode_step(
-            *model, batch.replace(tokens=tokens), samplings, self._where
-        )
+        model, batch = (self._viewed, self._adapters, self._pool), batch.replace(tokens=tokens)
+        draws, self._pool = decode_step(*model, batch, samplings, self._where)
         return jax.copy_to_host_async(draws)
 
     def _batch(self, rows: list[BatchRow], size: int, *, prefill: bool) -> TokenBatch:

@@ -7,6 +7,7 @@ from the ends of pages.
 """
 
 import hashlib
+import math
 from collections import Counter, OrderedDict, deque
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -115,7 +116,7 @@ class Pages:
             if prefix not in self._by_prefix:
                 break
             shared.append(self._by_prefix[prefix])
-        missing = -(-len(sequence.tokens) // self.size) - len(shared)
+        missing = math.ceil(len(sequence.tokens) / self.size) - len(shared)
         if missing + sum(page in self._free for page in shared) > len(self._free):
             return None
         sequence.pages = [self._hold(page) for page in shared]
