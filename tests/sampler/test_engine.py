@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import subprocess
@@ -51,9 +52,13 @@ def naive_loop(request, adapters=ADAPTERS):
     return tokens, logprobs
 
 
-def assert_naive(sequences, adapters=ADAPTERS):
+usual_naive_loop = functools.cache(naive_loop)  # Many tests make the same requests.
+
+
+def assert_naive(sequences, adapters=None):
     for sequence in sequences:
-        tokens, logprobs = naive_loop(sequence.request, adapters)
+        request = sequence.request
+        tokens, logprobs = naive_loop(request, adapters) if adapters else usual_naive_loop(request)
         assert sequence.tokens == tokens
         np.testing.assert_allclose(sequence.logprobs, logprobs, atol=1e-4)
 
