@@ -7,6 +7,7 @@ from the ends of pages.
 """
 
 import hashlib
+import math
 from collections import Counter, OrderedDict, deque
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -115,7 +116,7 @@ class Pages:
             if prefix not in self._by_prefix:
                 break
             shared.append(self._by_prefix[prefix])
-        missing = -(-len(sequence.tokens) // self.size) - len(shared)
+        missing = math.ceil(len(sequence.tokens) / self.size) - len(shared)
         if missing + sum(page in self._free for page in shared) > len(self._free):
             return None
         sequence.pages = [self._hold(page) for page in shared]
@@ -147,6 +148,12 @@ class Pages:
             before = digests[-1] if digests else sequence.namespace
             digests.append(hashlib.sha256(before + page).digest())
         return digests
+
+    def identity(self, sequence: Sequence) -> tuple[bytes, tuple[int, ...]]:
+        """A short key that only sequences with the same namespace and tokens have in common."""
+        digests = self.prefixes(sequence)
+        rest = sequence.tokens[len(digests) * self.size :]
+        return digests[-1] if digests else sequence.namespace, tuple(rest)
 
     def _offer(self, prefixes: list[bytes], pages: list[int]) -> None:
         for prefix, page in zip(prefixes, pages, strict=False):

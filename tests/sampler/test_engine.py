@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import subprocess
@@ -51,9 +52,13 @@ def naive_loop(request, adapters=ADAPTERS):
     return tokens, logprobs
 
 
-def assert_naive(sequences, adapters=ADAPTERS):
+usual_naive_loop = functools.cache(naive_loop)  # Many tests make the same requests.
+
+
+def assert_naive(sequences, adapters=None):
     for sequence in sequences:
-        tokens, logprobs = naive_loop(sequence.request, adapters)
+        request = sequence.request
+        tokens, logprobs = naive_loop(request, adapters) if adapters else usual_naive_loop(request)
         assert sequence.tokens == tokens
         np.testing.assert_allclose(sequence.logprobs, logprobs, atol=1e-4)
 
@@ -139,6 +144,13 @@ def test_an_accelerator_gets_its_next_step_before_the_last_is_read(monkeypatch):
             pass
     assert (known, compiled) == ([0, *range(11)], [])
     assert_naive([sequence])
+
+
+def test_an_accelerator_looks_for_drafts_once_for_each_token(monkeypatch):
+    engine, known = llama().engine(attention="tiled"), []
+    monkeypatch.setattr(Drafter, "guess", lambda _, each: known.append(len(each.drawn)) or iter(()))
+    assert_naive(engine.generate([MIXED[2]]))
+    assert known == [*range(11)]  # The last step was sent ahead, and no other follows it.
 
 
 def test_a_request_draws_the_same_in_a_batch_as_alone():
