@@ -22,10 +22,10 @@ _ENCODINGS = (  # What editors and spreadsheets save. With more, plain ASCII can
     *("ascii", "utf-8", "utf-8-sig"),
     *(f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")),
     *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1259))),
-    *("gb18030", "big5hkscs", "mac-roman"),
+    *("gb18030", "big5hkscs", "mac-roman", "latin-1", "koi8-r", "euc_kr", "euc_jis_2004"),
 )
 _NOT_ASCII = re.compile(r"[^\0-\x7f][^\r\n]{0,30}")
-_CODING_LINE = re.compile(r"\A((?:[ \t]*(?:#.*)?\n)??[ \t]*#.*?coding[:=][ \t]*)([-\w.]+)")
+_CODING_LINE = re.compile(r"\A((?:[ \t]*(?:#.*)?\n)??[ \t]*#.*?(?<!de)coding[:=][ \t]*)[-\w.]+")
 
 
 def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
@@ -80,7 +80,11 @@ def decode(path: Path, raw: bytes, encoding: str | None = None) -> str:
 
 def _detect(raw: bytes) -> str:
     found = chardet.detect(
-        raw, max_bytes=len(raw) + 1, include_encodings=_ENCODINGS, compat_names=False
+        raw,
+        max_bytes=len(raw) + 1,
+        include_encodings=_ENCODINGS,
+        prefer_superset=True,
+        compat_names=False,
     )
     return found["encoding"] or "utf-8"  # It names none for bytes that do not look like text.
 
@@ -94,11 +98,8 @@ def read_python(path: Path, defining: str) -> str:
 
     `defining` is the signature of a function that it must define, such as `f(x, y)`.
     """
-    raw = read_bytes(path, MAX_PYTHON_BYTES)
-    declared = _CODING_LINE.match(raw.decode("latin-1").replace("\r\n", "\n"))
-    source = plain_newlines(decode(path, raw, declared[2] if declared else None))
-    # We store sources as UTF-8, so the old coding line would garble the next reading.
-    source = _CODING_LINE.sub(r"\1utf-8", source)
+    # We store sources as UTF-8, so the old coding line would mislead Python.
+    source = _CODING_LINE.sub(r"\1utf-8", read_text(path, MAX_PYTHON_BYTES))
     try:
         names = top_level_names(source)
     except SyntaxError as error:

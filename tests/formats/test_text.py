@@ -7,7 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from harness_jax.errors import InputError
-from harness_jax.formats.text import decode
+from harness_jax.formats.text import decode, read_python
 from harness_jax.logs.read import read_transcripts
 from tests.logs.made_up_logs import transcript
 from tests.tasks.rows import pairs
@@ -54,6 +54,21 @@ def test_a_named_encoding_is_obeyed(tmp_path, capsys, encoding):
     (path := tmp_path / "rows.jsonl").write_text('{"question": "Да", "answer": 1}', encoding)
     assert pairs(path, encoding=encoding) == [("Да", "1")]
     assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [("latin-1", "è"), ("cp1251", "да"), ("gbk", "你好"), ("euc-jp", "はい"), ("euc-kr", "네")],
+)
+def test_a_python_file_is_read_by_its_coding_line(tmp_path, encoding, words):
+    (path := tmp_path / "mine.py").write_text(f"# coding: {encoding}\nf = {words!r}\n", encoding)
+    assert read_python(path, "f()") == f"# coding: utf-8\nf = {words!r}\n"
+
+
+def test_a_comment_on_decoding_is_no_coding_line(tmp_path):
+    source = "# Constrained decoding: pick a label.\nf = 'é'\n"
+    (path := tmp_path / "mine.py").write_text(source, "utf-8")
+    assert read_python(path, "f()") == source
 
 
 @pytest.mark.parametrize(("name", "pack"), [("log.json", bytes), ("log.json.gz", gzip.compress)])
