@@ -295,6 +295,7 @@ class _Labels:
 def _pattern(label: str) -> str:
     """Matches a label however its words are parted. Its signs and symbols must be there."""
     pattern, parted = "", ""
+    label = label.replace("İ", "I")  # Its lower case is two characters, which do not match it.
     for piece in _LABEL_PIECE.finditer(label.lower()):
         mark = piece[0]
         is_sign = mark in "#%&*@" or (mark == "-" and _is_sign(label, piece.start()))

@@ -40,7 +40,7 @@ _NUMBER = re.compile(
              (?: [eE](?P<tens>[-+]?\d++) | [ ]?[*x\u00d7·][ ]?10\^(?P<times_ten>{_EXPONENT})
                | \^(?P<power>{_EXPONENT}) | [ ]?/[ ]?(?P<divisor>-?(?:{_DIGITS})) )?
          )
-         (?:[ ]?(?!m\b)(?P<scale>(?i:{"|".join(_SCALES)}))\b)?  # M is a million, and m a metre.
+         (?:[ ]?(?!m\b)(?P<scale>(?ai:{"|".join(_SCALES)}))\b)?  # M is a million, and m a metre.
     """,
     re.VERBOSE,
 )

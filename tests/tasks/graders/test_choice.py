@@ -143,6 +143,7 @@ def test_a_letter_that_is_a_word_or_a_part_of_an_option_is_no_choice(answer, nam
         (("1", "5"), "About 1.5", None),
         (("满意", "不满意"), "客户不满意", "不满意"),
         (("का", "को"), "यह काम है", None),
+        (("İade", "Fatura"), "Kategori: İade", "İade"),
         (("E. coli", "E. faecium"), "It is E. faecium.", "E. faecium"),
         (("B. Oslo", "C. Bern"), "(B)", "B. Oslo"),
     ],

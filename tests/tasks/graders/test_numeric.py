@@ -75,6 +75,7 @@ def test_a_fraction_has_its_value(over, under, form, units, sign):
         ("0.25", r"\frac{1}{4}"),
         ("$1.2M", "1200000"),
         ("5K", "5000"),
+        ("5 M\u0130LL\u0130ON", "5"),
         ("1/4 or 0.25", "0.25"),
         ("0.25 or 25%", "25"),
         ("9.8 m s-2", "9.8"),
