@@ -17,7 +17,6 @@ _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _MISSING = ("NAType", "NaTType")  # Those of pandas, which need not be installed.
 
 HEADER_WITHIN = 50  # Rows that are not empty.
-DEFAULT_ANSWER = "default answer"  # In place of the flag `answer_columns`, where that is not given.
 
 _USUAL = {  # Other names for what each flag wants, the likeliest first.
     "question_columns": "input prompt query text ticket message body problem sentence content q",
@@ -123,7 +122,6 @@ def column_key(name: str) -> str:
 
 def suggest(name: str, flag: str, given: Sequence[str], free: Sequence[str]) -> str:
     """The flag to write in place of the missing column `name`, which is one of `given`."""
-    flag = "answer_columns" if flag == DEFAULT_ANSWER else flag
     keys = {column_key(column): column for column in free}
     usual = _USUAL.get(flag, _USUAL["question_columns"]).split()
     guesses = [

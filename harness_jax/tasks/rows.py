@@ -23,7 +23,7 @@ from harness_jax.tasks.graders.judge import JudgeGrader
 from harness_jax.tasks.graders.numeric import is_worked
 from harness_jax.tasks.graders.text import EXACT_RULE, as_it_looks, exact_match, is_stated
 from harness_jax.tasks.splits import ListSplits
-from harness_jax.tasks.table import AnswersNeeded, Layout, as_list, column_names, read_questions
+from harness_jax.tasks.table import Layout, as_list, column_names, read_questions
 from harness_jax.tasks.task import Corpus, Grade, Question, Split, Task
 
 logger = logging.getLogger(__name__)
@@ -56,14 +56,16 @@ class RowsTask:
             self.table = read_table(path, wanted, settings.table)
         else:
             self.table = from_memory(self.name, reading.rows)
-        can_go_without = bool(reading.grader) or not needs_answers(settings.grader)
-        optional = can_go_without and not settings.table.answer_columns
-        need: AnswersNeeded = (
-            "nothing" if reading.unanswered else "the column" if optional else "every row"
+        gold_optional = bool(reading.grader) or not needs_answers(settings.grader)
+        optional = (gold_optional or reading.unanswered) and not settings.table.answer_columns
+        self.layout = Layout.find(self.table, names, settings.table.answer_separator, optional)
+        self._questions = read_questions(
+            self.table,
+            self.layout,
+            blank_questions=reading.blanks,
+            blank_answers=reading.blanks or reading.unanswered,
         )
-        self.layout = Layout.find(self.table, names, settings.table.answer_separator, need)
-        self._questions = read_questions(self.table, self.layout, need, reading.blanks)
-        self._grades_all = optional and not self.layout.answers
+        self._grades_all = gold_optional and not self.layout.answers
         self.grader = self._choose_grader(reading)
         self.bad_golds = self._check_golds(reading.blanks)
         self.answer_fields = self._answer_fields() if self.grader.rule == JSON_RULE else ()
@@ -88,7 +90,7 @@ class RowsTask:
         return await self.grader.grade(sandbox, question, answer)
 
     async def grade_for_free(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
-        """As `grade`, but with exact match in place of a judge, which costs money."""
+        """As `grade`, but with `stated` in place of a judge, which costs money."""
         if not isinstance(self.grader, JudgeGrader):
             return await self.grade(sandbox, question, answer)
         matches = (is_stated(answer, gold) for gold in question.item["answers"])
@@ -178,24 +180,22 @@ class RowsTask:
             yield f"Its keys are {json.dumps(self.answer_fields)}."
 
     def _remarks(self) -> Counter[str]:
-        answers = defaultdict(set)
-        for question in self._questions:
+        questions, answers = self._questions, defaultdict(set)
+        for question in questions:
             answers[question.text].add(question.item["stratum"])
-        literal = self.grader.rule == EXACT_RULE and not self.layout.separator
+        conflicts = sum(len(some - {""}) > 1 for some in answers.values())
+        ungraded = sum(not self.grades(question) for question in questions) - len(self.bad_golds)
+        lists = 0
+        if self.grader.rule == EXACT_RULE and not self.layout.separator:
+            lists = sum(bool(as_list(question.expected or "")) for question in questions)
         return Counter(
             {
-                "questions asked again with another answer: {}": sum(
-                    len(some - {""}) > 1 for some in answers.values()
-                ),
-                "rows without an answer, which are not scored: {}": sum(
-                    not self.grades(question) and question.item["place"] not in self.bad_golds
-                    for question in self._questions
-                ),
+                "questions asked again with another answer: {}": conflicts,
+                "rows without an answer, which are not scored: {}": ungraded,
                 "rows graded without a gold answer: {}. If a column holds it, add "
-                "--answer_columns=NAME": self._grades_all * len(self._questions),
+                "--answer_columns=NAME": len(questions) if self._grades_all else 0,
                 "answers that look like lists: {}. If each lists the accepted answers, add "
-                "--answer_separator=list": literal
-                and sum(bool(as_list(q.expected or "")) for q in self._questions),
+                "--answer_separator=list": lists,
             }
         )
 

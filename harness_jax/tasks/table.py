@@ -8,28 +8,15 @@ import ast
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from harness_jax.errors import InputError
-from harness_jax.formats.table import (
-    DEFAULT_ANSWER,
-    Table,
-    cell_text,
-    column_key,
-    question_text,
-    suggest,
-)
+from harness_jax.formats.table import Table, cell_text, column_key, question_text, suggest
 from harness_jax.settings import TableSettings
 from harness_jax.tasks.splits import GIVEN, folded
 from harness_jax.tasks.task import Question
 
 Names = dict[str, tuple[str, ...]]
-AnswersNeeded = Literal["every row", "the column", "nothing"]
-"""What must have an answer: with "the column", every row if the table has one at all."""
-
-
-class _EmptyError(ValueError):
-    pass
 
 
 def column_names(settings: TableSettings, of_template: tuple[str, ...]) -> Names:
@@ -38,9 +25,10 @@ def column_names(settings: TableSettings, of_template: tuple[str, ...]) -> Names
         inputs = {"template": of_template}
     else:
         inputs = {"question_columns": settings.question_columns or ("question",)}
-    answers = {"answer_columns": settings.answer_columns}
-    split = {"split_column": (settings.split_column,) if settings.split_column else ()}
-    return inputs | (answers if settings.answer_columns else {DEFAULT_ANSWER: ("answer",)}) | split
+    return inputs | {
+        "answer_columns": settings.answer_columns or ("answer",),
+        "split_column": (settings.split_column,) if settings.split_column else (),
+    }
 
 
 @dataclass(frozen=True)
@@ -54,10 +42,10 @@ class Layout:
     answer_names: tuple[str, ...]  # Even if the table has none.
 
     @classmethod
-    def find(cls, table: Table, names: Names, separator: str, need: AnswersNeeded) -> "Layout":
-        """The layout of a table. Every named column must exist, except the default answer."""
+    def find(cls, table: Table, names: Names, separator: str, answer_optional: bool) -> "Layout":
+        """The layout of a table. Every column must exist, except an optional answer's."""
         keys = [column_key(name) for some in names.values() for name in some]
-        _, answer_names, _ = names.values()
+        answer_names = names["answer_columns"]
         if twice := [key for key in keys if keys.count(key) > 1]:
             raise InputError(
                 f"The column `{twice[0]}` is named twice among the question, the answer and the "
@@ -69,8 +57,8 @@ class Layout:
                 "--answer_columns are one JSON object. Remove it, or name one column."
             )
         found = {flag: {n: table.column(n) or "" for n in some} for flag, some in names.items()}
-        if need != "every row" and DEFAULT_ANSWER in names and not table.column("answer"):
-            found[DEFAULT_ANSWER] = {}
+        if answer_optional and not all(found["answer_columns"].values()):
+            found["answer_columns"] = {}
         if missing := [(f, n) for f, some in found.items() for n in some if not some[n]]:
             free = [column for column in table.columns if column_key(column) not in keys]
             raise InputError(
@@ -83,20 +71,19 @@ class Layout:
 
 
 def read_questions(
-    table: Table, layout: Layout, need: AnswersNeeded, blanks: bool
+    table: Table, layout: Layout, *, blank_questions: bool, blank_answers: bool
 ) -> list[Question]:
-    """The table's questions. With `blanks`, any row's question or answer may be empty."""
+    """The table's questions. A row with a blank question or answer is refused, unless allowed."""
     questions = []
     for place, row in zip(table.places, table.rows, strict=True):
         try:
             question = _question(row, place, layout)
-            if not (question.text or blanks):
-                raise _empty(row, layout.inputs)
-            if layout.answers and question.expected is None and need != "nothing" and not blanks:
-                raise _empty(row, layout.answers)
         except ValueError as error:
-            advice = "Fix or remove the row." + table.why_empty * isinstance(error, _EmptyError)
-            raise InputError(f"{table.source}, {place}: {error}. {advice}") from None
+            raise _unusable(table, place, error) from None
+        if not question.text and not blank_questions:
+            raise _blank(table, place, row, layout.inputs)
+        if question.expected is None and layout.answers and not blank_answers:
+            raise _blank(table, place, row, layout.answers)
         questions.append(question)
     return questions
 
@@ -158,8 +145,15 @@ def _texts(row: Mapping[str, Any], columns: Mapping[str, str]) -> dict[str, str]
     return texts
 
 
-def _empty(row: Mapping[str, Any], columns: Mapping[str, str]) -> ValueError:
+def _blank(
+    table: Table, place: str, row: Mapping[str, Any], columns: Mapping[str, str]
+) -> InputError:
     names = [f"`{name}`" for name in columns]
     if not any(column in row for column in columns.values()):
-        return ValueError(f"no {' or '.join(names)} among the keys {list(row)!r:.200}")
-    return _EmptyError(f"{' and '.join(names)} {'are' if names[1:] else 'is'} empty")
+        return _unusable(table, place, f"no {' or '.join(names)} among the keys {list(row)!r:.200}")
+    cause = f"{' and '.join(names)} {'are' if names[1:] else 'is'} empty"
+    return _unusable(table, place, cause, table.why_empty)
+
+
+def _unusable(table: Table, place: str, cause: object, advice: str = "") -> InputError:
+    return InputError(f"{table.source}, {place}: {cause}. Fix or remove the row.{advice}")
