@@ -119,10 +119,8 @@ _LETTER = re.compile(
     rf"(?!{_SPACED}|[_+#&^]|['-]\w|-(?!\S)|\.[A-Za-z]\b| ?[=+*]|/\d)"
     rf"|(?<=\b[A-Z]/)[A-Z](?!{_SPACED})"
 )
-_NAMES_A_THING = re.compile(
-    r"\b(?:vitamin|hepatitis|type|plan|point|figure|table|part|section|class|group|grade|step)"
-    r"s? \Z",
-    re.IGNORECASE,
+_NAMES_A_THING = _compile(
+    r"\b(?:vitamin|hepatitis|type|plan|point|figure|table|part|section|class|group|grade|step)s? \Z"
 )
 _INSIDE_SENTENCE = re.compile(r"\w \Z")
 _BEFORE_LOWER_CASE = re.compile(r"(?:\A|[\n:(\"]|\b(?:option|choice|is|or|not)|\b[a-z],) ?\Z")
@@ -130,7 +128,7 @@ _CONJUNCTION = (
     r"(?:n?or|and|because|since|as|but|though|if|for|with|so|not|rather|instead|over|only)\b"
 )
 _OWN_WORD = re.compile(rf" (?!{_CONJUNCTION})[a-z]")
-_ANY_WORD = re.compile(_OWN_WORD.pattern, re.IGNORECASE)
+_ANY_WORD = _compile(_OWN_WORD.pattern)
 _VERB = re.compile(
     r" (?:is|are|was|has|[a-z]{2,20}[^\Wsui]s|(?:c|w|sh)ould|must|may|might|can|best)\b"
 )
@@ -146,8 +144,8 @@ _BEFORE_LABEL = rf"(?:(?<!{_SPACED})|(?!{_SPACED}))(?<![<>])(?<![<>!]=)(?<!< (?=
 _AFTER_LABEL = rf"(?:(?!{_SPACED})|(?<!{_SPACED}))(?![+#%]|(?<=\w)-(?![\w-])|(?<=\d)[-.,:]\d|'s\b)"
 _IN_A_NUMBER = re.compile(r"(?:\d[-.,:/]|(?<!\w)[-.]|out of )\Z")
 _DETERMINERS = ("a", "no", "none", "other")  # `No idea` is not the label `no`.
-_NEW_CLAUSE = re.compile(r" (?:it|this|that|they|there|he|she|we|i|the|is|fits)\b", re.IGNORECASE)
-_ANSWER_IS = re.compile(ANSWER_IS, re.IGNORECASE)
+_NEW_CLAUSE = _compile(r" (?:it|this|that|they|there|he|she|we|i|the|is|fits)\b")
+_ANSWER_IS = _compile(ANSWER_IS)
 
 
 @dataclass(frozen=True)
@@ -187,7 +185,8 @@ def nearest_label(text: str, labels: tuple[str, ...]) -> str:
 
 @functools.lru_cache(32)
 def _finder(labels: tuple[str, ...]) -> Callable[[str], list[str]]:
-    known, letters = Golds(labels), all(len(label) == 1 and _letter(label) for label in labels)
+    known = Golds(labels)
+    letters = all(len(label) == 1 and _letter(label) for label in labels)
     mentions, key = (_letters, _letter) if letters else (_Labels(labels, known).mentions, known.key)
 
     def find(answer: str) -> list[str]:
@@ -237,8 +236,9 @@ def _letters(text: str) -> Iterator[_Mention]:
         if _NAMES_A_THING.search(before) or _FIRST_PERSON.match(text, end):
             continue
         if match[0].islower():
-            if _BEFORE_LOWER_CASE.search(before.lower()) and not re.match(r" [\d$A-Z]", text[end:]):
-                yield from [_Mention(start, end, match[0].upper())] * (not leads_on)
+            is_word = leads_on or re.match(r" [\d$A-Z]", text[end : end + 2])
+            if _BEFORE_LOWER_CASE.search(before.lower()) and not is_word:
+                yield _Mention(start, end, match[0].upper())
         else:
             sure = not leads_on or _VERB.match(text, end) or _INSIDE_SENTENCE.search(before)
             yield _Mention(start, end, match[0], doubtful=not sure)
@@ -264,26 +264,22 @@ class _Labels:
         }
         self._known = known
         self._keys = sorted(patterns, key=lambda key: (-len(key), key))
-        self._each = [re.compile(patterns[key], re.IGNORECASE) for key in self._keys]
+        self._each = [_compile(patterns[key]) for key in self._keys]
         either = "|".join(patterns[key] for key in self._keys)
-        self._any = re.compile(f"{_BEFORE_LABEL}(?:{either}){_AFTER_LABEL}", re.IGNORECASE)
+        self._any = _compile(f"{_BEFORE_LABEL}(?:{either}){_AFTER_LABEL}")
 
     def mentions(self, text: str) -> Iterator[_Mention]:
-        keys: dict[str, str] = {}
+        key_of = functools.cache(self._key)
         for match in self._any.finditer(text):
             (start, end), words = match.span(), match[0]
-            if not (key := keys.get(words)):
-                key = keys[words] = self._key(words)
-            if (
-                words
-                and not _ANSWER_IS.match(text, start)
-                and not (
-                    not words[0].isalpha() and _IN_A_NUMBER.search(text[max(0, start - 7) : start])
-                )
-            ):
-                leads_on = key in _DETERMINERS and _ANY_WORD.match(text, end)
-                if not leads_on or _NEW_CLAUSE.match(text, end):
-                    yield _Mention(start, end, key)
+            if not words or _ANSWER_IS.match(text, start):
+                continue
+            if not words[0].isalpha() and _IN_A_NUMBER.search(text[max(0, start - 7) : start]):
+                continue
+            key = key_of(words)
+            leads_on = key in _DETERMINERS and _ANY_WORD.match(text, end)
+            if not leads_on or _NEW_CLAUSE.match(text, end):
+                yield _Mention(start, end, key)
 
     def _key(self, words: str) -> str:
         if given := self._known.given(words):
@@ -305,16 +301,17 @@ def _pattern(label: str) -> str:
             spaced = label[piece.start() - 1 : piece.start()] in " _-/"
             joined = "[ -]?" if mark[0].isdigit() and pattern[-1:].isalpha() else " ?"  # W-2
             between = parted or (rf"[ _/-]{{0,3}}{_ARTICLE}" if spaced else joined)
-            pattern, parted = pattern + between * bool(pattern) + re.escape(mark), ""
-    plural = "s?" * bool(re.search(r"[a-z]{3}[a-rt-z]\Z", pattern))
-    return pattern + plural or re.escape(label)
+            pattern += (between if pattern else "") + re.escape(mark)
+            parted = ""
+    if re.search(r"[a-z]{3}[a-rt-z]\Z", pattern):
+        return f"{pattern}s?"
+    return pattern or re.escape(label)
 
 
 def _is_sign(label: str, at: int) -> bool:
     """Whether a hyphen starts or ends a word, as in -1 and A-, and joins none."""
-    return label[at - 1 : at].strip() == "" != label[at + 1 : at + 2].strip() or (
-        label[at - 1 : at].strip() != "" == label[at + 1 : at + 2].strip()
-    )
+    before, after = label[at - 1 : at].strip(), label[at + 1 : at + 2].strip()
+    return bool(before) != bool(after)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness_jax.errors import InputError
+from harness_jax.formats.text import split_plugin
 from harness_jax.settings import Settings
 from harness_jax.tasks.graders import Grader
 from harness_jax.tasks.graders.choice import choice
@@ -65,21 +66,19 @@ def make_grader(spec: str, golds: Collection[str], settings: Settings) -> Grader
 
 def _function(spec: str) -> tuple[Path, str] | None:
     """The file and the function in FILE.py:NAME, or in FILE.py for its `grade`. Else None."""
-    file, _, name = (f"{spec}:grade" if spec.endswith(".py") else spec).rpartition(":")
-    if file.endswith(".py") and spec.partition("?")[0] not in _GRADERS:
-        return Path(file).expanduser(), name
-    return None
+    if spec.partition("?")[0] in _GRADERS:  # A rubric or a pattern may end in .py too.
+        return None
+    return split_plugin(f"{spec}:grade" if spec.endswith(".py") else spec)
 
 
 def _parse(spec: str) -> tuple[str, dict[str, str]]:
     typed, _, query = spec.partition("?")
     name = _SPELLINGS.get(typed, typed)
     if name not in _GRADERS:
-        close = "".join(
-            f"Did you mean {c}? " for c in difflib.get_close_matches(name.lower(), _GRADERS, 1)
-        )
+        close = difflib.get_close_matches(name.lower(), _GRADERS, 1)
+        hint = f"Did you mean {close[0]}? " if close else ""
         raise InputError(
-            f"There is no grader {typed!r}. {close}Choose from {', '.join(_GRADERS)} or "
+            f"There is no grader {typed!r}. {hint}Choose from {', '.join(_GRADERS)} or "
             "FILE.py:NAME. Options follow as ?key=value."
         )
     return name, read_options(f"The grader {name}", query, _GRADERS[name].options)

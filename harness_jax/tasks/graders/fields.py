@@ -2,6 +2,7 @@
 
 import json
 import re
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,12 +17,11 @@ from harness_jax.tasks.table import as_list
 from harness_jax.tasks.task import Grade, Mark
 
 JSON_RULE = "The answer is a JSON object, and the score is the share of its fields that are right."
-_VALUE_CHARS = 200  # Characters of a value.
+_VALUE_CHARS = 200  # Of a value, in feedback.
+_FIELDS_SHOWN, _CONFUSIONS_SHOWN = 20, 3
 
 _Texts = dict[str, set[str]]
 """For each field, the values that some gold answer writes as text, such as the version "1.10"."""
-
-_FIELDS_SHOWN, _CONFUSIONS_SHOWN = 20, 3
 
 
 def fields(golds: Collection[str]) -> Comparison:
@@ -51,7 +51,7 @@ def commonest_fields(golds: Iterable[str]) -> str:
     best = {}
     for name, some in values.items():
         texts = [as_it_looks(_text(value)) for value in some]
-        best[name] = some[texts.index(Counter(texts).most_common(1)[0][0])]
+        best[name] = some[texts.index(statistics.mode(texts))]
     return json.dumps(best, ensure_ascii=False)
 
 

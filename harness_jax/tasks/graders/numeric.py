@@ -123,7 +123,7 @@ def numeric(tolerance: str = "0", relative: str = "0", decimal: str = "point") -
         allowed = max(margin, share * abs(wanted))
         return Grade(float(any(abs(value - wanted) <= allowed for value in values)))
 
-    within = [f"{tolerance}"] * bool(margin) + [f"{float(share):.2%}"] * bool(share)
+    within = [text for text, size in ((tolerance, margin), (f"{float(share):.2%}", share)) if size]
     near = f"be within {' or '.join(within)} of" if within else "equal"
     rule = f"The last number in the answer must {near} the expected one."
     return Comparison(rule, compare, gold_number, key=gold_number, short=final_answer)
@@ -254,7 +254,8 @@ def _myriads(text: str) -> list[Fraction]:
             parts.append(smaller * scale)
         else:
             parts.append(_decimal(token))
-    return [sum(parts, Fraction()), *[_decimal(tokens[0])] * (len(tokens) == 2)]
+    total = sum(parts, Fraction())
+    return [total, _decimal(tokens[0])] if len(tokens) == 2 else [total]
 
 
 def _decimal(digits: str) -> Fraction:
