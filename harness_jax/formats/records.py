@@ -15,7 +15,6 @@ import math
 import re
 import tarfile
 import zlib
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import IO, Any, TypeVar
@@ -97,11 +96,11 @@ def text_of(value: Any, name: str) -> str:
     return valid_text(str(value))
 
 
-def log_remarks(path: Path, counts: Counter[str]) -> None:
+def log_remarks(source: object, counts: Mapping[str, int]) -> None:
     """Logs what was skipped or wrong in a file. Each key has a `{}` for its count."""
     for remark, count in sorted(counts.items()):
         if count:
-            logger.warning("%s: %s.", path, remark.format(f"{count:,}"))
+            logger.warning("%s: %s.", source, remark.format(f"{count:,}"))
 
 
 def parse_json(source: object, text: str, advice: str, **hooks: Any) -> Iterator[tuple[int, Any]]:

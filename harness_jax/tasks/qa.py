@@ -99,7 +99,7 @@ class Parts:
         questions = self.part(part, at_least=2)
         fifth = max(1, len(questions) // 5)
         portions = {"feedback": questions[:fifth], "scoring": questions[fifth:]}
-        portion = portions.get(split) or self.part("test")
+        portion = self.part("test") if split == "heldout" else portions[split]
         random.Random(stable_hash(seed, split, index)).shuffle(portion)
         return portion[:count]
 
@@ -166,9 +166,7 @@ class QaTask:
     @functools.cached_property
     def _parts(self) -> Parts:
         parts = Parts(self.name, self._questions)
-        log_remarks(
-            self._path, Counter({"questions in no part, as worded like another: {}": parts.alike})
-        )
+        log_remarks(self._path, {"questions in no part, as worded like another: {}": parts.alike})
         return parts
 
 
@@ -232,7 +230,7 @@ def _load_rows(path: Path, dataset: Dataset, index_folder: str, blanks: bool) ->
     folder = saved.folder_for(index_folder, "questions", path, dataset.prefix, _ROWS_FORMAT, blanks)
     saved.ensure(folder, lambda empty: _save_rows(path, dataset, empty / "rows.jsonl", blanks))
     with (folder / "rows.jsonl").open("rb") as lines:
-        log_remarks(path, Counter(json.loads(next(lines))))
+        log_remarks(path, json.loads(next(lines)))
         return [QaRow(*json.loads(line)) for line in lines]
 
 

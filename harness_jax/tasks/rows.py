@@ -72,7 +72,7 @@ class RowsTask:
         self.multiline = any(map(self._needs_lines, self._questions))
         self.description = " ".join(self._describe(description))
         self.splits = ListSplits(self.table.source, self._questions)
-        log_remarks(Path(self.table.source), self._remarks())
+        log_remarks(self.table.source, self._remarks())
 
     def questions(self, limit: int | None, seed: int) -> list[Question]:
         return self._questions[:limit]
@@ -179,7 +179,7 @@ class RowsTask:
         if self.answer_fields:
             yield f"Its keys are {json.dumps(self.answer_fields)}."
 
-    def _remarks(self) -> Counter[str]:
+    def _remarks(self) -> dict[str, int]:
         questions, answers = self._questions, defaultdict(set)
         for question in questions:
             answers[question.text].add(question.item["stratum"])
@@ -188,16 +188,14 @@ class RowsTask:
         lists = 0
         if self.grader.rule == EXACT_RULE and not self.layout.separator:
             lists = sum(bool(as_list(question.expected or "")) for question in questions)
-        return Counter(
-            {
-                "questions asked again with another answer: {}": conflicts,
-                "rows without an answer, which are not scored: {}": ungraded,
-                "rows graded without a gold answer: {}. If a column holds it, add "
-                "--answer_columns=NAME": len(questions) if self._grades_all else 0,
-                "answers that look like lists: {}. If each lists the accepted answers, add "
-                "--answer_separator=list": lists,
-            }
-        )
+        return {
+            "questions asked again with another answer: {}": conflicts,
+            "rows without an answer, which are not scored: {}": ungraded,
+            "rows graded without a gold answer: {}. If a column holds it, add "
+            "--answer_columns=NAME": len(questions) if self._grades_all else 0,
+            "answers that look like lists: {}. If each lists the accepted answers, add "
+            "--answer_separator=list": lists,
+        }
 
 
 class TableTask:

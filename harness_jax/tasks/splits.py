@@ -5,7 +5,6 @@ import itertools
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from harness_jax.chat import stable_hash
@@ -71,7 +70,7 @@ class ListSplits:
             )
         rng = random.Random(stable_hash(seed, split, index))
         rng.shuffle(questions)
-        order = self._spread([_stratum(question) for question in questions], rng.random)
+        order = _spread([_stratum(question) for question in questions], rng.random)
         return [questions[n] for n in order[:count]]
 
     def rows(self, split: Split, seed: int) -> list[Question]:
@@ -96,29 +95,25 @@ class ListSplits:
         given: dict[str | None, list[_Group]] = defaultdict(list)
         for group in groups:
             given[group[0].item.get("split")].append(group)
-        if free := given[None]:
-            total = sum(map(self._size, free))
-            first = max(1, round(total / 5))
-            second = (first + total) // 2
+        free = given[None] or given["train"]
+        total = sum(map(self._size, free))
+        if given[None]:
+            feedback = max(1, round(total / 5))
+            scoring = (total - feedback) // 2
         else:  # Beside a scoring split, `train` is feedback. Without one, it is both.
-            free = given["train"]
-            second = total = sum(map(self._size, free))
-            first = total if given["scoring"] else min(max(1, round(total / 3)), total)
-        room: dict[Split, float] = {
-            "feedback": first,
-            "scoring": second - first,
-            "heldout": total - second,
-        }
+            feedback = total if given["scoring"] else min(max(1, round(total / 3)), total)
+            scoring = total - feedback
+        heldout = total - feedback - scoring
+        room: dict[Split, float] = {"feedback": feedback, "scoring": scoring, "heldout": heldout}
         places = iter(self._cut(free, room))
-        rows: dict[Split, list[Question]] = {split: [] for split in _SPLITS}
+        rows: _Rows = {split: [] for split in _SPLITS}
         for group in groups:
             split = group[0].item.get("split")
             rows[split if split in rows else next(places)] += group
         if empty := [split for split in _SPLITS if not rows[split]]:
             raise InputError(f"{self._name} gives no row to {empty[0]}. Fix its split column.")
-        return _Assignment(
-            rows, self._without_duplicates(rows) if self._rule == "grouped" else rows
-        )
+        usable = self._without_duplicates(rows) if self._rule == "grouped" else rows
+        return _Assignment(rows, usable)
 
     def _cut(self, groups: list[_Group], room: dict[Split, float]) -> list[Split]:
         """The split of each group. `room` is how many rows each split should get."""
@@ -133,7 +128,7 @@ class ListSplits:
         spare = sum(rows for rows in room.values() if rows > 0)
         room = {split: rows * sum(room.values()) / spare for split, rows in room.items()}
         empty = [split for split in room if split not in places.values()]
-        for n in self._spread([min(map(_stratum, group)) for group in groups], lambda: 0.5):
+        for n in _spread([min(map(_stratum, group)) for group in groups], lambda: 0.5):
             if n not in places:
                 needed = empty if len(empty) >= len(groups) - len(places) else []
                 fits = [split for split, rows in room.items() if rows >= sizes[n] / 2]
@@ -154,19 +149,8 @@ class ListSplits:
         usable["scoring"] = usable["scoring"] or rows["scoring"]  # They only choose a harness.
         remark = "rows left out, as near-duplicates of rows in another split: {}"
         lost = {f"{name} {remark}": len(rows[s]) - len(usable[s]) for s, name in _NAMES.items()}
-        log_remarks(Path(self._name), Counter(lost))
+        log_remarks(self._name, lost)
         return usable
-
-    def _spread(self, strata: list[str], offset: Callable[[], float]) -> list[int]:
-        """An order that spreads each stratum evenly, so that every slice of it is stratified."""
-        sizes, members = Counter(strata), defaultdict(list)
-        for n, stratum in enumerate(strata):
-            members[stratum if sizes[stratum] > 1 else None].append(n)
-        places: dict[int, float] = {}
-        for some in members.values():
-            start = offset()
-            places |= {n: (rank + start) / len(some) for rank, n in enumerate(some)}
-        return sorted(places, key=places.__getitem__)
 
     def _groups(self) -> list[_Group]:
         """The texts that must share a split, in an order that the rows' does not decide."""
@@ -246,6 +230,18 @@ def wording(question: Question) -> str:
 
 def folded(text: str) -> str:
     return " ".join(text.casefold().split())
+
+
+def _spread(strata: list[str], offset: Callable[[], float]) -> list[int]:
+    """An order that spreads each stratum evenly, so that every slice of it is stratified."""
+    sizes, members = Counter(strata), defaultdict(list)
+    for n, stratum in enumerate(strata):
+        members[stratum if sizes[stratum] > 1 else None].append(n)
+    places: dict[int, float] = {}
+    for some in members.values():
+        start = offset()
+        places |= {n: (rank + start) / len(some) for rank, n in enumerate(some)}
+    return sorted(places, key=places.__getitem__)
 
 
 def _alike(question: Question) -> str:

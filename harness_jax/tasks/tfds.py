@@ -5,9 +5,7 @@ import functools
 import operator
 import os
 import shlex
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -55,7 +53,7 @@ class TfdsTask(TableTask):
                 f"another ?split= from {', '.join(data.splits)}."
             )
         skipped = {"skipped {} records without a question or an answer": len(rows) - len(questions)}
-        log_remarks(Path(name), Counter(skipped))
+        log_remarks(name, skipped)
         self._squad = answer in _SQUAD_ANSWERS
         self.multiline = any(all("\n" in gold for gold in q.item["answers"]) for q in questions)
         super().__init__(f"tfds:{spec}", questions, description)
