@@ -123,16 +123,13 @@ def test_drawing_neither_uses_nor_disturbs_global_state(family, capsys):
 
 
 def test_another_process_draws_the_same_questions():
+    specs = ("gym:maze", "gym:maze?wording=varied", "gym:polynomial_multiplication")
     code = (
         "from harness_jax.tasks.load import load_task\n"
-        "for spec in ('gym:maze', 'gym:maze?wording=varied', 'gym:polynomial_multiplication'):\n"
-        "    print([question.text for question in load_task(spec).sample('scoring', 5, seed=0)])"
+        f"print(ascii([[q.text for q in load_task(s).sample('scoring', 5, 0)] for s in {specs}]))"
     )
-    first, second = (
-        subprocess.check_output(
-            [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": n}
-        )
-        for n in "12"
-    )
-    assert first == second
-    assert first.count(b"Simplify") + first.count(b"Calculate") >= 5
+    other_seed = {"PYTHONHASHSEED": "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"}
+    there = subprocess.check_output([sys.executable, "-c", code], env=os.environ | other_seed)
+    here = ascii([[q.text for q in load_task(spec).sample("scoring", 5, 0)] for spec in specs])
+    assert there.decode().strip() == here
+    assert here.count("Simplify") + here.count("Calculate") >= 5
