@@ -24,6 +24,10 @@ _UNKNOWN_MODEL = re.compile(r"\bmodel\b.{0,100}not (found|exist)|(invalid|unknow
 _NO_QUOTA = re.compile(r"insufficient_quota|PerDay")  # OpenAI's and Google's codes in a 429.
 _TOO_LONG = re.compile(r"too (long|large)|context.(length|size|window)|exceed.{0,60}tokens", re.I)
 _CHECK_NAME = "Check the model's name and the URL, which often ends in /v1."
+_BAD_PROXY = (
+    "HTTP_PROXY, HTTPS_PROXY, ALL_PROXY or NO_PROXY cannot be used. Write a proxy as "
+    "http://HOST:PORT, or as socks5://HOST:PORT after `pip install socksio`."
+)
 
 # Providers' finish reasons. After any other, the server broke off.
 _FILTERED = re.compile(r"filter|refusal|safety|recitation|prohibited|blocklist|sensitive|guardrail")
@@ -205,12 +209,17 @@ class Connection:
 
     def open(self) -> None:
         size = self._settings.max_concurrent
-        self._client = httpx.AsyncClient(
-            headers=self._credentials.headers,
-            timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
-            limits=httpx.Limits(max_connections=size, max_keepalive_connections=size),
-            trust_env=self._url.host not in ("localhost", "127.0.0.1", "::1"),  # For proxies.
-        )
+        try:
+            self._client = httpx.AsyncClient(
+                headers=self._credentials.headers,
+                timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
+                limits=httpx.Limits(max_connections=size, max_keepalive_connections=size),
+                trust_env=self._url.host not in ("localhost", "127.0.0.1", "::1"),  # For proxies.
+            )
+        except (ImportError, ValueError, httpx.InvalidURL):  # Their text may quote a password.
+            raise InputError(_BAD_PROXY) from None
+        except OSError as error:
+            raise InputError(f"Cannot load certificates: {error}. Check $SSL_CERT_FILE.") from None
 
     async def close(self) -> None:
         await self._client.aclose()

@@ -151,8 +151,9 @@ class Endpoint:
     def _report_silence(self) -> None:
         if not self._connection.reached:
             self._warn(
-                f"has not answered in {_SILENCE} seconds, and may be unavailable. Waiting up to "
-                f"{self._timeout:g} seconds, which is {self._role}_endpoint.timeout."
+                f"has sent no reply in its first {_SILENCE} seconds. It may only be busy, as with "
+                f"a long prompt. Each try waits up to {self._timeout:,.10g} seconds, which is "
+                f"{self._role}_endpoint.timeout."
             )
 
     def _warn(self, warning: str) -> None:

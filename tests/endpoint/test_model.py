@@ -1,4 +1,6 @@
 import asyncio
+import logging
+import sys
 import threading
 import time
 
@@ -8,7 +10,7 @@ from harness_jax.chat import Completion, Sampling
 from harness_jax.endpoint import Endpoint, is_endpoint, split_spec
 from harness_jax.errors import InputError
 from harness_jax.settings import EndpointSettings
-from tests.endpoint.asking import KEY, QUESTION, ask
+from tests.endpoint.asking import KEY, QUESTION, ask, using
 from tests.mock_endpoint import Response, completion, serve
 
 
@@ -203,3 +205,37 @@ def test_body_fields_are_added_replace_ours_and_remove_them():
 def test_a_bad_body_is_refused_before_any_request(body, message):
     with pytest.raises(InputError, match=message):
         Endpoint("m@http://localhost/v1", settings=EndpointSettings(body=body))
+
+
+def test_a_slow_first_reply_is_reported_as_a_wait_and_not_as_an_outage(monkeypatch):
+    warned, said = threading.Event(), []
+
+    def warning(text, *parts):
+        said.append(text % parts)
+        warned.set()
+
+    monkeypatch.setattr("harness_jax.endpoint.model._SILENCE", 0)
+    monkeypatch.setattr(logging.getLogger("harness_jax.endpoint.model"), "warning", warning)
+    with serve(lambda _: str(warned.wait(30))) as server:
+        assert ask(server.url, settings=EndpointSettings(timeout=14 * 86_400)).text == "True"
+    [line] = said
+    assert "1,209,600 seconds" in line and "solver_endpoint.timeout" in line
+    assert "unavailable" not in line
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "cause"),
+    [
+        ("all_proxy", f"socks5://{KEY}@127.0.0.1", "socksio"),
+        ("all_proxy", f"socks://{KEY}@127.0.0.1", "ALL_PROXY"),
+        ("https_proxy", f"http://{KEY}@127.0.0.1:port", "HTTPS_PROXY"),
+        ("SSL_CERT_FILE", "absent.pem", "SSL_CERT_FILE"),
+    ],
+)
+def test_an_unusable_proxy_or_certificate_is_wrong_input(monkeypatch, variable, value, cause):
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(InputError, match=cause) as refusal:
+        using("http://127.0.0.2/v1", lambda model: asyncio.sleep(0))  # Nothing is sent.
+    assert KEY not in str(refusal.value)
