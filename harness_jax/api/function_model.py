@@ -65,11 +65,19 @@ class FunctionModel:
 
 def name_of(function: ModelFunction) -> str:
     """A function's name with a digest of its source, so an edited one gets no old replies."""
+    if isinstance(function, functools.partial):  # An argument may choose the model.
+        bound = [*enumerate(function.args), *sorted(function.keywords.items())]
+        plain = [(name, value) for name, value in bound if isinstance(value, str | int | float)]
+        return f"{name_of(function.func)}-{_digest(plain)}"
     named = function if hasattr(function, "__qualname__") else type(function)
     try:
-        return f"{named.__qualname__}#{stable_hash(inspect.getsource(named)) % 16**6:06x}"
+        return f"{named.__qualname__}#{_digest(inspect.getsource(named))}"
     except (OSError, TypeError):
         return named.__qualname__
+
+
+def _digest(value: object) -> str:
+    return f"{stable_hash(value) % 16**6:06x}"
 
 
 def _options_of(function: ModelFunction) -> tuple[str, ...]:

@@ -65,10 +65,9 @@ class _DaemonThreads(ThreadPoolExecutor):
                 return
             try:
                 future.set_result(function(*args, **kwargs))
-            except (SystemExit, StopIteration) as error:  # An event loop cannot pass these on.
-                future.set_exception(RuntimeError(repr(error)))
-            except Exception as error:
-                future.set_exception(error)
+            except BaseException as error:  # An event loop can pass on only ordinary ones.
+                ordinary = isinstance(error, Exception) and not isinstance(error, StopIteration)
+                future.set_exception(error if ordinary else RuntimeError(repr(error)))
 
         threading.Thread(target=work, daemon=True).start()
         return future
