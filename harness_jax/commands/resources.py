@@ -142,6 +142,8 @@ async def open_run(
     with_cache = _solver_cache(found, settings)
     async with contextlib.AsyncExitStack() as stack:
         if sandbox is None:
+            for start in starts.values():
+                check_tools(start, start.entry.applied_to(settings), None)
             sandbox = await stack.enter_async_context(make_sandbox(settings))
             await check_starts(starts.values(), sandbox, settings)
         await _try_graders(starts.values(), sandbox)

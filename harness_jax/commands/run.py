@@ -13,7 +13,13 @@ from harness_jax.cache import GRACE_SECONDS, CachedModel, ReplyCache
 from harness_jax.chat import Completion, LanguageModel, stable_hash
 from harness_jax.commands import CommandResult
 from harness_jax.commands.models import DATE_FILE, ResolvedModels, find_models, is_local, keep_date
-from harness_jax.commands.resources import load_start, make_runner, open_resources, saved_examples
+from harness_jax.commands.resources import (
+    check_tools,
+    load_start,
+    make_runner,
+    open_resources,
+    saved_examples,
+)
 from harness_jax.endpoint import Endpoint
 from harness_jax.errors import InputError, UnavailableError
 from harness_jax.harness.report import excerpt
@@ -101,6 +107,7 @@ async def run(
     if split and out:
         raise InputError("--out writes every row of a file. For one --split, use --json.")
     questions = _questions(task, split, limit, settings)
+    check_tools(start, settings, tools)
     examples = saved_examples(start, settings, questions)
     own = replace(settings, use_examples=False)
     predictions = Predictions(out, task, questions, task_file(settings.task)) if out else None

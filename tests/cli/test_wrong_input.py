@@ -13,6 +13,13 @@ ADAPT = "adapt --task=sums.jsonl --solver=./model --proposer=./model --workdir=r
 TRAIN = "train --workdir=run --config.proposer=./model"
 GRPO = f"{TRAIN} --config.solver=./model --config.tasks=sums.jsonl"
 SFT = f"{TRAIN} --config.method=sft"
+HIDES_MISSING_TOOLS = """
+def solve(model, question):
+    try:
+        return model.tools.add(question)
+    except Exception:
+        return "0"
+"""
 CASES = {
     "": "command is missing",
     "rnu": "'rnu' is not a command",
@@ -29,6 +36,8 @@ CASES = {
     "run --task=sums.jsonl --solver=./model --harness=syntax.py": "syntax.py, line 1",
     "run --task=sums.jsonl --solver=./model --harness=imports.py": "no_such_package",
     "run --task=sums.jsonl --harness=asks.py": "--solver",
+    "run --task=sums.jsonl --harness=hides.py": "--tools",
+    f"{GRPO} --harness=hides.py": "--tools",
     "run --task=sums.jsonl --solver=./absent": "is not a folder",
     "run --task=sums.jsonl --solver=./bare": "tokenizer.json",
     "run --task=sums.jsonl --solver=./longrope": "'longrope'",
@@ -83,6 +92,7 @@ def files(tmp_path_factory):
     (folder / "syntax.py").write_text("def solve(:\n")
     (folder / "imports.py").write_text("import no_such_package\ndef solve(model, q): ...\n")
     (folder / "asks.py").write_text("def solve(model, q): return model(q)\n")
+    (folder / "hides.py").write_text(HIDES_MISSING_TOOLS)
     return folder
 
 
