@@ -28,7 +28,7 @@ class ReplyCache:
     """A folder of replies by key, and the requests that are under way to fill it."""
 
     def __init__(self, folder: epath.Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._under_way: dict[int, asyncio.Task[Completion]] = {}
 
     def read(self, key: int) -> Any:
@@ -73,7 +73,7 @@ class ReplyCache:
 
     def _path(self, key: int) -> epath.Path:
         name = f"{key:016x}"
-        return self._folder / name[:2] / f"{name[2:]}.json"
+        return self.folder / name[:2] / f"{name[2:]}.json"
 
 
 def open_cache(path: str) -> ReplyCache:

@@ -33,6 +33,7 @@ Model = PathLike | ModelFunction
 Rows = Iterable[Any]  # Dicts, or a DataFrame.
 Functions = Mapping[str, Callable[..., Any]]
 Overrides = Mapping[str, Any]
+_R = TypeVar("_R", bound=CommandResult)
 
 _STRUCTURED = ("config", "config.tasks", "config.validation.tasks")  # These may hold dicts.
 
@@ -130,9 +131,6 @@ def _as_text(name: str, value: object) -> str | tuple[str, ...]:
     if callable(value) or isinstance(value, Mapping | bytes):
         raise InputError(f"{name} is a {type(value).__name__}. Give it as its flag would be.")
     return str(value)
-
-
-_R = TypeVar("_R", bound=CommandResult)
 
 
 class AdaptFlags(Flags, total=False):

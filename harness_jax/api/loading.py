@@ -7,7 +7,7 @@ import os
 import secrets
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Self, cast
@@ -126,10 +126,8 @@ def load_harness(
         settings = scored_settings(keywords.config)
         start, run_folder = _read(settings), find_run(settings.harness)
         columns = scored_columns(run_folder) if run_folder else Columns()
-        loaded = _Loaded(
-            keywords, settings, start, keywords.tools(settings), in_process, os.getpid()
-        )
-        service = Service(loaded.open)
+        own_tools, pid = keywords.tools(settings), os.getpid()
+        service = Service(lambda: _open(keywords, settings, start, own_tools, in_process, pid))
         try:
             service.call(lambda _: asyncio.sleep(0))  # What is wrong shows now, not in service.
         except BaseException:
@@ -154,43 +152,39 @@ def _answer_of(trial: Trial) -> str:
     return trial.answer
 
 
-@dataclass(frozen=True)
-class _Loaded:
-    """A harness that has been read and checked, and that any process may open."""
-
-    keywords: Keywords
-    settings: Settings
-    start: StartingPoint
-    tools: UserTools | None
-    in_process: bool
-    pid: int  # Of the process that loaded it.
-
-    @contextlib.asynccontextmanager
-    async def open(self) -> AsyncIterator[_Answer]:
-        """What one process needs to answer."""
-        settings, start = replace(self.settings, use_examples=False), self.start
-        found, forked = self.keywords.models(settings, "solver"), os.getpid() != self.pid
-        repeatable = self.keywords.config.sets("seed") and not forked
-        draws = itertools.count(0 if repeatable else secrets.randbits(62))
-        if forked and any(map(is_local, found.values())):
-            raise InputError("JAX does not survive a fork. Load a local solver after forking.")
+@contextlib.asynccontextmanager
+async def _open(
+    keywords: Keywords,
+    settings: Settings,
+    start: StartingPoint,
+    tools: UserTools | None,
+    in_process: bool,
+    loaded_by: int,
+) -> AsyncIterator[_Answer]:
+    """What one process needs to answer. It may be a fork of the process `loaded_by`."""
+    settings = replace(settings, use_examples=False)
+    found, forked = keywords.models(settings, "solver"), os.getpid() != loaded_by
+    repeatable = keywords.config.sets("seed") and not forked
+    draws = itertools.count(0 if repeatable else secrets.randbits(62))
+    if forked and any(map(is_local, found.values())):
+        raise InputError("JAX does not survive a fork. Load a local solver after forking.")
+    sandbox, own, examples = make_sandbox(settings), None, saved_examples(start, settings)
+    check_tools(start, settings, tools)
+    async with contextlib.AsyncExitStack() as stack:
+        if in_process:  # The sandbox then starts only if `model.python` needs it.
+            own = InProcess(start.harness, entry_name(start.task), sandbox.max_live)
+            stack.callback(own.close)
+            stack.push_async_exit(sandbox)
+        else:
+            await check_loads([start], await stack.enter_async_context(sandbox), settings)
+        for tokenizer in dated_tokenizers(found):
+            tokenizer.date = None  # A service outlives the day that it began on.
+        models = await stack.enter_async_context(open_models(found, settings))
 
         async def answer(question: str) -> Trial:
             # A runner keeps its replies, so each call has its own.
-            runner = make_runner(sandbox, models.get("solver"), settings, self.tools, examples, own)
+            runner = make_runner(sandbox, models.get("solver"), settings, tools, examples, own)
             trial = await runner.answer(start.harness, question, start.task.corpus, next(draws))
             return refused_if_cut_off(trial)
 
-        sandbox, own, examples = make_sandbox(settings), None, saved_examples(start, settings)
-        check_tools(start, settings, self.tools)
-        async with contextlib.AsyncExitStack() as stack:
-            if self.in_process:  # The sandbox then starts only if `model.python` needs it.
-                own = InProcess(start.harness, entry_name(start.task), sandbox.max_live)
-                stack.callback(own.close)
-                stack.push_async_exit(sandbox)
-            else:
-                await check_loads([start], await stack.enter_async_context(sandbox), settings)
-            for tokenizer in dated_tokenizers(found):
-                tokenizer.date = None  # A service outlives the day that it began on.
-            models = await stack.enter_async_context(open_models(found, settings))
-            yield answer
+        yield answer

@@ -107,7 +107,9 @@ def _interrupted(command: str = "", *arguments: str) -> str:
     kept = (command in _RESUME and "workdir" in given) or (command == "run" and "out" in given)
     if kept or command == "audit":
         return "Interrupted. The same command resumes."
-    return "Interrupted." + " With --out, `run` keeps its replies and resumes." * (command == "run")
+    if command == "run":
+        return "Interrupted. With --out, `run` keeps its replies and resumes."
+    return "Interrupted."
 
 
 def _fail(message: str, status: int) -> int:

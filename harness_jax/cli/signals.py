@@ -122,9 +122,8 @@ def _check(settings: HostSettings) -> None:
             f"--host_rank is {settings.rank}, and must be below --host_count={settings.count}."
         )
     address = re.fullmatch(r"\S+:(\d{1,5})", settings.coordinator)
-    if (settings.count > 1 or settings.coordinator) and not (
-        address and 0 < int(address[1]) < 2**16
-    ):
+    has_port = address and 0 < int(address[1]) < 2**16
+    if (settings.count > 1 or settings.coordinator) and not has_port:
         raise InputError("Several hosts need --coordinator=HOST:PORT, a free port of host 0.")
     if settings.coordinator and settings.count == 1 and settings.detect == "off":
         raise InputError("--coordinator is for several hosts. Add --host_count and --host_rank.")

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 
 from harness_jax.chat import LanguageModel
 from harness_jax.commands import CommandResult
-from harness_jax.commands.models import find_models
+from harness_jax.commands.models import find_model, find_models
 from harness_jax.commands.resources import load_starts, open_run, with_tasks
 from harness_jax.hosts import ONE_HOST, Hosts
 from harness_jax.revise.reviser import Reviser
@@ -52,9 +52,9 @@ async def collect(
     require("collect", teacher=settings.teacher, solver=settings.solver, workdir=workdir)
     starts = load_starts(settings.tasks, settings)
     parents = read_parents(settings.collect.parents, settings.task_names, "collect.parents")
-    scripted = settings.teacher == "scripted"
-    found = find_models(settings, "solver", "judge", *([] if scripted or teacher else ["teacher"]))
-    found = {**found, **({"teacher": teacher} if teacher else {})}
+    found = dict(find_models(settings, "solver", "judge"))
+    if teacher or settings.teacher != "scripted":
+        found["teacher"] = teacher or find_model(settings.teacher, "teacher", settings)
 
     async with open_run("collect", workdir, starts, found, settings, hosts) as run:
         await check_parents(parents, starts, run.runner, "collect.parents")

@@ -58,12 +58,9 @@ from harness_jax.tasks.graders.text import exact_match
 from harness_jax.tasks.load import is_table, load_task, task_file
 from harness_jax.tasks.rows import Reading, RowsTask, TableTask, splits_of
 from harness_jax.tasks.script import ScriptTask
-from harness_jax.tasks.splits import ListSplits
 from harness_jax.tasks.task import Question, StartingPoint, Task
 
 logger = logging.getLogger(__name__)
-
-_Wrapper = Callable[[ResolvedModels, Models], contextlib.AbstractAsyncContextManager[Models]]
 
 
 @dataclass(frozen=True)
@@ -97,24 +94,16 @@ def with_task_models(
 
 @contextlib.asynccontextmanager
 async def open_resources(
-    starts: Collection[StartingPoint],
-    found: ResolvedModels,
-    settings: Settings,
-    keep: _Wrapper | None = None,
+    starts: Collection[StartingPoint], found: ResolvedModels, settings: Settings
 ) -> AsyncIterator[Resources]:
-    """Checks the starting points, and then opens the models.
-
-    `keep` wraps the open models, in place of the solver's `reply_cache`.
-    """
+    """Checks the starting points, and then opens the models."""
     found = with_task_models(found, starts, settings)
     async with make_sandbox(settings) as sandbox:
         await check_loads(starts, sandbox, settings)
         await _try_graders(starts, sandbox)
         with_cache = _solver_cache(found, settings)
-        async with (
-            open_models(found, settings) as opened,
-            keep(found, opened) if keep else contextlib.nullcontext(with_cache(opened)) as models,
-        ):
+        async with open_models(found, settings) as opened:
+            models = with_cache(opened)
             yield Resources(sandbox, bind_runner(starts, sandbox, models, settings), models)
 
 
@@ -182,13 +171,14 @@ def bind_runner(
     models: Models,
     settings: Settings,
     tools: UserTools | None = None,
+    examples: ExampleStore | None = None,
 ) -> TrialRunner:
     """Gives the tasks' graders their judge, and returns a runner with their solvers."""
     for judge in _judges(starts):
         judge.model = models["judge"]
     roles = ((start.task, solver_role(start.entry, settings)) for start in starts)
     own = [(task, models[role]) for task, role in roles if role != "solver"]
-    return make_runner(sandbox, models.get("solver"), settings, tools, own_solvers=own)
+    return make_runner(sandbox, models.get("solver"), settings, tools, examples, own_solvers=own)
 
 
 def _judges(starts: Iterable[StartingPoint]) -> list[JudgeGrader]:
@@ -209,9 +199,9 @@ def with_tasks(command: str, settings: Settings) -> Settings:
 def with_solver(settings: Settings) -> Settings:
     """The settings with a `solver`, if they name none because every task has its own."""
     own = [entry.solver for _, entry in named_entries(settings.tasks + settings.validation.tasks)]
-    return (
-        replace(settings, solver=own[0]) if own and all(own) and not settings.solver else settings
-    )
+    if own and all(own) and not settings.solver:
+        return replace(settings, solver=own[0])
+    return settings
 
 
 def load_starts(
@@ -315,16 +305,15 @@ def saved_examples(
     """The labelled rows of a saved harness: those that were named, or those beside it."""
     if settings.examples_file:
         return read_examples(Path(settings.examples_file).expanduser(), settings, asked)
-    folder = Path(settings.harness).expanduser().parent
-    file = folder / EXAMPLES_FILE
-    if uses_examples(start.harness):
-        if not file.is_file():
-            raise InputError(
-                f"{settings.harness} uses model.examples, and there is no {file}. Put the file "
-                "that `adapt` wrote there, or name labelled rows with --examples=FILE."
-            )
-        return read_examples(file, settings, asked)
-    return None
+    if not uses_examples(start.harness):
+        return None
+    file = Path(settings.harness).expanduser().parent / EXAMPLES_FILE
+    if not file.is_file():
+        raise InputError(
+            f"{settings.harness} uses model.examples, and there is no {file}. Put the file "
+            "that `adapt` wrote there, or name labelled rows with --examples=FILE."
+        )
+    return read_examples(file, settings, asked)
 
 
 async def check_loads(
@@ -372,17 +361,21 @@ def _name(settings: Settings) -> str:
 async def contents(
     command: str, workdir: str, starts: dict[str, StartingPoint], settings: Settings
 ) -> dict[str, object]:
-    """For `open_workdir`. A stored run's tasks are given the splits and seeds that it had."""
+    """The inputs that a resume must find unchanged, for `open_workdir`.
+
+    If the run is a stored one, `starts` is changed to have its splits and seed harness.
+    """
     stored = started_config(workdir)
     starts |= {spec: as_stored(start, stored) for spec, start in starts.items()}
     inputs: dict[str, object] = {"harness": next(iter(starts.values())).harness}
     if any(start.harness in ONE_LINE_SEEDS for start in starts.values()):
         inputs["seeds"] = "tagged"
+    all_splits = [splits for start in starts.values() if (splits := splits_of(start.task))]
     if stored and upgrade.has_ungrouped_splits(stored):
         inputs |= {"splits": "stratified"} if rows_tasks(starts.values()) else {}
-    elif _splits(starts.values()):
+    elif all_splits:
         inputs["splits"] = "grouped"
-    for splits in _splits(starts.values()):
+    for splits in all_splits:
         inputs |= upgrade.dealt_apart(settings.seed, splits.fixed_seed)
     prints = {
         name: await _fingerprint(start.entry.task or name, start.task, settings) + _own_files(start)
@@ -394,24 +387,22 @@ async def contents(
     return inputs | {"tasks": [prints[name] for name in names if name in prints]}
 
 
-def _splits(starts: Iterable[StartingPoint]) -> list[ListSplits]:
-    return [splits for start in starts if (splits := splits_of(start.task))]
-
-
 def _own_files(start: StartingPoint) -> list[object]:
     """The contents of a task's own starting harness and grader."""
     own = start.entry.applied_to(Settings())
-    return [start.harness] * bool(own.harness or own.template) + [*own_code(own).values()]
+    code = list(own_code(own).values())
+    return [start.harness, *code] if own.harness or own.template else code
 
 
 def as_stored(start: StartingPoint, stored: Mapping[str, Any]) -> StartingPoint:
     """`start` with the splits and the seed harness of the run with this config, if there is one."""
     if not stored:
         return start
-    if upgrade.has_ungrouped_splits(stored) and (splits := splits_of(start.task)):
-        splits.use("stratified")
-    if upgrade.is_dealt_by_seed(stored) and (splits := splits_of(start.task)):
-        splits.fixed_seed = None
+    if splits := splits_of(start.task):
+        if upgrade.has_ungrouped_splits(stored):
+            splits.use("stratified")
+        if upgrade.is_dealt_by_seed(stored):
+            splits.fixed_seed = None
     if upgrade.has_untagged_seed(stored) and start.harness in ONE_LINE_SEEDS:
         return replace(start, harness=ONE_LINE_SEEDS[start.harness])
     return start
@@ -448,7 +439,7 @@ def rows_tasks(starts: Iterable[StartingPoint]) -> list[RowsTask]:
 
 
 async def _fingerprint(spec: str, task: Task, settings: Settings) -> list[object]:
-    """Its rows or its files, a sample, and what its corpus finds.
+    """What identifies a task: its rows or its files, a sample, and what its corpus finds.
 
     Drawing refuses a task that is too small to split. Rows may be sorted, or saved again.
     """

@@ -9,16 +9,17 @@ from typing import Any, Self, get_args
 
 from etils import epath
 
-from harness_jax.cache import GRACE_SECONDS, CachedModel, ReplyCache
+from harness_jax.cache import GRACE_SECONDS, CachedModel, ReplyCache, open_cache
 from harness_jax.chat import Completion, LanguageModel, stable_hash
 from harness_jax.commands import CommandResult
 from harness_jax.commands.models import DATE_FILE, ResolvedModels, find_models, is_local, keep_date
 from harness_jax.commands.resources import (
+    bind_runner,
     check_tools,
     load_start,
-    make_runner,
     open_resources,
     saved_examples,
+    with_task_models,
 )
 from harness_jax.endpoint import Endpoint
 from harness_jax.errors import InputError, UnavailableError
@@ -109,14 +110,20 @@ async def run(
     questions = _questions(task, split, limit, settings)
     check_tools(start, settings, tools)
     examples = saved_examples(start, settings, questions)
-    own = replace(settings, use_examples=False)
     predictions = Predictions(out, task, questions, task_file(settings.task)) if out else None
     replies = RunReplies(settings, predictions.path if predictions else None)
-    keep = replies.keeping if out or settings.reply_cache else None
+    found = with_task_models(found, [start], settings)
+    if settings.reply_cache and found:
+        open_cache(settings.reply_cache)  # It must be writable before any reply is paid for.
+    own = replace(settings, use_examples=False, reply_cache="")  # `examples` and `replies` serve.
 
     try:
-        async with open_resources([start], found, settings, keep) as opened:
-            runner = make_runner(opened.sandbox, opened.models.get("solver"), own, tools, examples)
+        async with contextlib.AsyncExitStack() as stack:
+            opened = await stack.enter_async_context(open_resources([start], found, own))
+            models = opened.models
+            if out or settings.reply_cache:
+                models = await stack.enter_async_context(replies.keeping(found, models))
+            runner = bind_runner([start], opened.sandbox, models, own, tools, examples)
             with progress("Trials", total=len(questions)) as bar:
                 trials = await runner.trials(
                     start.harness, task, questions, stable_hash("run"), lambda _: bar.advance()
@@ -176,9 +183,10 @@ class Score:
         cls, task: Task, questions: Sequence[Question], trials: Sequence[Trial], sandbox: Sandbox
     ) -> Self:
         trials = [refused_if_cut_off(trial) for trial in trials]
-        void, graded = all(map(_unserved, trials)), [is_graded(task, q) for q in questions]
+        graded = [is_graded(task, question) for question in questions]
+        none_served = all(map(_unserved, trials))
         trials = [
-            _reported(trial, counts and not void)
+            _reported(trial, counts and not none_served)
             for trial, counts in zip(trials, graded, strict=True)
         ]
         scored = [q for q, trial in zip(questions, trials, strict=True) if trial.score is not None]
@@ -256,11 +264,9 @@ class Score:
             for place, trial in self._rows
             if _refusal(trial)
         ]
-        if len(lines) > _REFUSALS_SHOWN:
-            more = len(lines) - _REFUSALS_SHOWN
-            lines[_REFUSALS_SHOWN:] = [
-                f"{more} more met a refusal. --out and --json name them all."
-            ]
+        lines, hidden = lines[:_REFUSALS_SHOWN], lines[_REFUSALS_SHOWN:]
+        if hidden:
+            lines.append(f"{len(hidden)} more met a refusal. --out and --json name them all.")
         return [*lines, ""] if lines else []
 
     def _cut_offs(self) -> list[str]:
@@ -299,8 +305,11 @@ def _reported(trial: Trial, counts: bool) -> Trial:
     """The trial with a score only if it counts, and with every cause in its `detail`."""
     if not counts or trial.outcome == "refused":
         trial = replace(trial, score=None)
-    causes = [trial.detail, _CUT_OFF * _failed_after_cut(trial)]
-    causes.append(trial.refusal * (trial.refusal not in trial.detail))
+    causes = [trial.detail]
+    if _failed_after_cut(trial):
+        causes.append(_CUT_OFF)
+    if trial.refusal not in trial.detail:
+        causes.append(trial.refusal)
     return replace(trial, detail="\n".join(filter(None, causes)))
 
 
@@ -336,10 +345,9 @@ class RunReplies(ReplyCache):
     def __init__(self, settings: Settings, out: epath.Path | None) -> None:
         self._settings = settings
         if out and not settings.reply_cache:
-            self.folder = out.with_name(f"{out.name}.replies")
+            super().__init__(out.with_name(f"{out.name}.replies"))
         else:
-            self.folder = storage.locate(settings.reply_cache)
-        super().__init__(self.folder)
+            super().__init__(storage.locate(settings.reply_cache))
         self._read: set[int] = set()
         self._written: set[int] = set()
         self._disk_full: storage.DiskFullError | None = None

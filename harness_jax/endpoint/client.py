@@ -271,15 +271,14 @@ class _Throttle:
 
 def _read_body(text: str) -> dict[str, Any]:
     """The user's own fields for each request, from the JSON in the `body` setting."""
+    example = 'Write it like {"min_p": 0.05}.'
     try:
         fields = json.loads(text.strip() or "{}")
         json.dumps(fields, allow_nan=False)
     except (ValueError, RecursionError) as error:
-        fields, problem = None, f"is not JSON ({error})"
-    else:
-        problem = "is not a JSON object"
+        raise InputError(f"An endpoint's body is not JSON ({error}). {example}") from None
     if not isinstance(fields, dict):
-        raise InputError(f'An endpoint\'s body {problem}. Write it like {{"min_p": 0.05}}.')
+        raise InputError(f"An endpoint's body is not a JSON object. {example}")
     if reserved := [field for field in _RESERVED if field in fields]:
         raise InputError(f"An endpoint's body may not set {' or '.join(reserved)}. Remove that.")
     return fields

@@ -11,7 +11,7 @@ from typing import Self, get_args
 import httpx
 
 from harness_jax.chat import Completion, Feature, Message, RequestHook, Sampling
-from harness_jax.endpoint.client import HARMLESS, Client
+from harness_jax.endpoint.client import Client
 from harness_jax.endpoint.connection import Connection, Credentials, CutOffError, RejectedError
 from harness_jax.endpoint.dialect import SWITCH
 from harness_jax.endpoint.discovery import Discovery, extensions
@@ -115,21 +115,13 @@ class Endpoint:
                 self._controls = {}
             for each in (replace(sampling, key=0, prefill=""), self._defaults):
                 if each not in controls:
-                    controls[each] = await self._control(each)
+                    controls[each] = await self._replies.control(each)
                 if not (control := controls[each]):
                     own = each is not self._defaults and not refusal.too_long
                     return (RefusedError if own else BadRequestError)(said)
         assert control is not None
         advice = control.advice or f"Check the account, and the {self._role}'s settings."
         return InputError(f"{control} It does so even for a harmless request. {advice}")
-
-    async def _control(self, sampling: Sampling) -> RejectedError | None:
-        """The refusal of a harmless prompt with this sampling, or None if it is served."""
-        try:
-            await self._replies.get(HARMLESS, sampling)
-        except RejectedError as refusal:
-            return refusal
-        return None
 
     @contextlib.asynccontextmanager
     async def _first_goes_ahead(self, extensions: frozenset[str]) -> AsyncIterator[None]:

@@ -55,6 +55,14 @@ class Replies:
             return await self.get(messages, sampling)
         return completion
 
+    async def control(self, sampling: Sampling) -> RejectedError | None:
+        """The refusal of a harmless prompt with this sampling, or None if it is served."""
+        try:
+            await self.get(HARMLESS, sampling)
+        except RejectedError as refusal:
+            return refusal
+        return None
+
     async def _ask(
         self, messages: Sequence[Message], sampling: Sampling, room: int, switch: str = ""
     ) -> _Answer:
@@ -165,18 +173,11 @@ class Chooser:
                 reply = await self._replies.get(_shown_as_json(messages, options), held)
                 return replace(reply, text=_value(reply.text))
             except RejectedError:
-                if await self._serves(held):  # The prompt was the fault, and not the schema.
-                    raise
+                if await self._replies.control(held) is None:
+                    raise  # The prompt was the fault, and not the schema.
         reply = await self._replies.get(options_in_words(messages, options), free)
         self._takes_schema = False
         return reply
-
-    async def _serves(self, sampling: Sampling) -> bool:
-        try:
-            await self._replies.get(HARMLESS, sampling)
-        except RejectedError:
-            return False
-        return True
 
 
 def _schema(options: Sequence[str]) -> str:

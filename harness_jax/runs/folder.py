@@ -161,9 +161,8 @@ class RunFolder:
                 f"{self.path} holds a run of `{stored.command}`, not of `{self.command}`. "
                 "Choose another --workdir."
             )
-        changes = list(
-            changed_fields(_with_defaults(stored.config, defaults), self.config, may_change)
-        )
+        old = _with_defaults(stored.config, defaults)
+        changes = list(changed_fields(old, self.config, may_change))
         if changes and len(stored.journal):
             raise InputError(
                 f"{self.path} holds a run with another config: {'; '.join(changes)}. "

@@ -61,7 +61,8 @@ class Journal:
     def entries(self, *kinds: str) -> Iterator[Entry]:
         """The records of those kinds, in the order of `read`, without the withdrawn ones."""
         every = self._series()
-        gone = {n for each in every for e in each.entries("withdrawal") for n in e.fields["names"]}
+        withdrawals = (entry for series in every for entry in series.entries("withdrawal"))
+        gone = {name for entry in withdrawals for name in entry.fields["names"]}
         for series in every:
             yield from (entry for entry in series.entries(*kinds) if entry.name not in gone)
 

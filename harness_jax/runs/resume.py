@@ -59,23 +59,24 @@ def open_workdir(
     config["contents"] = {name: f"{stable_hash(content):016x}" for name, content in inputs.items()}
     config["places"] = _places(config)
     _check_hosts_agree(config | {"command": command}, hosts)
+    stored = RunFolder.read(path).config if is_run_folder(path) else {}
+    before = stored.get("places", {})  # A field may name the same file by another path.
     may_change = (
         *MAY_CHANGE,
         *_unread(command, judged or settings.grader.partition("?")[0] == "judge"),
-        *_respelled(path, config["places"]),
-        *_new_fields(path, command),
+        *(field for field, place in config["places"].items() if before.get(field) == place),
+        *_new_fields(stored, command),
     )
     return RunFolder.open(path, command, config, may_change, stored_form(Settings()), hosts)
 
 
-def _new_fields(path: str, command: str) -> tuple[str, ...]:
+def _new_fields(stored: Mapping[str, Any], command: str) -> tuple[str, ...]:
     """The fields that a resume may add: a first proposer's, or those that the release lacked."""
-    stored = RunFolder.read(path).config if is_run_folder(path) else {}
     if missing := upgrade.missing_fields(stored):
         return missing
-    return ("proposer", "proposer_endpoint", "proposer_sampling", "candidates", "revision") * (
-        command == "adapt" and not stored["proposer"]
-    )
+    if command == "adapt" and not stored["proposer"]:
+        return "proposer", "proposer_endpoint", "proposer_sampling", "candidates", "revision"
+    return ()
 
 
 def own_code(settings: Settings) -> dict[str, object]:
@@ -92,14 +93,6 @@ def _unread(command: str, judged: bool) -> set[str]:
     """The fields that only other commands read."""
     unread = {field for other, own in _READ_ONLY_BY.items() if other != command for field in own}
     return unread - set(_JUDGE) if judged else unread
-
-
-def _respelled(path: str, places: Mapping[str, str]) -> list[str]:
-    """The fields that name the same files as in the stored run, perhaps by another path."""
-    if not is_run_folder(path):
-        return []
-    before = RunFolder.read(path).config.get("places", {})
-    return [field for field, place in places.items() if before.get(field) == place]
 
 
 def _places(config: Mapping[str, Any]) -> dict[str, str]:

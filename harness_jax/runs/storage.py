@@ -77,9 +77,8 @@ def check_shared(folder: epath.Path, hosts: Hosts) -> None:
     own = folder / f"{_PARTIAL}{uuid.uuid4().hex}"
     write_whole(own, b"")
     try:
-        unseen = [
-            n for n, name in enumerate(hosts.all_gather(own.name)) if not (folder / name).exists()
-        ]
+        names = hosts.all_gather(own.name)
+        unseen = [rank for rank, name in enumerate(names) if not (folder / name).exists()]
         hosts.barrier()
     finally:
         own.unlink()
