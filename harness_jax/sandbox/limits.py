@@ -7,6 +7,7 @@ counts no more than a punctual one, so load on our own process costs it nothing 
 
 import contextlib
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -46,6 +47,13 @@ class ShellLimits:
     files: int = 4096  # Folders and links count too.
     processes: int = 64  # Threads count too.
     output_kb: int = 1024  # Of one command.
+
+
+def lower_limit(kind: int, value: int) -> None:
+    """Lowers one of this process's resource limits, for good."""
+    _, hard = resource.getrlimit(kind)
+    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
+    resource.setrlimit(kind, (value, value))
 
 
 class Usage:

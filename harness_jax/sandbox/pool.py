@@ -11,17 +11,16 @@ import os
 import resource
 import secrets
 import socket
-import subprocess
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, Self
 
 from harness_jax.errors import InputError, UnavailableError
 from harness_jax.sandbox import wire
 from harness_jax.sandbox.limits import Guard, Limits, remove
-from harness_jax.sandbox.process import Process, Result, Serve
+from harness_jax.sandbox.process import Process, Result, Serve, start_python
 
 logger = logging.getLogger(__name__)
 
@@ -62,20 +61,7 @@ class WarmProcess:
             "guards": guards,
             "private": [os.path.realpath("/proc/self/cwd")],  # `getcwd` fails if it is deleted.
         }
-        # Some interpreters cannot find their own libpython without this.
-        loader = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
-        with _as_unavailable():
-            self._control, theirs = socket.socketpair()
-            with theirs:
-                self._popen = subprocess.Popen(
-                    [sys.executable, "-S", "-P", "-Xutf8", "-c", _BOOT, json.dumps(settings)],
-                    stdin=theirs.fileno(),
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    cwd="/",
-                    env=_ENVIRONMENT | loader,
-                    start_new_session=True,  # What kills our group must leave it to clean up.
-                )
+        self._control, self._popen = start_python(_BOOT, json.dumps(settings), _ENVIRONMENT)
         self._control.setblocking(False)
         self._failure = asyncio.create_task(self._start_up_failure())
         self._forking = asyncio.Semaphore(16)  # So that the control socket never fills.
@@ -93,11 +79,12 @@ class WarmProcess:
                 self._failed = True
                 raise UnavailableError(failure)
             async with self._forking:
-                with _as_unavailable():
-                    process = await Process.fork(self._control)
+                process = await Process.fork(self._control)
         except ConnectionError as error:
             self._failed = True
             raise UnavailableError("the sandbox's warm process died") from error
+        except OSError as error:  # Running out of descriptors is our fault, and not the code's.
+            raise UnavailableError(f"the sandbox cannot start a process ({error})") from error
         try:
             yield process
         finally:
@@ -149,7 +136,8 @@ class Sandbox:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._close()
+        closing, self._warm = self._warm.values(), {}
+        await asyncio.gather(*(warm.aclose() for warm in closing))
 
     async def call(
         self,
@@ -189,10 +177,6 @@ class Sandbox:
             if previous:
                 await previous.aclose()
         return warm
-
-    async def _close(self) -> None:
-        closing, self._warm = self._warm.values(), {}
-        await asyncio.gather(*(warm.aclose() for warm in closing))
 
 
 async def _choose_guards(unconfined: bool) -> _Guards:
@@ -259,14 +243,3 @@ def _allow_descriptors(count: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft < count:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(count, hard), hard))
-
-
-@contextlib.contextmanager
-def _as_unavailable() -> Iterator[None]:
-    """Makes running out of processes or descriptors our fault, and not that of the code."""
-    try:
-        yield
-    except ConnectionError:
-        raise
-    except OSError as error:
-        raise UnavailableError(f"the sandbox cannot start a process ({error})") from error

@@ -10,7 +10,9 @@ import dataclasses
 import os
 import signal
 import socket
-from collections.abc import Awaitable, Callable, Sequence
+import subprocess
+import sys
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -145,6 +147,31 @@ class Process:
             with contextlib.suppress(OSError):
                 os.killpg(self._pid, signal.SIGKILL)
         return ending
+
+
+def start_python(
+    code: str, argument: str, variables: Mapping[str, str]
+) -> tuple[socket.socket, subprocess.Popen[bytes]]:
+    """A fresh interpreter that runs `code`, and the socket that is its standard input.
+
+    A fork would inherit the gold answers and the user's secrets. This gets only `variables`.
+    """
+    # Some interpreters cannot find their own libpython without this.
+    loader = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
+    try:
+        control, theirs = socket.socketpair()
+        with theirs:
+            return control, subprocess.Popen(
+                [sys.executable, "-S", "-P", "-Xutf8", "-c", code, argument],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                env={**variables, **loader},
+                start_new_session=True,  # What kills our group must leave it to clean up.
+            )
+    except OSError as error:
+        raise UnavailableError(f"the sandbox cannot start a process ({error})") from error
 
 
 def _cause_of_death(ending: dict[str, Any] | None, limits: Limits) -> Result:

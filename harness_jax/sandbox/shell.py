@@ -4,9 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import json
-import os
 import socket
-import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +14,7 @@ from typing import Any, Literal
 from harness_jax.errors import Error, InputError, UnavailableError
 from harness_jax.sandbox import tree
 from harness_jax.sandbox.limits import ShellLimits
+from harness_jax.sandbox.process import start_python
 from harness_jax.sandbox.tree import Tree
 
 VARIABLES = {
@@ -101,7 +100,7 @@ async def open_shell(
         "hidden": [str(path.resolve()) for path in (_PACKAGE, *hidden)],
         "calls": _filter().hex(),
     }
-    control, process = _launch()
+    control, process = start_python(_BOOT, str(_PACKAGE.parent), {})
     try:
         reader, writer = await asyncio.open_unix_connection(sock=control, limit=sys.maxsize)
         with contextlib.closing(writer):
@@ -115,25 +114,6 @@ async def open_shell(
                     control.shutdown(socket.SHUT_RDWR)
     finally:
         await asyncio.to_thread(process.wait)
-
-
-def _launch() -> tuple[socket.socket, subprocess.Popen[bytes]]:
-    """Starts a fresh interpreter. A fork would inherit the verifier, the solution and secrets."""
-    loader = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
-    try:
-        control, theirs = socket.socketpair()
-        with theirs:
-            return control, subprocess.Popen(
-                [sys.executable, "-S", "-P", "-Xutf8", "-c", _BOOT, _PACKAGE.parent],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd="/",
-                env=loader,
-                start_new_session=True,
-            )
-    except OSError as error:
-        raise UnavailableError(f"the sandbox cannot start a process ({error})") from error
 
 
 def _filter() -> bytes:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-import harness_jax.sandbox.shell
 from harness_jax.errors import InputError, UnavailableError
 from harness_jax.sandbox.limits import ShellLimits
+from harness_jax.sandbox.process import start_python
 from harness_jax.sandbox.shell import FilesError, open_shell
 from harness_jax.sandbox.tree import FOLDER, File
 from tests.sandbox.shells import needs_shell
@@ -212,12 +212,18 @@ def test_no_process_outlives_the_block_even_if_a_command_is_cancelled(loop):
 
 @needs_shell
 def test_a_sandbox_that_is_killed_from_outside_is_our_fault(loop, monkeypatch):
-    control, process = harness_jax.sandbox.shell._launch()
-    monkeypatch.setattr(harness_jax.sandbox.shell, "_launch", lambda: (control, process))
+    started = []
+
+    def start(*arguments):
+        control, process = start_python(*arguments)
+        started.append(process)
+        return control, process
+
+    monkeypatch.setattr("harness_jax.sandbox.shell.start_python", start)
 
     async def kill():
         async with open_shell(SMALL) as shell:
-            process.kill()
+            started[0].kill()
             await shell.run("sleep 1000", 60)
 
     with pytest.raises(UnavailableError, match="died"):

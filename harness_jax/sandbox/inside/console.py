@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from harness_jax.sandbox.inside import kernel
-from harness_jax.sandbox.limits import TICK, ShellLimits
+from harness_jax.sandbox.limits import TICK, ShellLimits, lower_limit
 
 CONTROL = 0  # The socket that leads to the trainer.
 _STATUS, _OPEN_FILES = 99, 256
@@ -198,18 +198,12 @@ def _read(pipe: int) -> bytes:
 
 def _confine(limits: ShellLimits, calls: bytes) -> None:
     os.setsid()
-    bounds = {
-        resource.RLIMIT_NPROC: limits.processes + 2,  # Two are ours.
-        resource.RLIMIT_DATA: limits.memory_mb << 20,
-        resource.RLIMIT_STACK: 8 << 20,
-        resource.RLIMIT_FSIZE: limits.disk_mb << 20,
-        resource.RLIMIT_NOFILE: _OPEN_FILES,
-        resource.RLIMIT_CORE: 1,  # Unlike 0, this also keeps a dump from the host's collector.
-    }
-    for kind, bound in bounds.items():
-        hard = resource.getrlimit(kind)[1]
-        lowest = bound if hard == resource.RLIM_INFINITY else min(bound, hard)
-        resource.setrlimit(kind, (lowest, lowest))
+    lower_limit(resource.RLIMIT_NPROC, limits.processes + 2)  # Two are ours.
+    lower_limit(resource.RLIMIT_DATA, limits.memory_mb << 20)
+    lower_limit(resource.RLIMIT_STACK, 8 << 20)
+    lower_limit(resource.RLIMIT_FSIZE, limits.disk_mb << 20)
+    lower_limit(resource.RLIMIT_NOFILE, _OPEN_FILES)
+    lower_limit(resource.RLIMIT_CORE, 1)  # Unlike 0, this keeps a dump from the host's collector.
     kernel.drop_capabilities()
     kernel.filter_calls(calls)
 

@@ -16,9 +16,9 @@ from typing import Any
 
 _PROGRAM = "<program>"
 _MAX_MESSAGE = 500
-_hidden: dict[str, str] = {}
-
 _FILE = "script.py"
+
+_hidden: dict[str, str] = {}
 
 
 def run(code: str, max_characters: int) -> tuple[str, str]:

@@ -31,7 +31,7 @@ from typing import Any
 from harness_jax.errors import UnavailableError
 from harness_jax.sandbox import wire
 from harness_jax.sandbox.inside import script
-from harness_jax.sandbox.limits import MAX_OPEN_FILES, Guard, Limits, remove
+from harness_jax.sandbox.limits import MAX_OPEN_FILES, Guard, Limits, lower_limit, remove
 
 _FOR_EVERYONE = ("numpy", "sympy", "mpmath")
 
@@ -267,22 +267,14 @@ class _Channel:
 
 
 def _set_limits(limits: Limits) -> None:
-    _lower_limit(resource.RLIMIT_CORE, 0)
-    _lower_limit(resource.RLIMIT_NOFILE, MAX_OPEN_FILES)
-    _lower_limit(resource.RLIMIT_FSIZE, limits.disk_mb << 20)
-    _lower_limit(
-        resource.RLIMIT_CPU, math.ceil(limits.seconds) + 1
-    )  # In case the trainer is stalled.
+    lower_limit(resource.RLIMIT_CORE, 0)
+    lower_limit(resource.RLIMIT_NOFILE, MAX_OPEN_FILES)
+    lower_limit(resource.RLIMIT_FSIZE, limits.disk_mb << 20)
+    lower_limit(resource.RLIMIT_CPU, math.ceil(limits.seconds) + 1)  # If the trainer stalls.
     if sys.platform == "linux":
         pages = int(Path("/proc/self/statm").read_bytes().split()[0])
         held = pages * resource.getpagesize() + _RESERVE
-        _lower_limit(resource.RLIMIT_AS, held + (limits.memory_mb << 20))
-
-
-def _lower_limit(kind: int, value: int) -> None:
-    _, hard = resource.getrlimit(kind)
-    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
-    resource.setrlimit(kind, (value, value))
+        lower_limit(resource.RLIMIT_AS, held + (limits.memory_mb << 20))
 
 
 def _enter_folder(folder: Path) -> None:
