@@ -17,111 +17,111 @@ from harness_jax.settings.load import UserConfig
 _Flags = Mapping[str, Any]
 
 
-async def _run(config: UserConfig, flags: _Flags) -> CommandResult:
+async def _run(config: UserConfig, given: _Flags) -> CommandResult:
     from harness_jax.adapt.scored import scored_settings
     from harness_jax.commands.models import find_models
     from harness_jax.commands.resources import load_start
     from harness_jax.commands.run import run
 
     require("run", task=config.settings.task)
-    settings, out = scored_settings(config), flags["out"]
+    settings, out = scored_settings(config), given["out"]
     # These load first, while Ctrl-C still ends the process at once.
     start, found = load_start(settings, unanswered=bool(out)), find_models(settings, "solver")
     keeps_replies = bool(out or settings.reply_cache)
     with patient_interrupt(keeps_replies and _is_paid(settings.solver, settings.judge)):
-        return await run(settings, flags["split"], flags["limit"], out, start=start, found=found)
+        return await run(settings, given["split"], given["limit"], out, start=start, found=found)
 
 
-async def _adapt(config: UserConfig, flags: _Flags) -> CommandResult:
+async def _adapt(config: UserConfig, given: _Flags) -> CommandResult:
     from harness_jax.commands.adapt import adapt, adapt_settings, estimate_adapt
 
-    settings = adapt_settings(config, flags["workdir"])
-    if flags["estimate"]:
+    settings = adapt_settings(config, given["workdir"])
+    if given["estimate"]:
         return await estimate_adapt(settings)
     with patient_interrupt(_is_paid(settings.solver, settings.proposer, settings.judge)):
-        return await adapt(settings, flags["workdir"])
+        return await adapt(settings, given["workdir"])
 
 
-async def _collect(config: UserConfig, flags: _Flags) -> CommandResult:
+async def _collect(config: UserConfig, given: _Flags) -> CommandResult:
     from harness_jax.commands.collect import collect
 
     with joined(config.settings.hosts) as hosts:
-        return await collect(_with_task_flag(config, flags), flags["workdir"], hosts)
+        return await collect(_with_task_flag(config, given), given["workdir"], hosts)
 
 
-async def _train(config: UserConfig, flags: _Flags) -> CommandResult:
+async def _train(config: UserConfig, given: _Flags) -> CommandResult:
     from harness_jax.commands.train import train
 
-    require("train", workdir=flags["workdir"])
+    require("train", workdir=given["workdir"])
     for name in (*TASK_FLAGS.split(), "description", "judge", "environment"):
         validates = config.settings.validation.tasks and name != "task"  # Those tasks read it.
-        if config.settings.method == "sft" and flags[name] and not validates:
+        if config.settings.method == "sft" and given[name] and not validates:
             raise InputError(
                 f"SFT learns from `examples`, and has no use for --{name}. Give it to `collect`, "
                 "which makes them."
             )
     with joined(config.settings.hosts) as hosts:
-        return await train(_with_task_flag(config, flags), flags["workdir"], hosts)
+        return await train(_with_task_flag(config, given), given["workdir"], hosts)
 
 
-async def _evaluate(config: UserConfig, flags: _Flags) -> CommandResult:
+async def _evaluate(config: UserConfig, given: _Flags) -> CommandResult:
     from harness_jax.commands.evaluate import evaluate
 
-    settings = _with_task_flag(config, flags)
+    settings = _with_task_flag(config, given)
     with joined(settings.hosts) as hosts:
-        if flags["proposer"] and flags["proposers"]:
+        if given["proposer"] and given["proposers"]:
             raise InputError("Give either --proposer or --proposers, and name every model in it.")
-        if flags["proposer"]:  # It takes precedence over a config's list.
+        if given["proposer"]:  # It takes precedence over a config's list.
             settings = replace(settings, proposers=())
-        return await evaluate(settings, flags["workdir"], hosts)
+        return await evaluate(settings, given["workdir"], hosts)
 
 
-async def _audit(config: UserConfig, flags: _Flags) -> CommandResult:
+async def _audit(config: UserConfig, given: _Flags) -> CommandResult:
     from harness_jax.commands.audit import audit
 
-    return await audit(config.settings, flags["limit"], flags["out"])
+    return await audit(config.settings, given["limit"], given["out"])
 
 
-async def _inspect(config: UserConfig, flags: _Flags) -> CommandResult:
+async def _inspect(config: UserConfig, given: _Flags) -> CommandResult:
     from harness_jax.commands.inspect import inspect
 
-    return await inspect(config.settings, flags["logs"], flags["workdir"], flags["last"])
+    return await inspect(config.settings, given["logs"], given["workdir"], given["last"])
 
 
-async def _report(config: UserConfig, flags: _Flags) -> CommandResult:
+async def _report(config: UserConfig, given: _Flags) -> CommandResult:
     from harness_jax.commands.report import report
 
-    return report(flags["workdir"])
+    return report(given["workdir"])
 
 
-async def _export(config: UserConfig, flags: _Flags) -> CommandResult:
+async def _export(config: UserConfig, given: _Flags) -> CommandResult:
     from harness_jax.commands.export import export
 
-    return export(config.settings, flags["model"], flags["out"], merge=bool(flags["merge"]))
+    return export(config.settings, given["model"], given["out"], merge=bool(given["merge"]))
 
 
-async def _sample(config: UserConfig, flags: _Flags) -> CommandResult:
+async def _sample(config: UserConfig, given: _Flags) -> CommandResult:
     from harness_jax.commands.sample import sample
 
-    prompt, ids = flags["prompt"], flags["prompt_ids"]
-    require("sample", model=flags["model"])
+    prompt, ids = given["prompt"], given["prompt_ids"]
+    require("sample", model=given["model"])
     if (prompt is None) == (ids is None):
         raise InputError("`sample` needs either --prompt=TEXT or --prompt_ids=1,2,3.")
     if not all(each.isdecimal() for each in ids or ()):
         raise InputError("--prompt_ids takes whole numbers with commas between, such as 1,2,3.")
     prompt = prompt if ids is None else tuple(map(int, ids))
-    return await sample(config.settings, flags["model"], prompt)
+    return await sample(config.settings, given["model"], prompt)
 
 
-async def _plan(config: UserConfig, flags: _Flags) -> CommandResult:
+async def _plan(config: UserConfig, given: _Flags) -> CommandResult:
     from harness_jax.commands.plan import plan
 
-    return plan(config.settings, flags["topology"])
+    return plan(config.settings, given["topology"])
 
 
-def _with_task_flag(config: UserConfig, flags: _Flags) -> Settings:
+def _with_task_flag(config: UserConfig, given: _Flags) -> Settings:
     """The settings, with --task in place of a config's `tasks`."""
-    task = flags["task"]
+    task = given["task"]
     return replace(config.settings, tasks=(task,), task="") if task else config.settings
 
 
