@@ -14,7 +14,8 @@ from experiments.adapt.proxy import Proxy
 from experiments.adapt.server import Json
 from harness_jax.chat import Message, Sampling, stable_hash
 from harness_jax.commands.models import find_models
-from harness_jax.commands.resources import Resources, load_start, make_runner, open_resources
+from harness_jax.commands.resources import Resources, make_runner, open_resources
+from harness_jax.commands.starts import load_start
 from harness_jax.errors import InputError
 from harness_jax.harness.trial import Trial, require_scores
 from harness_jax.settings import Settings

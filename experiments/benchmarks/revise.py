@@ -19,7 +19,8 @@ from absl import app, flags
 
 from harness_jax.chat import Sampling, stable_hash
 from harness_jax.commands.local_models import find_local_model, serve, start_engine
-from harness_jax.commands.resources import load_starts, make_runner, make_sandbox
+from harness_jax.commands.resources import make_runner, make_sandbox
+from harness_jax.commands.starts import load_starts
 from harness_jax.revise.reviser import Reviser
 from harness_jax.sampler.engine import Engine
 from harness_jax.sampler.local import LocalModel

@@ -19,7 +19,8 @@ from absl import app, flags, logging
 
 import workload
 from harness_jax.chat import Completion, Feature, Message, Sampling, stable_hash
-from harness_jax.commands.resources import load_starts, make_runner, open_run
+from harness_jax.commands.resources import make_runner, open_run
+from harness_jax.commands.starts import load_starts
 from harness_jax.episode import Turn
 from harness_jax.learner.update import Learner
 from harness_jax.models import lora

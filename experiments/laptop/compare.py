@@ -14,7 +14,7 @@ from experiments.laptop.bench import FOLDER, Bench, open_laptop
 from experiments.laptop.families import FAMILIES
 from experiments.laptop.measures import RESULTS
 from harness_jax.chat import stable_hash
-from harness_jax.commands.resources import load_starts
+from harness_jax.commands.starts import load_starts
 from harness_jax.concurrency import map_concurrently
 from harness_jax.evaluate.results import JournalIndex, Results
 from harness_jax.harness.source import entry_point

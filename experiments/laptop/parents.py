@@ -5,7 +5,7 @@ import json
 
 from experiments.laptop import faults, protocol
 from experiments.laptop.bench import FOLDER, Bench, open_laptop
-from harness_jax.commands.resources import load_starts
+from harness_jax.commands.starts import load_starts
 from harness_jax.harness.trial import mean_score
 from harness_jax.revise.candidate import Candidate
 from harness_jax.tasks.task import StartingPoint

@@ -13,7 +13,7 @@ from experiments.laptop import drills, faults
 from experiments.laptop.bench import Bench, open_laptop
 from experiments.laptop.families import DRILLS, FAMILIES
 from experiments.laptop.measures import ROOM
-from harness_jax.commands.resources import load_starts
+from harness_jax.commands.starts import load_starts
 from harness_jax.concurrency import map_concurrently
 from harness_jax.runs.progress import progress
 from harness_jax.tasks.constant import best_constant

@@ -15,8 +15,8 @@ from harness_jax.commands.adapt import AdaptResult, adapt, adapt_settings
 from harness_jax.commands.collect import CollectResult, collect
 from harness_jax.commands.evaluate import EvaluateResult, evaluate
 from harness_jax.commands.models import ResolvedModels, find_models
-from harness_jax.commands.resources import load_start
 from harness_jax.commands.run import RunResult, run
+from harness_jax.commands.starts import load_start
 from harness_jax.commands.train import TrainResult, train
 from harness_jax.errors import InputError, UnavailableError, refusing_unknown_homes
 from harness_jax.harness.tools import UserTools, load_tools

@@ -17,13 +17,8 @@ from harness_jax.api.function_model import CALLERS_LOOP
 from harness_jax.api.functions import Functions, Keywords, Model, PathLike
 from harness_jax.api.service import Service
 from harness_jax.commands.models import dated_tokenizers, is_local, open_models
-from harness_jax.commands.resources import (
-    check_loads,
-    check_tools,
-    make_runner,
-    make_sandbox,
-    saved_examples,
-)
+from harness_jax.commands.resources import check_loads, check_tools, make_runner, make_sandbox
+from harness_jax.commands.starts import saved_examples
 from harness_jax.errors import HarnessError, InputError
 from harness_jax.harness.runner import InProcess
 from harness_jax.harness.source import entry_name, read_harness

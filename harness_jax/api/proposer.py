@@ -14,7 +14,8 @@ from harness_jax.api.functions import Overrides, PathLike, training_settings
 from harness_jax.api.service import Service
 from harness_jax.chat import Completion, Message
 from harness_jax.commands.models import find_models
-from harness_jax.commands.resources import load_starts, open_resources, with_tasks
+from harness_jax.commands.resources import open_resources
+from harness_jax.commands.starts import load_starts, with_tasks
 from harness_jax.commands.train import check_groups
 from harness_jax.commands.training import learner_parts, trainable
 from harness_jax.errors import InputError

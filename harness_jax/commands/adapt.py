@@ -24,15 +24,14 @@ from harness_jax.agents.workbench import tested_revisions
 from harness_jax.commands import CommandResult
 from harness_jax.commands.models import ResolvedModels, adapter_digests, find_models, is_local
 from harness_jax.commands.resources import (
-    as_stored,
     bind_runner,
     check_starts,
     check_tools,
-    load_start,
     make_sandbox,
     open_run,
     with_task_models,
 )
+from harness_jax.commands.starts import as_stored, load_start
 from harness_jax.endpoint import is_endpoint
 from harness_jax.errors import InputError
 from harness_jax.harness.report import excerpt

@@ -36,9 +36,9 @@ from harness_jax.audit.terminal import TerminalSubject
 from harness_jax.cache import CachedModel
 from harness_jax.chat import Completion, LanguageModel, Sampling, stable_hash
 from harness_jax.commands import CommandResult
-from harness_jax.commands.models import ResolvedModels, find_models, open_models
-from harness_jax.commands.resources import check_loads, load_starts, make_runner, make_sandbox
-from harness_jax.commands.run import RunReplies
+from harness_jax.commands.models import ResolvedModels, RunReplies, find_models, open_models
+from harness_jax.commands.resources import check_loads, make_runner, make_sandbox
+from harness_jax.commands.starts import load_starts
 from harness_jax.errors import InputError
 from harness_jax.runs.journal import Record
 from harness_jax.settings import Settings

@@ -6,7 +6,8 @@ from dataclasses import asdict, dataclass, replace
 from harness_jax.chat import LanguageModel
 from harness_jax.commands import CommandResult
 from harness_jax.commands.models import find_model, find_models
-from harness_jax.commands.resources import load_starts, open_run, with_tasks
+from harness_jax.commands.resources import open_run
+from harness_jax.commands.starts import load_starts, with_tasks
 from harness_jax.hosts import ONE_HOST, Hosts
 from harness_jax.revise.reviser import Reviser
 from harness_jax.runs.journal import Record

@@ -12,7 +12,7 @@ from harness_jax.agents.custom import CustomEnvironment
 from harness_jax.agents.environment import Environment, Offers
 from harness_jax.agents.workbench import WorkbenchEnvironment
 from harness_jax.commands.models import Models
-from harness_jax.commands.resources import load_starts
+from harness_jax.commands.starts import load_starts
 from harness_jax.errors import InputError, UnavailableError
 from harness_jax.formats.text import MAX_PYTHON_BYTES, read_bytes, split_plugin
 from harness_jax.harness.runner import TrialRunner

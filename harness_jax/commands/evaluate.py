@@ -12,15 +12,8 @@ from harness_jax.adapt.scored import find_run
 from harness_jax.chat import LanguageModel
 from harness_jax.commands import CommandResult
 from harness_jax.commands.models import ResolvedModels, find_model, find_models, is_local
-from harness_jax.commands.resources import (
-    as_stored,
-    check_starts,
-    check_tools,
-    load_starts,
-    make_sandbox,
-    open_run,
-    with_tasks,
-)
+from harness_jax.commands.resources import check_starts, check_tools, make_sandbox, open_run
+from harness_jax.commands.starts import as_stored, load_starts, with_tasks
 from harness_jax.endpoint import is_endpoint, split_spec
 from harness_jax.errors import InputError
 from harness_jax.evaluate import evaluation

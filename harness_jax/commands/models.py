@@ -1,17 +1,19 @@
-"""Finds and opens the model that a MODEL string names. JAX is imported only for local ones."""
+"""Finds, opens and caches the models that MODEL strings name. Only a local one imports JAX."""
 
 import contextlib
 import datetime
-from collections.abc import AsyncIterator, Iterable, Mapping
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, TypeGuard, cast
+from typing import TYPE_CHECKING, Any, TypeGuard, cast
 
 from etils import epath
 
-from harness_jax.chat import LanguageModel, Sampling, stable_hash
+from harness_jax.cache import GRACE_SECONDS, CachedModel, ReplyCache, open_cache
+from harness_jax.chat import Completion, LanguageModel, Sampling, stable_hash
 from harness_jax.endpoint import Endpoint, is_endpoint
 from harness_jax.endpoint.model import parse_spec
-from harness_jax.errors import InputError
+from harness_jax.errors import InputError, UnavailableError
 from harness_jax.hosts import ONE_HOST, Hosts
 from harness_jax.runs import storage
 from harness_jax.settings import Settings, TaskEntry
@@ -19,6 +21,8 @@ from harness_jax.settings import Settings, TaskEntry
 if TYPE_CHECKING:
     from harness_jax.commands.local_models import LocalModelSpec
     from harness_jax.models.tokenizer import Tokenizer
+
+logger = logging.getLogger(__name__)
 
 DATE_FILE = "date.txt"
 
@@ -134,3 +138,125 @@ async def open_models(
 
             models |= serve(local, settings)
         yield models
+
+
+_Ask = Callable[[], Awaitable[Completion]]
+
+
+class RunReplies(ReplyCache):
+    """One run's use of `reply_cache`, or else of a folder beside its output.
+
+    A finished run removes that folder, since the model behind a name may change before the next.
+    On a full disk, the replies that have come still serve their trials, and no more are asked for.
+    """
+
+    def __init__(self, settings: Settings, out: epath.Path | None) -> None:
+        self._settings = settings
+        if out and not settings.reply_cache:
+            super().__init__(out.with_name(f"{out.name}.replies"))
+        else:
+            super().__init__(storage.locate(settings.reply_cache))
+        self._read: set[int] = set()
+        self._written: set[int] = set()
+        self._disk_full: storage.DiskFullError | None = None
+        self._lost = self._in_flight = 0
+        self._stopping = False
+
+    @property
+    def reused(self) -> int:
+        """How many of the replies an earlier command paid for."""
+        return len(self._read - self._written)
+
+    def read(self, key: int) -> Any:
+        if (stored := super().read(key)) is not None:
+            self._read.add(key)
+        return stored
+
+    async def write(self, key: int, value: object) -> None:
+        try:
+            await super().write(key, value)
+        except storage.DiskFullError as error:
+            self._disk_full, self._lost = error, self._lost + 1
+        else:
+            self._written.add(key)
+
+    async def fetch(self, key: int, ask: _Ask) -> Completion:
+        self._check_open()
+        return await super().fetch(key, ask)
+
+    @contextlib.asynccontextmanager
+    async def keeping(
+        self, found: ResolvedModels, models: Mapping[str, LanguageModel]
+    ) -> AsyncIterator[dict[str, LanguageModel]]:
+        """The models behind this cache. However the block ends, replies under way get to land."""
+        if not self._settings.reply_cache:  # That outlives the run, and so would its date.
+            keep_date(found, self.folder)
+        for model in models.values():
+            if isinstance(model, Endpoint):
+                model.on_request(self._send)
+        try:
+            yield {
+                role: CachedModel(model, self, model.name, self._identity(role, found))
+                for role, model in models.items()
+            }
+        finally:
+            self._stopping = True
+            await self.settle(GRACE_SECONDS if self._in_flight else 0, announce=True)
+
+    def discard(self) -> None:
+        """Removes this run's replies. Those of another unfinished command stay, as a cache does."""
+        if self._settings.reply_cache:
+            return
+        with contextlib.suppress(OSError):
+            for key in self._read | self._written:
+                self._path(key).unlink(missing_ok=True)
+            (self.folder / DATE_FILE).unlink(missing_ok=True)
+            if not any(map(storage.names_in, self.folder.iterdir())):
+                self.folder.rmtree()
+
+    def log_kept(self) -> None:
+        """Logs what an unfinished run leaves for the same command to use."""
+        if kept := len(self._read | self._written):
+            line = f"Replies kept in {self.folder}: {kept}. The same command does not pay for them."
+            logger.info(line)
+        if self._lost:
+            logger.warning(f"Replies that found no room on the disk: {self._lost}.")
+
+    def _identity(self, role: str, found: ResolvedModels) -> object:
+        """What decides a model's replies besides its name. Only a hash of it reaches the disk."""
+        if is_local(source := found[role]):
+            files = [file.stat() for file in source.checkpoint.weight_files()]
+            weights = [(file.st_size, file.st_mtime_ns) for file in files]
+            return weights, source.adapter_digest(), self._settings.devices.dtype
+        endpoint = getattr(self._settings, f"{role}_endpoint")
+        return getattr(self._settings, role), endpoint.headers, endpoint.body  # A query may route.
+
+    async def _send(self, size: int, max_tokens: int, ask: _Ask) -> Completion:
+        """A `RequestHook`, which holds back the requests that were still queuing at a stop."""
+        self._check_open()
+        self._in_flight += 1
+        try:
+            return await ask()
+        finally:
+            self._in_flight -= 1
+
+    def _check_open(self) -> None:
+        if self._disk_full:
+            raise self._disk_full
+        if self._stopping:
+            raise UnavailableError("The run is stopping.")
+
+
+def solver_cache(found: ResolvedModels, settings: Settings) -> Callable[[Models], Models]:
+    """Puts the solvers behind `reply_cache`. No other role repeats a request."""
+    if not (settings.reply_cache and "solver" in found):
+        return lambda models: models
+    cache = open_cache(settings.reply_cache)
+    digests, body = adapter_digests(found), settings.solver_endpoint.body
+
+    def cached(role: str, model: LanguageModel) -> LanguageModel:
+        if role.partition(" ")[0] != "solver":
+            return model
+        return CachedModel(model, cache, model.name, (digests.get(role), body))
+
+    return lambda models: {role: cached(role, model) for role, model in models.items()}

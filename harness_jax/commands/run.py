@@ -1,28 +1,25 @@
 """`run`: scores one harness, and writes its predictions."""
 
 import contextlib
-import logging
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self, get_args
 
 from etils import epath
 
-from harness_jax.cache import GRACE_SECONDS, CachedModel, ReplyCache, open_cache
-from harness_jax.chat import Completion, LanguageModel, stable_hash
+from harness_jax.cache import open_cache
+from harness_jax.chat import stable_hash
 from harness_jax.commands import CommandResult
-from harness_jax.commands.models import DATE_FILE, ResolvedModels, find_models, is_local, keep_date
+from harness_jax.commands.models import ResolvedModels, RunReplies, find_models
 from harness_jax.commands.resources import (
     bind_runner,
     check_tools,
-    load_start,
     open_resources,
-    saved_examples,
     with_task_models,
 )
-from harness_jax.endpoint import Endpoint
-from harness_jax.errors import InputError, UnavailableError
+from harness_jax.commands.starts import load_start, saved_examples
+from harness_jax.errors import InputError
 from harness_jax.harness.report import excerpt
 from harness_jax.harness.tools import UserTools
 from harness_jax.harness.trial import (
@@ -34,7 +31,6 @@ from harness_jax.harness.trial import (
     strict_score,
 )
 from harness_jax.report.predictions import Predictions, Written
-from harness_jax.runs import storage
 from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import progress
 from harness_jax.sandbox.pool import Sandbox
@@ -45,8 +41,6 @@ from harness_jax.tasks.graders.fields import describe_tallies, tally
 from harness_jax.tasks.load import task_file
 from harness_jax.tasks.rows import is_graded, splits_of, table_of
 from harness_jax.tasks.task import Question, Split, StartingPoint, Task
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -330,110 +324,3 @@ def _unserved(trial: Trial) -> bool:
 
 def _one_line(text: str) -> str:
     return " ".join(text.split())
-
-
-_Ask = Callable[[], Awaitable[Completion]]
-
-
-class RunReplies(ReplyCache):
-    """One run's use of `reply_cache`, or else of a folder beside its output.
-
-    A finished run removes that folder, since the model behind a name may change before the next.
-    On a full disk, the replies that have come still serve their trials, and no more are asked for.
-    """
-
-    def __init__(self, settings: Settings, out: epath.Path | None) -> None:
-        self._settings = settings
-        if out and not settings.reply_cache:
-            super().__init__(out.with_name(f"{out.name}.replies"))
-        else:
-            super().__init__(storage.locate(settings.reply_cache))
-        self._read: set[int] = set()
-        self._written: set[int] = set()
-        self._disk_full: storage.DiskFullError | None = None
-        self._lost = self._in_flight = 0
-        self._stopping = False
-
-    @property
-    def reused(self) -> int:
-        """How many of the replies an earlier command paid for."""
-        return len(self._read - self._written)
-
-    def read(self, key: int) -> Any:
-        if (stored := super().read(key)) is not None:
-            self._read.add(key)
-        return stored
-
-    async def write(self, key: int, value: object) -> None:
-        try:
-            await super().write(key, value)
-        except storage.DiskFullError as error:
-            self._disk_full, self._lost = error, self._lost + 1
-        else:
-            self._written.add(key)
-
-    async def fetch(self, key: int, ask: _Ask) -> Completion:
-        self._check_open()
-        return await super().fetch(key, ask)
-
-    @contextlib.asynccontextmanager
-    async def keeping(
-        self, found: ResolvedModels, models: Mapping[str, LanguageModel]
-    ) -> AsyncIterator[dict[str, LanguageModel]]:
-        """The models behind this cache. However the block ends, replies under way get to land."""
-        if not self._settings.reply_cache:  # That outlives the run, and so would its date.
-            keep_date(found, self.folder)
-        for model in models.values():
-            if isinstance(model, Endpoint):
-                model.on_request(self._send)
-        try:
-            yield {
-                role: CachedModel(model, self, model.name, self._identity(role, found))
-                for role, model in models.items()
-            }
-        finally:
-            self._stopping = True
-            await self.settle(GRACE_SECONDS if self._in_flight else 0, announce=True)
-
-    def discard(self) -> None:
-        """Removes this run's replies. Those of another unfinished command stay, as a cache does."""
-        if self._settings.reply_cache:
-            return
-        with contextlib.suppress(OSError):
-            for key in self._read | self._written:
-                self._path(key).unlink(missing_ok=True)
-            (self.folder / DATE_FILE).unlink(missing_ok=True)
-            if not any(map(storage.names_in, self.folder.iterdir())):
-                self.folder.rmtree()
-
-    def log_kept(self) -> None:
-        """Logs what an unfinished run leaves for the same command to use."""
-        if kept := len(self._read | self._written):
-            line = f"Replies kept in {self.folder}: {kept}. The same command does not pay for them."
-            logger.info(line)
-        if self._lost:
-            logger.warning(f"Replies that found no room on the disk: {self._lost}.")
-
-    def _identity(self, role: str, found: ResolvedModels) -> object:
-        """What decides a model's replies besides its name. Only a hash of it reaches the disk."""
-        if is_local(source := found[role]):
-            files = [file.stat() for file in source.checkpoint.weight_files()]
-            weights = [(file.st_size, file.st_mtime_ns) for file in files]
-            return weights, source.adapter_digest(), self._settings.devices.dtype
-        endpoint = getattr(self._settings, f"{role}_endpoint")
-        return getattr(self._settings, role), endpoint.headers, endpoint.body  # A query may route.
-
-    async def _send(self, size: int, max_tokens: int, ask: _Ask) -> Completion:
-        """A `RequestHook`, which holds back the requests that were still queuing at a stop."""
-        self._check_open()
-        self._in_flight += 1
-        try:
-            return await ask()
-        finally:
-            self._in_flight -= 1
-
-    def _check_open(self) -> None:
-        if self._disk_full:
-            raise self._disk_full
-        if self._stopping:
-            raise UnavailableError("The run is stopping.")

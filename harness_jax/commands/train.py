@@ -9,7 +9,7 @@ from etils import epath
 
 from harness_jax.commands import CommandResult
 from harness_jax.commands.environments import environment_name
-from harness_jax.commands.resources import with_solver
+from harness_jax.commands.starts import with_solver
 from harness_jax.endpoint import is_endpoint
 from harness_jax.errors import InputError
 from harness_jax.hosts import ONE_HOST, Hosts

@@ -18,14 +18,8 @@ from harness_jax.commands.local_models import (
     place_models,
 )
 from harness_jax.commands.models import ResolvedModels, find_models, keep_date, restore_date
-from harness_jax.commands.resources import (
-    Resources,
-    Run,
-    load_starts,
-    open_run,
-    rows_tasks,
-    with_task_models,
-)
+from harness_jax.commands.resources import Resources, Run, open_run, with_task_models
+from harness_jax.commands.starts import load_starts, rows_tasks
 from harness_jax.credit.base import CreditContext
 from harness_jax.credit.methods import check_signals, chosen_method, load_own_method, verifies_turns
 from harness_jax.errors import InputError

@@ -7,7 +7,6 @@ import pytest
 
 import harness_jax as api
 from harness_jax.adapt import findings
-from harness_jax.commands import resources
 from harness_jax.runs.folder import RunFolder
 from harness_jax.tasks.load import load_task
 from tests.adapt.adapting import PAPER, models, program
@@ -129,7 +128,7 @@ def test_a_row_that_an_invented_example_happens_to_contain_is_left_out(tmp_path)
 def store_an_older_run(server, monkeypatch, run):
     """As it was before near-duplicates were grouped and before results were judged as today."""
     with monkeypatch.context() as older:
-        older.setattr(resources, "started_config", lambda workdir: {"contents": {}})
+        older.setattr("harness_jax.commands.starts.started_config", lambda _: {"contents": {}})
         unique = lambda rows: {row.text: n for n, row in enumerate(rows)}  # noqa: E731
         older.setattr("harness_jax.tasks.splits.duplicate_groups", unique)
         older.setattr(findings, "held_in_source", lambda *_: [])

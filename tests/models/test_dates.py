@@ -8,7 +8,7 @@ import pytest
 from etils import epath
 
 from harness_jax.commands import local_models, training
-from harness_jax.commands.run import RunReplies
+from harness_jax.commands.models import RunReplies
 from harness_jax.models import tokenizer
 from harness_jax.settings import Settings
 from tests import tiny

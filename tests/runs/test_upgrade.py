@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from harness_jax.commands.resources import contents
+from harness_jax.commands.starts import contents
 from harness_jax.runs.folder import RunFolder
 from harness_jax.settings import Settings
 from harness_jax.tasks.rows import TableTask

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import harness_jax.sandbox.shell
 from harness_jax.errors import InputError, UnavailableError
 from harness_jax.sandbox.limits import ShellLimits
 from harness_jax.sandbox.process import start_python

@@ -6,7 +6,7 @@ import json
 import openpyxl
 import pyarrow.parquet
 
-from harness_jax.commands.resources import load_start
+from harness_jax.commands.starts import load_start
 from harness_jax.settings.load import read_settings
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".json", ".parquet")
