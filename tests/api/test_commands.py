@@ -120,7 +120,8 @@ import sys, harness_jax
 from harness_jax.cli.main import execute
 task, model, folder = sys.argv[1:]
 assert execute(["run", f"--task={task}", f"--solver={model}", f"--out={folder}/out.csv"]) == 0
-harness_jax.adapt_harness(task, solver=model, proposer=model, workdir=f"{folder}/run", rounds=1)
+sizes = {"rounds": 1, "candidates": 1}
+harness_jax.adapt_harness(task, solver=model, proposer=model, workdir=f"{folder}/run", **sizes)
 assert execute(["export", "--help"]) == 0
 assert "jax" not in sys.modules
 """

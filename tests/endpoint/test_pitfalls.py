@@ -23,8 +23,9 @@ def run(tmp_path):
 
 
 def adapt(tmp_path, server, *flags):
+    task = write_sums(tmp_path / "sums.jsonl", count=9)
     return harness_jax(
-        *("adapt", f"--task={write_sums(tmp_path / 'sums.jsonl')}", f"--workdir={tmp_path}/run"),
+        *("adapt", f"--task={task}", f"--workdir={tmp_path}/run"),
         *(f"--solver=solver@{server.url}", f"--proposer=proposer@{server.url}"),
         *("--rounds=1", "--candidates=1", *flags),
     )
