@@ -10,7 +10,7 @@ import math
 import secrets
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from harness_jax.adapt.budget import Allowance, BudgetTracker, Cost, HeldoutCostEstimate
@@ -45,14 +45,11 @@ _CALL_TOKENS = 50  # What a call adds to a price, beside its tokens.
 class Scoreboard:
     """The search's scoring trials, by program and by the question's place. None is run twice."""
 
-    def __init__(
-        self, reviser: Reviser, task: Task, tracker: BudgetTracker, on_trial: Callable[[], None]
-    ) -> None:
+    def __init__(self, reviser: Reviser, task: Task, tracker: BudgetTracker) -> None:
         self._runner, self._task, self._tracker = reviser.runner, task, tracker
         self._solver = reviser.solver
         self.questions, self._solver_seed = reviser.draw_questions(task, "scoring")
         self._places = {question.text: place for place, question in enumerate(self.questions)}
-        self._on_trial = on_trial
         self.trials: dict[str, dict[int, Trial]] = defaultdict(dict)
 
     def restore(self, played: Iterable[RoundRecord], folder: RunFolder) -> None:
@@ -76,7 +73,6 @@ class Scoreboard:
 
         def keep(trial: Trial) -> None:
             self.trials[source][self._places[trial.question]] = trial
-            self._on_trial()
 
         due = [self.questions[place] for place in places if place not in self.trials[source]]
         async with self._tracker.deadline():

@@ -1,5 +1,6 @@
 """The search of `adapt`: the portfolio and then the proposer's rounds, until a reason to stop."""
 
+import asyncio
 import math
 import re
 import statistics
@@ -26,7 +27,7 @@ from harness_jax.revise.reviser import Reviser
 from harness_jax.revise.round import Draft, Drafter, Round, Scorer, portfolio, run_round
 from harness_jax.runs.folder import RunFolder, digest
 from harness_jax.runs.journal import Record
-from harness_jax.runs.progress import progress
+from harness_jax.runs.progress import Bar, progress
 from harness_jax.tasks.task import StartingPoint
 
 _PORTFOLIO = -1  # Its number among the rounds, which count from 0.
@@ -39,6 +40,7 @@ _FREE_FEEDBACK = 100  # Rows in the report of a harness that makes no call.
 _LEAST_CALLS = 16  # A round starts only if this many calls are left for its candidates.
 _FINALIST_ROWS = 16  # A finalist must have run on this many rows.
 _MOST_FINALISTS = 8
+_SHOWN_ROWS = 8  # Progress shows no score that rests on fewer rows.
 
 
 class Search:
@@ -62,7 +64,7 @@ class Search:
         # `rounds` are the proposer's. `played` adds the portfolio, and a round that was cut short.
         self.rounds = [*map(RoundRecord.from_json, folder.journal.read("round"))]
         self.played = [*self._stored_portfolio(), *self.rounds]
-        self.board = Scoreboard(reviser, start.task, tracker, self._show)
+        self.board = Scoreboard(reviser, start.task, tracker)
         self.board.restore(self.played, folder)
         self.costs = HeldoutCostEstimate(
             tracker, self._settings, start, folder, lambda: self.board.of(start.harness)
@@ -79,32 +81,42 @@ class Search:
 
     async def run(self) -> None:
         """Runs and journals rounds, until `_next` finds a reason to stop or the budget ends."""
-        journal, budget = self._folder.journal, asdict(self._settings.budget)
-        stop = self._stored_stop()
-        if (
-            stop.get("budget") == budget
-            and stop.get("of_rounds", self._total_rounds) == self._total_rounds
-        ):
+        stop, budget = self._stored_stop(), asdict(self._settings.budget)
+        same_rounds = stop.get("of_rounds", self._total_rounds) == self._total_rounds
+        if stop.get("budget") == budget and same_rounds:
             self._end_with(stop)
             return
+
+        async def show_often() -> None:  # Also while the proposer writes, or the solver is down.
+            while True:
+                bar.show(self._status())
+                await asyncio.sleep(1)
+
         stages = self._settings.portfolio + self._total_rounds
-        with progress("Adapting", total=stages, completed=len(self.played)) as self._bar:
-            while (number := self._next()) is not None:
-                record, exceeded = await self._run_round(number)
-                if record and record.candidates:
-                    self._bar.note(_describe(record))
-                if exceeded:
-                    await self._stop(number, record, exceeded, stop)
-                    break
-                assert record is not None
-                journal.append("round" if number >= 0 else "portfolio", **record.json)
-                self.played.append(record)
-                if number >= 0:
-                    self.rounds.append(record)
-                stop = {}
-                self._show()
-                self._bar.advance()
-                self._on_round(self.leader)
+        with progress("Adapting", total=stages, completed=len(self.played)) as bar:
+            showing = asyncio.create_task(show_often())
+            try:
+                await self._run_rounds(bar, stop)
+            finally:
+                showing.cancel()
+
+    async def _run_rounds(self, bar: Bar, stop: Record) -> None:
+        while (number := self._next()) is not None:
+            record, exceeded = await self._run_round(number)
+            if record and record.candidates:
+                bar.note(_describe(record))
+            if exceeded:
+                await self._stop(number, record, exceeded, stop)
+                return
+            assert record is not None
+            self._folder.journal.append("round" if number >= 0 else "portfolio", **record.json)
+            self.played.append(record)
+            if number >= 0:
+                self.rounds.append(record)
+            stop = {}
+            bar.show(self._status())
+            bar.advance()
+            self._on_round(self.leader)
 
     def finalists(self) -> list[Standing]:
         """The leader, and then the best of the others that ran on enough rows to be judged."""
@@ -289,10 +301,13 @@ class Search:
             self.played.append(RoundRecord.from_json(stop["round"]))
             self.board.restore(self.played[-1:], self._folder)
 
-    def _show(self) -> None:
-        scores = [x for last in self.played[-1:] for x in last.kept_scores if x is not None]
-        best = f", best score {statistics.fmean(scores):.2f}" if scores else ""
-        self._bar.show(f"{self._tracker.spent.calls:,.0f} solver calls{best}")
+    def _status(self) -> str:
+        """The calls spent and the leader's score, or in the first round the best score so far."""
+        runs = map(self.board.of, [self.leader] if self.played else [*self.board.trials])
+        enough = min(_SHOWN_ROWS, len(self.board.questions))
+        scores = [mean_score(trials) or 0 for trials in runs if len(trials) >= enough]
+        best = f", best score {max(scores):.2f}" if scores else ""
+        return f"{self._tracker.spent.calls:,.0f} solver calls{best}"
 
 
 def _standings(

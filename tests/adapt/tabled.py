@@ -41,7 +41,7 @@ class Tabled:
             short_of=lambda _: "",
             deadline=contextlib.nullcontext,
         )
-        self.board = Scoreboard(self.reviser, None, tracker, lambda: None)
+        self.board = Scoreboard(self.reviser, None, tracker)
         start = StartingPoint(SimpleNamespace(sample=lambda *_: range(heldout)), "0")
         folder = SimpleNamespace(journal=SimpleNamespace(read=lambda _: ()))
         self.heldout = HeldoutCostEstimate(

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shutil
 
 import pytest
@@ -39,6 +40,7 @@ def test_without_a_proposer_the_result_travels_with_its_rows(adapt, tmp_path):
         result = result_of(*adapt(server, "--budget_calls=200"))
         assert len(server.requests) <= 200
         assert "examples" in printed.stderr.splitlines()[0] and "No model" in printed.stdout
+        assert re.search(r"Adapting 1/1.* \d+ solver calls, best score 0\.\d\d", printed.stderr)
         assert (result["verdict"], result["seed_heldout"], result["rounds"]) == ("better", 0, 0)
         assert result["baselines"]["constant"] == 0.25
         assert result["final_heldout"] >= result["baselines"]["no_model"] - 0.1 > 0.5
