@@ -51,7 +51,7 @@ _HOLDERS = {
     "corpus": "The corpus",
 }
 _ENDINGS = {
-    "perfect": "The search stopped early, since the harness got every scoring row right.",
+    "perfect": "The search stopped early, since the harness made no mistake on scoring rows.",
     "plateau": "The search stopped early, after three rounds without a gain.",
 }
 

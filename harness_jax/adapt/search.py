@@ -362,4 +362,4 @@ def _outcome(candidate: CandidateRecord) -> str:
     if candidate.ended_early:
         why = "dropped" if candidate.ended_early == "dropped" else "over budget"
         return f"{why} after {len(scores)} rows"
-    return f"{statistics.fmean(scores):.2f} on {len(scores)} rows"
+    return f"{statistics.fmean(scores):.2f} on {len(scores)} rows" if scores else "not run"

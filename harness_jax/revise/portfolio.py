@@ -1,6 +1,7 @@
 """The portfolio: standard harnesses, fitted to a task's rows and its starting harness."""
 
 import json
+import re
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -269,7 +270,7 @@ def _for_text(
 
 def _around(own: str, examples: ExampleStore | None) -> Iterator[Recipe]:
     """Recipes that keep the user's own harness whole, and call it."""
-    if examples and "model." not in own:
+    if examples and not re.search(r"model\.\w", own):  # The wrapper has no `choose` or `python`.
         yield Recipe(
             "own with examples",
             "Give each call of the starting harness the most similar rows.",

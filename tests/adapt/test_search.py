@@ -12,7 +12,7 @@ from tests.adapt.adapting import models, program, sent
 from tests.adapt.requests import TOPICS, copies_an_example, requests, write_requests
 from tests.commands import harness_jax, journal, result_of, write_jsonl
 from tests.endpoint.providers import error, prompt_of
-from tests.mock_endpoint import Response, no_back_off
+from tests.mock_endpoint import Response, completion, no_back_off
 
 pytestmark = pytest.mark.slow
 
@@ -111,6 +111,19 @@ def test_a_small_budget_still_finds_the_classifier_and_no_resume_loses_it(adapt)
         for budget, proposer in (70, False), (120, False), (120, True):
             result = result_of(*adapt(server, f"--budget_calls={budget}", proposer=proposer))
             assert result["verdict"] == "better" and len(sent(server, "solver")) <= budget
+
+
+def test_a_budget_may_end_before_an_unchanged_candidate_has_run(adapt, tmp_path):
+    def spends_the_budget(request):
+        usage = {"prompt_tokens": 97_000, "completion_tokens": 2}
+        return completion("NO CHANGE") | {"usage": usage}
+
+    flags = "--budget_tokens=100000", "--config.portfolio=false"
+    with models(spends_the_budget) as server:
+        finished = harness_jax(*adapt(server, *flags, proposer=True, rows=20))
+    (stop,) = journal(tmp_path / "run", "stop")
+    assert [each["trials"] for each in stop["round"]["candidates"]] == [[]]
+    assert finished.status == 0 and "not run" in finished.stderr
 
 
 def test_a_perfect_score_ends_the_search_before_the_proposer_is_paid(tmp_path):
@@ -222,7 +235,7 @@ def test_a_proposer_that_cannot_write_code_ends_with_an_instruction_that_loads(a
 )
 def test_every_recipe_runs_on_its_kind_of_task(answer, recipes, tmp_path):
     rows = [row | {"answer": answer(n)} for n, row in enumerate(requests(20))]
-    (tmp_path / "prompt.txt").write_text("Read this: {question}")
+    (tmp_path / "prompt.txt").write_text("You are a careful model. Read this: {question}")
     task = write_jsonl(tmp_path / "rows.jsonl", rows)
     with models(None, lambda _: '{"size": 1, "name": "x"}') as server:
         flags = f"--solver=solver@{server.url}", f"--template={tmp_path / 'prompt.txt'}"
