@@ -3,8 +3,6 @@
 import json
 import re
 import statistics
-from collections.abc import Iterator
-from dataclasses import dataclass
 
 from harness_jax.harness.examples import ExampleStore
 from harness_jax.harness.seeds import literal, seed_harness
@@ -14,6 +12,8 @@ from harness_jax.tasks.graders.numeric import as_number, final_answer
 _SHOWN_CHARS = 4000  # Of the examples in one prompt, which decides how many there are.
 _LISTED_LABELS = 100
 _SURE = 0.8  # The classifier's probability above which the solver is not asked.
+
+_Recipes = dict[str, tuple[str, str]]  # By name: a reason, which is its diagnosis, and a source.
 
 _CHAT = """
 
@@ -181,124 +181,101 @@ def solve(model, question):
 """
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """A harness of the portfolio, with the reason that serves as its diagnosis."""
+def recipes(context: Context, description: str) -> dict[str, str]:
+    """The response of each recipe that suits the task, by name, the most promising first.
 
-    name: str
-    reason: str
-    source: str
-
-
-def recipes(context: Context, description: str) -> Iterator[Recipe]:
-    """The recipes that suit the task, the most promising first. `description` is the user's."""
+    `description` is the user's.
+    """
     examples = context.examples if context.examples and context.examples.rows else None
     instruction = f"INSTRUCTION = {literal(description or _instruction(context))}\n"
     if examples and examples.labels:
-        yield from _for_labels(examples, instruction)
+        found = _for_labels(examples, instruction)
     else:
-        yield from _for_text(context, examples, instruction)
+        found = _for_text(context, examples, instruction)
     if context.parent != seed_harness(context.task) and "own_harness" not in context.parent:
-        yield from _around(context.parent.rstrip() + "\n", examples)
+        found |= _around(context.parent.rstrip() + "\n" + _OWN, examples)
+    return {name: f"{reason}\n```python\n{source}```" for name, (reason, source) in found.items()}
 
 
-def _for_labels(examples: ExampleStore, instruction: str) -> Iterator[Recipe]:
+def _for_labels(examples: ExampleStore, instruction: str) -> _Recipes:
     """Recipes for classification."""
     shots = f"{instruction}K = {_shots(examples)}\n"
-    yield Recipe("classifier", "A linear classifier of the rows needs no call.", _CLASSIFIER)
-    yield Recipe(
-        "classifier, then solver",
-        "Trust the classifier where it is sure, and let the solver choose where it is not.",
-        f"{shots}SURE = {_SURE}\n{_CHAT}{_DOUBTFUL}",
-    )
-    yield Recipe(
-        "nearest examples",
-        "Show the most similar rows, and let the solver choose among their labels.",
-        shots + _CHAT + _NEAREST_LABELS,
-    )
+    found = {
+        "classifier": ("A linear classifier of the rows needs no call.", _CLASSIFIER),
+        "classifier, then solver": (
+            "Trust the classifier where it is sure, and let the solver choose where it is not.",
+            f"{shots}SURE = {_SURE}\n{_CHAT}{_DOUBTFUL}",
+        ),
+        "nearest examples": (
+            "Show the most similar rows, and let the solver choose among their labels.",
+            shots + _CHAT + _NEAREST_LABELS,
+        ),
+    }
     if len(examples.labels) <= _LISTED_LABELS:
-        yield Recipe(
-            "labels and examples",
-            "List the labels, and show the most similar rows.",
-            shots + _CHAT + _LABELS_AND_EXAMPLES,
-        )
-        yield Recipe("label list", "List the labels.", instruction + _LABEL_LIST)
-        yield Recipe(
-            "reasoning",
-            "Let the solver reason, and then choose a label.",
-            instruction + _REASON_THEN_CHOOSE,
-        )
+        source = shots + _CHAT + _LABELS_AND_EXAMPLES
+        found["labels and examples"] = "List the labels, and show the most similar rows.", source
+        found["label list"] = "List the labels.", instruction + _LABEL_LIST
+        source = instruction + _REASON_THEN_CHOOSE
+        found["reasoning"] = "Let the solver reason, and then choose a label.", source
+    return found
 
 
-def _for_text(
-    context: Context, examples: ExampleStore | None, instruction: str
-) -> Iterator[Recipe]:
+def _for_text(context: Context, examples: ExampleStore | None, instruction: str) -> _Recipes:
     """Recipes for free text, numbers and JSON fields."""
-    shots = f"{instruction}K = {_shots(examples)}\n" if examples else ""
+    found: _Recipes = {}
+    fields = getattr(context.task, "answer_fields", ())
     answers = examples.answers if examples else [t.expected or "" for t in context.feedback]
     if examples:
+        shots = f"{instruction}K = {_shots(examples)}\n"
         longest = max(len(answer.encode(errors="replace")) for answer in answers)
-        yield Recipe(
-            "nearest answer", "The most similar row's answer needs no call.", _NEAREST_ANSWER
-        )
-        yield Recipe(
-            "nearest examples",
+        found["nearest answer"] = "The most similar row's answer needs no call.", _NEAREST_ANSWER
+        found["nearest examples"] = (
             "Show the most similar rows, so that the solver sees the form of an answer.",
             f"{shots}MAX_TOKENS = {min(longest + 24, 4096)}\n{_CHAT}{_NEAREST_EXAMPLES}",
         )
-    if fields := getattr(context.task, "answer_fields", ()):
-        if examples:
-            schema = json.dumps(_schema(fields, answers), ensure_ascii=False)
-            yield Recipe(
-                "schema",
-                "Show the most similar rows, and hold the reply to a JSON schema.",
-                f"{shots}SCHEMA = {schema}\n{_CHAT}{_SCHEMA}",
-            )
-        return
+        if fields:
+            source = f"{shots}SCHEMA = {_schema(fields, answers)}\n{_CHAT}{_SCHEMA}"
+            reason = "Show the most similar rows, and hold the reply to a JSON schema."
+            found["schema"] = reason, source
+    if fields:
+        return found
     with_re = f"import re\n\n{instruction}"
     if answers and all(as_number(final_answer(answer)) is not None for answer in answers):
-        reason = with_re + _REASON
-        yield Recipe("reasoning", "Reason, and take the last number.", reason + _REASON_ONCE)
-        yield Recipe(
-            "reasoning with voting", "Reason three times, and vote.", reason + _REASON_AND_VOTE
-        )
+        head = with_re + _REASON
+        found["reasoning"] = "Reason, and take the last number.", head + _REASON_ONCE
+        found["reasoning with voting"] = "Reason three times, and vote.", head + _REASON_AND_VOTE
     else:
         source = instruction + _REASON_THEN_EXTRACT
-        yield Recipe("reasoning", "Reason, and then ask for the answer alone.", source)
-    yield Recipe("code", "Let the solver write Python, and run it.", with_re + _WRITE_CODE)
+        found["reasoning"] = "Reason, and then ask for the answer alone.", source
+    found["code"] = "Let the solver write Python, and run it.", with_re + _WRITE_CODE
+    return found
 
 
-def _around(own: str, examples: ExampleStore | None) -> Iterator[Recipe]:
-    """Recipes that keep the user's own harness whole, and call it."""
+def _around(own: str, examples: ExampleStore | None) -> _Recipes:
+    """Recipes that keep the user's own harness whole, and call it as `own_harness`."""
+    found: _Recipes = {}
     if examples and not re.search(r"model\.\w", own):  # The wrapper has no `choose` or `python`.
-        yield Recipe(
-            "own with examples",
+        found["own with examples"] = (
             "Give each call of the starting harness the most similar rows.",
-            f"{own}{_OWN}EXAMPLES_SHOWN = {_shots(examples)}\n{_OWN_WITH_EXAMPLES}",
+            f"{own}EXAMPLES_SHOWN = {_shots(examples)}\n{_OWN_WITH_EXAMPLES}",
         )
     if examples and examples.labels:
-        yield Recipe(
-            "classifier, then own",
+        found["classifier, then own"] = (
             "Ask the starting harness only where the classifier is not sure.",
-            f"{own}{_OWN}SURE_OF_CLASSIFIER = {_SURE}\n{_OWN_IF_DOUBTFUL}",
+            f"{own}SURE_OF_CLASSIFIER = {_SURE}\n{_OWN_IF_DOUBTFUL}",
         )
-    yield Recipe(
-        "own with voting",
-        "Run the starting harness three times, and vote.",
-        own + _OWN + _OWN_AND_VOTE,
-    )
+    source = own + _OWN_AND_VOTE
+    found["own with voting"] = "Run the starting harness three times, and vote.", source
+    return found
 
 
 def _instruction(context: Context) -> str:
     """The solver's instruction, for a task without a description."""
     if context.examples and context.examples.labels:
         return "Give each message its label."
-    fields = getattr(context.task, "answer_fields", ())
-    return (
-        f"Reply with a JSON object with the keys {json.dumps(fields)}."
-        if fields
-        else "Answer the question."
-    )
+    if fields := getattr(context.task, "answer_fields", ()):
+        return f"Reply with a JSON object with the keys {json.dumps(fields)}."
+    return "Answer the question."
 
 
 def _shots(examples: ExampleStore) -> int:
@@ -307,11 +284,12 @@ def _shots(examples: ExampleStore) -> int:
     return min(max(round(_SHOWN_CHARS / statistics.fmean(sizes) / 2), 2), 8)
 
 
-def _schema(fields: list[str], answers: list[str]) -> dict[str, object]:
+def _schema(fields: list[str], answers: list[str]) -> str:
     """The answers' JSON schema. A field is text if it is in every row, and else any value."""
     golds = [json.loads(answer, strict=False) for answer in answers]
     kinds = {
         name: {"type": "string"} if all(isinstance(g.get(name), str) for g in golds) else {}
         for name in fields
     }
-    return {"type": "object", "properties": kinds, "required": list(fields)}
+    schema = {"type": "object", "properties": kinds, "required": list(fields)}
+    return json.dumps(schema, ensure_ascii=False)

@@ -140,8 +140,7 @@ def portfolio_responses(context: Context, settings: Settings) -> dict[str, str]:
     """The portfolio's responses, by the recipe's name."""
     if context.task.corpus is not None:
         return _WITH_CORPUS
-    recipes = portfolio.recipes(context, settings.description)
-    return {each.name: f"{each.reason}\n```python\n{each.source}```" for each in recipes}
+    return portfolio.recipes(context, settings.description)
 
 
 def scripted_proposals(context: Context, settings: Settings) -> list[Proposal]:
@@ -158,7 +157,8 @@ def scripted_responses(context: Context, settings: Settings) -> dict[str, str]:
     report = settings.report
     failures = shown_failures(context.feedback, report)
     recipes = _fixes(context.parent, failures)
-    recipes |= portfolio_responses(context, settings) if settings.portfolio else {}
+    if settings.portfolio:
+        recipes |= portfolio_responses(context, settings)
     if context.task.corpus is not None:
         return recipes | _WITH_CORPUS
     recipes |= PROGRAMS | (_EDITS_OF_THE_SEED if context.parent == SEED else {})
