@@ -19,6 +19,7 @@ from typing import Literal
 
 from harness_jax.chat import split_reasoning
 from harness_jax.formats.text import top_level_names
+from harness_jax.harness import syntax
 from harness_jax.harness.inside import Entry, wrong_entry_point
 
 # A fence, a list's number or the end of a sentence may share a marker's line.
@@ -74,9 +75,7 @@ class Revision:
 
 
 class _EditError(Exception):
-    def __init__(
-        self, status: Literal["no_edit", "malformed", "no_match", "ambiguous"], detail: str
-    ) -> None:
+    def __init__(self, status: Status, detail: str) -> None:
         self.status, self.detail = status, detail
 
 
@@ -179,7 +178,7 @@ def _with_helpers(snippets: list[str], main: int, entry: Entry) -> str:
 
 def _fences(answer: str) -> list[re.Match[str]]:
     """The fences of code blocks, without the end of a pair within one line."""
-    return [fence for fence in _FENCE.finditer(answer) if "```" not in _text_before(fence)]
+    return [f for f in _FENCE.finditer(answer) if "```" not in _line_up_to(answer, f.start())]
 
 
 def _fenced(answer: str) -> tuple[list[str], str]:
@@ -198,14 +197,11 @@ def _closing(answer: str, fences: list[re.Match[str]]) -> int:
     for place, fence in enumerate(fences[1:], 1):
         error = _syntax_error(textwrap.dedent(answer[fences[0].end() : fence.start()]))
         goes_on = any(not later["label"] for later in fences[place + 1 : place + 2])
-        in_comment = re.search(r"(^|\s)#", _text_before(fence)) and (goes_on or fence["label"])
+        after_hash = re.search(r"(^|\s)#", _line_up_to(answer, fence.start()))
+        in_comment = after_hash and (goes_on or fence["label"])
         if "unterminated triple-quoted" not in error and not in_comment:
             return place if not error or "py" in fences[0]["label"] else 1
     return 1
-
-
-def _text_before(fence: re.Match[str]) -> str:
-    return fence.string[fence.string.rfind("\n", 0, fence.start()) + 1 : fence.start()]
 
 
 def _syntax_error(code: str) -> str:
@@ -427,11 +423,10 @@ def _distinct(programs: list[str]) -> list[str]:
 def _tree(program: str) -> str | None:
     """Its syntax tree as text: None if its indentation is wrong, and empty if something else is."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.dump(ast.parse(program))
+        return ast.dump(syntax.read(program))
     except IndentationError:
         return None
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except syntax.NOT_PYTHON:
         return ""
 
 

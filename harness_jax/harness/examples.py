@@ -73,8 +73,8 @@ class ExampleStore:
 
     def seen_by(self, question: Question) -> "View":
         """The rows that a trial may see. A question without a gold answer sees them all."""
-        group = self._groups.get(question.text, -1)
-        if question.expected is None or group < 0 or group not in self._folds:
+        group = self._groups.get(question.text)
+        if question.expected is None or group is None or group not in self._folds:
             return View(self, None)
         reach = self._feedback if group in self._feedback_groups else len(self.rows)
         return View(self, _Part(reach, self._folds[group]))
@@ -114,9 +114,8 @@ class ExampleStore:
         return await self._once("index", build)
 
     async def _once(self, name: Hashable, make: Callable[[], T]) -> T:
-        return await _to_the_end(
-            self._built.get(stable_hash(name), lambda: asyncio.to_thread(make))
-        )
+        building = self._built.get(stable_hash(name), lambda: asyncio.to_thread(make))
+        return await _to_the_end(building)
 
     @functools.cached_property
     def _feedback_groups(self) -> set[int]:
@@ -127,9 +126,8 @@ class ExampleStore:
         """Each group's fold. Labels are spread evenly, and other answers play no part."""
         first: dict[int, tuple[str, int]] = {}
         for row, answer in zip(self.rows, self.answers, strict=True):
-            first.setdefault(
-                self._groups[row.text], (answer * bool(self.labels), stable_hash(row.text))
-            )
+            label = answer if self.labels else ""
+            first.setdefault(self._groups[row.text], (label, stable_hash(row.text)))
         return {group: n % _FOLDS for n, group in enumerate(sorted(first, key=first.__getitem__))}
 
     def _visible(self, part: _Part | None) -> list[int]:
@@ -149,7 +147,8 @@ class ExampleStore:
         visible = []
         for place in outside:
             room[self.answers[place]] -= 1
-            visible += [place] * (room[self.answers[place]] >= 0)
+            if room[self.answers[place]] >= 0:
+                visible.append(place)
         return visible
 
 

@@ -30,16 +30,14 @@ _MAX_TEMPERATURE = 100
 _MAX_STOPS = 16
 _MAX_OPTIONS = 1000
 _AROUND_OPTION = 32  # Tokens, for the JSON that an endpoint writes.
-
 _KEPT_REPLIES = 8192
-
 _TITLE_CHARS = 80
-
-_Served = tuple[Call, Any]  # The record, and what the harness gets: a value, or an error.
 _MOST_EXAMPLES = 1000  # That one call of `nearest` returns.
 _EXAMPLES_SHOWN = 5  # Of its rows, or of the labels of `predict`, in a trace.
 _EARLIER_CHARS = 1500
 _FITTED_KB = 8 << 10  # Of what `model.examples.fit` returns, in Base64.
+
+_Served = tuple[Call, Any]  # The record, and what the harness gets: a value, or an error.
 
 
 class TrialLimitError(Exception):
@@ -220,10 +218,8 @@ class Meter:
             return Call("examples", f"predict({text!r})", str(likeliest)), ranked
         k = _read_count(request, "k")
         rows = await view.nearest(text, min(k, _MOST_EXAMPLES))
-        answers = [
-            (excerpt(answer, 80), round(near, 2)) for _, answer, near in rows[:_EXAMPLES_SHOWN]
-        ]
-        return Call("examples", f"nearest({text!r}, k={k})", str(answers)), rows
+        shown = [(excerpt(gold, 80), round(near, 2)) for _, gold, near in rows[:_EXAMPLES_SHOWN]]
+        return Call("examples", f"nearest({text!r}, k={k})", str(shown)), rows
 
     async def _tool(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> _Served:
         given = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]

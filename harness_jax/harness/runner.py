@@ -41,7 +41,7 @@ from harness_jax.harness.tools import NO_TOOLS, UserTools
 from harness_jax.harness.trial import Outcome, Trial
 from harness_jax.runs.progress import TRIALS
 from harness_jax.sandbox.pool import Sandbox
-from harness_jax.sandbox.process import Result, Serve
+from harness_jax.sandbox.process import Result
 from harness_jax.settings import Settings, TrialLimits
 from harness_jax.tasks.task import Corpus, Question, StartingPoint, Task
 
@@ -62,8 +62,8 @@ class InProcess:
             raise InputError(f"The harness does not load: {error!r}") from error
         self._entry, self._threads = entry, ThreadPoolExecutor(threads, "harness")
 
-    async def trial(self, question: str, serve: Serve) -> Result:
-        """Runs one trial. As in the sandbox, an error of `serve` ends it, even if caught."""
+    async def trial(self, question: str, meter: Meter) -> Result:
+        """Runs one trial. As in the sandbox, an error of the `meter` ends it, even if caught."""
         loop = asyncio.get_running_loop()
         faults: list[BaseException] = []
 
@@ -74,15 +74,12 @@ class InProcess:
                 request["threaded"] = threading.current_thread() is not own
                 if not faults:
                     try:
-                        return asyncio.run_coroutine_threadsafe(served(request), loop).result()
+                        return asyncio.run_coroutine_threadsafe(meter.serve(request), loop).result()
                     except BaseException as error:
                         faults.append(error)
                 raise faults[0]
 
             return _result(inside.answer, self._function, ask, self._entry, question)
-
-        async def served(request: Any) -> Any:
-            return await serve(request)
 
         try:
             result = await loop.run_in_executor(self._threads, run)
@@ -209,7 +206,7 @@ class TrialRunner:
             with TRIALS:
                 return task, await retry_faults(lambda: self._graded(source, task, question, key))
 
-        async def trial(question: Question) -> Trial | None:
+        async def run(question: Question) -> Trial | None:
             repeat = 0 if self._share_replies else asked[question.text]
             asked[question.text] += 1
             seed = stable_hash(solver_seed, repeat) if repeat else solver_seed
@@ -230,7 +227,7 @@ class TrialRunner:
                 on_trial(trial)
             return trial
 
-        trials = await map_concurrently(self._sandbox.max_live, trial, questions)
+        trials = await map_concurrently(self._sandbox.max_live, run, questions)
         if over:
             raise over[0]
         return [each for each in trials if each]
@@ -292,7 +289,7 @@ class TrialRunner:
 
         try:
             if self._in_process:
-                result = await self._in_process.trial(question.text, meter.serve)
+                result = await self._in_process.trial(question.text, meter)
             else:
                 args = source, entry, question.text, key
                 bounds = process_limits(limits, limits.seconds)

@@ -284,9 +284,8 @@ def _rows(context: Context, settings: Settings) -> str:
     report, lines = settings.report, list[str]()
     room = UNRUN_CHARS * report.failures
     for row in context.unrun[: UNRUN_ROWS * report.failures]:
-        question, answer = (
-            excerpt(text, report.question_chars) for text in (row.text, row.expected or "")
-        )
+        question = excerpt(row.text, report.question_chars)
+        answer = excerpt(row.expected or "", report.question_chars)
         if (room := room - len(question) - len(answer)) > 0:
             lines.append(f"{question!r} -> {answer!r}" if row.expected else repr(question))
     return "\n".join(["Some rows:", *lines]) if lines else ""
@@ -294,17 +293,15 @@ def _rows(context: Context, settings: Settings) -> str:
 
 def _standings(standings: Sequence[Standing], parent: str, size: int) -> str:
     """Every earlier candidate in a line, and the programs of the best others."""
-    lines = [
-        each.line() + " This is the one to revise." * (each.source == parent) for each in standings
-    ]
-    rivals = [each for each in standings if each.on_front and each.source != parent]
-    programs = [f"{each.name}:\n```python\n{each.source.rstrip()}\n```" for each in rivals]
-    if not (lines := lines[: 3 * size]):
+    if not (listed := standings[: 3 * size]):
         return ""
-    heading = "Candidates so far, with their scores on the scoring questions:"
-    return "\n".join(
-        [heading, *lines, *(excerpt(each, 750 * size) for each in programs[: size // 4])]
-    )
+    lines = ["Candidates so far, with their scores on the scoring questions:"]
+    for each in listed:
+        lines.append(each.line() + (" This is the one to revise." if each.source == parent else ""))
+    rivals = [each for each in standings if each.on_front and each.source != parent]
+    for each in rivals[: size // 4]:
+        lines.append(excerpt(f"{each.name}:\n```python\n{each.source.rstrip()}\n```", 750 * size))
+    return "\n".join(lines)
 
 
 def _trials(trials: Sequence[Trial], settings: Settings) -> Iterator[str]:
@@ -360,10 +357,10 @@ def with_instruction(context: Context, instruction: str) -> str:
     """The program whose instruction is revised, with this as its INSTRUCTION."""
     constant = _instruction_node(source := _instructed_program(context))
     assert constant and constant.end_lineno
-    lines: Sequence[bytes] = source.encode(errors="replace").splitlines(keepends=True)
+    text = source.encode(errors="replace")  # The tree's columns count bytes.
+    lines = text.splitlines(keepends=True)
     start = len(b"".join(lines[: constant.lineno - 1])) + constant.col_offset
     end = len(b"".join(lines[: constant.end_lineno - 1])) + (constant.end_col_offset or 0)
-    text = b"".join(lines)
     return f"{text[:start].decode()}{literal(instruction)}{text[end:].decode()}"
 
 

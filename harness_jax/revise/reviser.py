@@ -64,9 +64,8 @@ class Reviser:
         self, task: Task, source: str, split: Split, index: int = 0, repeat: int = 0
     ) -> list[Trial]:
         """A harness's trials on the sample that `draw_questions` gives."""
-        return await self.runner.trials(
-            source, task, *self.draw_questions(task, split, index, repeat)
-        )
+        questions, solver_seed = self.draw_questions(task, split, index, repeat)
+        return await self.runner.trials(source, task, questions, solver_seed)
 
     async def context(
         self,
@@ -91,9 +90,8 @@ class Reviser:
             raise UnavailableError(f"No feedback question could be run: {trials[0].detail}")
         if seed_was_refused(task, parent, trials):
             raise InputError(f"The solver refuses even the seed harness's call. {trials[0].detail}")
-        return self.context_from(
-            task, parent, index, history, trials, await self.solver_lacks(task)
-        )
+        lacks = await self.solver_lacks(task)
+        return self.context_from(task, parent, index, history, trials, lacks)
 
     async def solver_lacks(self, task: Task) -> frozenset[Feature]:
         return await (self.runner.own_solver(task) or self.solver).lacks()
