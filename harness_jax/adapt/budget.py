@@ -45,8 +45,11 @@ class Cost(NamedTuple):
     seconds: float = 0
 
     def plus(self, other: "Cost", times: float = 1) -> "Cost":
-        """`self + times * other`, so `plus(other, -1)` subtracts."""
+        """`self + times * other`."""
         return Cost(*(mine + times * theirs for mine, theirs in zip(self, other, strict=True)))
+
+    def minus(self, other: "Cost") -> "Cost":
+        return self.plus(other, -1)
 
     def times(self, factor: float) -> "Cost":
         return Cost().plus(self, factor)
@@ -81,6 +84,7 @@ class BudgetTracker:
 
     def __init__(self, settings: Settings, folder: RunFolder, started: float) -> None:
         self.budget, self._settings, self._folder = settings.budget, settings, folder
+        self._limits = Cost(**asdict(self.budget))  # 0 is no limit.
         self.reserve = Cost()  # Kept back for the held-out comparison.
         named = settings.reply_cache
         self._cache = open_cache(named) if named else ReplyCache(folder.path / "replies")
@@ -150,7 +154,7 @@ class BudgetTracker:
     def reserve_half_if_unknown(self) -> None:
         """Reserves half of what is left, while nothing is known of what trials cost."""
         if not any(self.reserve):
-            pairs = zip(Cost(**asdict(self.budget)), self.left, strict=True)
+            pairs = zip(self._limits, self.left, strict=True)
             self.reserve = Cost(*(limit and max(left, 0) / 2 for limit, left in pairs))
 
     @property
@@ -169,8 +173,7 @@ class BudgetTracker:
 
     @property
     def left(self) -> Cost:
-        limits = Cost(*(limit or math.inf for limit in Cost(**asdict(self.budget))))
-        return limits.plus(self.spent, -1)
+        return Cost(*(limit or math.inf for limit in self._limits)).minus(self.spent)
 
     def short_of(self, cost: Cost) -> str:
         """The first measure in which `cost` is more than is left, or an empty string."""
@@ -314,8 +317,8 @@ class HeldoutCostEstimate:
 
     def comparison(self, trials: Sequence[Trial]) -> Cost:
         """The held-out cost of the harness that made `trials`, plus that of the starting one."""
-        start = self.heldout(self.start_trials())
-        return self.heldout(trials).plus(start, not self.is_paid(self._start))
+        start = Cost() if self.is_paid(self._start) else self.heldout(self.start_trials())
+        return self.heldout(trials).plus(start)
 
     def _each_call(self, role: str) -> Cost:
         account = self.tracker.accounts.get(role)
@@ -329,6 +332,11 @@ def default_calls(settings: Settings) -> int:
     counts = QuestionSettings()
     each_round = counts.feedback + settings.candidates * counts.scoring
     return counts.scoring + settings.rounds * each_round + 2 * counts.heldout
+
+
+def default_heldout(calls: int) -> int:
+    """How many held-out rows suit a run of this many calls."""
+    return max(QuestionSettings().heldout, calls // 7)
 
 
 class Allowance:
@@ -349,9 +357,9 @@ class Allowance:
         """The solver calls of the whole run, including the held-out comparison."""
         if self._tracker.budget.calls:
             return self._tracker.budget.calls
-        counts, usual = self._settings.questions, QuestionSettings()
         calls = default_calls(self._settings)
-        calls += 2 * max(counts.heldout - max(usual.heldout, calls // 7), 0)  # The user's choice.
+        further_rows = max(self._settings.questions.heldout - default_heldout(calls), 0)
+        calls += 2 * further_rows  # Those that the user asked for cost the search nothing.
         each = self._costs.per_question(self._costs.start_trials()).calls
         return calls * max(math.floor(each), 1)
 
@@ -372,7 +380,7 @@ class Allowance:
 
     def _requests(self) -> int:
         """The calls so far, paid or cached, of the solver or of a judge that made more."""
-        roles = ("solver", "judge")[: 1 + self._costs.least_calls]
+        roles = ["solver", "judge"] if self._costs.least_calls else ["solver"]
         accounts = (self._tracker.accounts[role] for role in roles)
         return max(account.calls + account.cached for account in accounts)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from harness_jax.adapt.budget import TEMPLATE_TOKENS, default_calls
 from harness_jax.chat import BYTES_PER_TOKEN
+from harness_jax.endpoint import is_endpoint
 from harness_jax.errors import InputError
 from harness_jax.harness.runner import Rehearsal
 from harness_jax.revise import prompt
@@ -87,14 +88,16 @@ def estimate(
         proposal += report.failures * (unrun + report.excerpt_chars)
     prompts = candidates * sum(range(replies + 1)) * proposal  # Each test adds about as much again.
     proposals, reply = rounds * candidates * replies, settings.proposer_sampling.max_tokens
-    bookings = (
-        bool(rounds) * (replies * proposal + reply) + max(sizes) + max(limits) + 2 * TEMPLATE_TOKENS
-    )
-    short = sum(sizes) // BYTES_PER_TOKEN + sum(min(limit, _SHORT_REPLY) for limit in limits)
-    first_proposals = bool(rounds) * (prompts - replies * proposal) // BYTES_PER_TOKEN
-    probe = 1 if "@http" in settings.solver.lower() else 0
 
-    calls = trials * len(requests) + probe * (not settings.halving)
+    # The least run has short replies, and needs room to book the largest requests.
+    short = sum(sizes) // BYTES_PER_TOKEN + sum(min(limit, _SHORT_REPLY) for limit in limits)
+    least_tokens = least_trials * short + max(sizes) + max(limits) + 2 * TEMPLATE_TOKENS
+    if rounds:
+        largest = replies * proposal
+        least_tokens += largest + reply + (prompts - largest) // BYTES_PER_TOKEN
+
+    probe = int(is_endpoint(settings.solver))  # The call that finds out what it supports.
+    calls = trials * len(requests) + (0 if settings.halving else probe)
     if settings.halving and settings.budget.calls:
         calls = trials = settings.budget.calls
 
@@ -117,7 +120,7 @@ def estimate(
         + rounds * each_round
         + turns(2 * heldout),
         least_calls=least_trials * len(requests) + probe,
-        least_tokens=least_trials * short + first_proposals + bookings,
+        least_tokens=least_tokens,
         rehearsal_error=rehearsal.error,
     )
 

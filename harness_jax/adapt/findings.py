@@ -197,7 +197,7 @@ def heldout_findings(
         verdict = direction(interval, p_value)
     if verdict == "better" and constant and at_least(constant["score"], fmean(after)):
         verdict = "no_better_than_constant"
-    trials = [trial for pair in scored for trial in pair[: 1 + changed]]
+    trials = [trial for pair in scored for trial in (pair if changed else pair[:1])]
     return HeldoutFindings(
         verdict=verdict,
         too_small=len(gains) < _FEW and verdict in ("noise", "unchanged"),

@@ -1,6 +1,7 @@
 """Test-time adaptation: both models are frozen, and only the harness changes (Eq. 4 and 7)."""
 
 import contextlib
+import functools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -120,9 +121,8 @@ class Adaptation:
         """Compares the starting and the final harness with each other, and with the baselines."""
         task, final = self.start.task, search.leader
         rows = rows.without_quoted(self.start.harness, final)
-        pairs, exceeded = [] if run_trials else self._stored_pairs(rows), ""
-        if not pairs:
-            pairs, exceeded = await self._compare(search, rows)
+        stored = [] if run_trials else self._stored_pairs(rows)
+        pairs, exceeded = (stored, "") if stored else await self._compare(search, rows)
         asked = {trial.question for trial, _ in findings.counted(pairs)}
         counted = [row for row in rows.heldout if row.text in asked]
         constant = None if exceeded else asdict(await best_constant(task, self.sandbox, counted))
@@ -173,18 +173,16 @@ class Adaptation:
 
     async def _compare(self, search: Search, rows: HeldoutRows) -> tuple[list[Pair], str]:
         """Runs both harnesses on the held-out rows, and stores their trials."""
-        start, tracker, cost = self.start, self.tracker, Cost()
-        for source in {start.harness, search.leader}:
+        cost = Cost()
+        for source in {self.start.harness, search.leader}:
             cost = cost.plus(search.costs.heldout(search.board.of(source)))
-        pairs, exceeded = await _run_pairs(
-            self.reviser.runner, start, search.leader, rows.heldout, tracker, cost
-        )
+        pairs, exceeded = await self._run_pairs(search.leader, rows.heldout, cost)
         if findings.counted(pairs):
             self.folder.journal.append("heldout", **findings.pairs_record(pairs))
             return pairs, exceeded
         if exceeded:
             need = cost.plus(search.costs.heldout(())).with_margin()
-            figure = math.ceil(getattr(tracker.spent.plus(need), exceeded))
+            figure = math.ceil(getattr(self.tracker.spent.plus(need), exceeded))
             raise InputError(
                 f"The budget ran out before any held-out question was scored. That needs about "
                 f"--budget_{exceeded}={figure}, and each round more. The same command resumes."
@@ -212,48 +210,40 @@ class Adaptation:
             if not (len(folder.journal) and (folder.path / beside).exists()):
                 folder.write(beside, examples.jsonl())
 
+    async def _run_pairs(
+        self, final: str, questions: Sequence[Question], cost: Cost
+    ) -> tuple[list[Pair], str]:
+        """Runs the starting and the final harness on each question, while the budget lasts.
 
-async def _run_pairs(
-    runner: TrialRunner,
-    start: StartingPoint,
-    final: str,
-    questions: Sequence[Question],
-    tracker: BudgetTracker,
-    cost: Cost,
-) -> tuple[list[Pair], str]:
-    """Runs the starting and the final harness on each question, while the budget lasts.
+        Returns the pairs of trials in order, and the budget's measure that ran out, if one did.
+        `cost` is the estimate for all the pairs.
+        """
+        runner, start, tracker = self.reviser.runner, self.start, self.tracker
+        pairs: dict[int, Pair] = {}
+        exceeded: list[str] = []
 
-    Returns the pairs of trials in order, and the budget's measure that ran out, or an empty string.
-    `cost` is the estimate for all the pairs.
-    """
-    pairs: dict[int, Pair] = {}
-    exceeded: list[str] = []
+        async def run(place: int) -> None:
+            ask = functools.partial(_trials, runner, task=start.task, rows=[questions[place]])
+            try:
+                (old,), (new,) = await map_concurrently(2, ask, [start.harness, final])
+                pairs[place] = old, new
+            except BudgetExceeded as error:
+                exceeded.append(error.measure)
+            bar.advance(2)
 
-    async def run(place: int) -> None:
-        try:
-            (old,), (new,) = await map_concurrently(
-                2,
-                lambda source: _trials(runner, source, start.task, [questions[place]]),
-                [start.harness, final],
-            )
-            pairs[place] = old, new
-        except BudgetExceeded as error:
-            exceeded.append(error.measure)
-        bar.advance(2)
-
-    tracker.reserve = Cost()
-    waiting, each = list(range(len(questions))), cost.times(1 / len(questions))
-    with progress("Held-out trials", total=2 * len(questions)) as bar:
-        try:
-            async with tracker.deadline():
-                while waiting and not exceeded:
-                    most = max(2 * len(pairs), _FIRST_PAIRS) if tracker.capped else len(waiting)
-                    size = _safe_count(tracker.left, each, most)
-                    await map_concurrently(size, run, waiting[:size])
-                    del waiting[:size]
-        except BudgetExceeded as error:
-            exceeded.append(error.measure)
-    return [pair for _, pair in sorted(pairs.items())], next(iter(exceeded), "")
+        tracker.reserve = Cost()
+        waiting, each = list(range(len(questions))), cost.times(1 / len(questions))
+        with progress("Held-out trials", total=2 * len(questions)) as bar:
+            try:
+                async with tracker.deadline():
+                    while waiting and not exceeded:
+                        most = max(2 * len(pairs), _FIRST_PAIRS) if tracker.capped else len(waiting)
+                        size = _safe_count(tracker.left, each, most)
+                        await map_concurrently(size, run, waiting[:size])
+                        del waiting[:size]
+            except BudgetExceeded as error:
+                exceeded.append(error.measure)
+        return [pair for _, pair in sorted(pairs.items())], next(iter(exceeded), "")
 
 
 def _safe_count(left: Cost, each: Cost, most: int) -> int:

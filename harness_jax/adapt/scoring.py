@@ -5,6 +5,7 @@ harness is known by its source, and a row by its place in the scoring sample.
 """
 
 import asyncio
+import bisect
 import contextlib
 import math
 import secrets
@@ -120,9 +121,8 @@ class PaperScorer:
         self._settings, self._board, self._costs = reviser.settings, board, costs
         self._parent, self._count = board.candidate(unchanged(parent)), len(board.questions)
         # The parent's failures come first: a candidate that fixes none cannot beat it.
-        self._order = sorted(
-            range(self._count), key=lambda n: self._adjusted(self._parent.trials[n])
-        )
+        scores = [*map(self._adjusted, self._parent.trials)]
+        self._order = sorted(range(self._count), key=scores.__getitem__)
         self._sources: list[str] = []
         self._dropped: set[str] = set()
 
@@ -203,12 +203,10 @@ class PaperScorer:
         # A proposer that reads the history is told of the best candidate, even if that lost.
         reads_history = self._settings.revision.history
         bars = [-math.inf if reads_history else self._parent.objective(self._settings.cost)]
-        earlier = True
-        for other in self._sources:
-            earlier = earlier and other != source
-            if self._is_scored(other):
-                objective = self._ceiling(other)
-                bars.append(objective if earlier else math.nextafter(objective, -math.inf))
+        earlier = self._sources[: self._sources.index(source)]
+        for other in filter(self._is_scored, self._sources):
+            objective = self._ceiling(other)
+            bars.append(objective if other in earlier else math.nextafter(objective, -math.inf))
         return max(bars)
 
     def _is_scored(self, source: str) -> bool:
@@ -316,11 +314,8 @@ class HalvingScorer:
             await self._run_free_rows()
         decided = self._rows >= min(_FEWEST_ROWS, len(board.questions))
         if not decided:  # On so few rows, only a clear lead may replace the leader.
-            rivals = [source for source in self._alive if source != self._leader]
             ahead = self._compare.is_clearly_ahead
-            self._eliminate(
-                [source for source in rivals if not ahead(source, self._leader)], "budget"
-            )
+            self._eliminate([s for s in self._rivals() if not ahead(s, self._leader)], "budget")
         # The survivors challenge the leader, cheapest first.
         winner = self._leader if self._leader in self._alive or not self._alive else self._alive[0]
         for source in sorted(self._alive, key=self._compare.price):
@@ -339,16 +334,15 @@ class HalvingScorer:
         left = self._left()
         later = left.times(1 - self._share)
         least = min(_CALLS_EACH * (len(self._alive) - 1), left.calls / 2)
-        self._for_later_rounds = later = later._replace(
-            calls=min(later.calls, max(left.calls - least, 0))
-        )
+        later = later._replace(calls=min(later.calls, max(left.calls - least, 0)))
+        self._for_later_rounds = later
         for size in (_FIRST_ROWS, _FEWEST_ROWS):
             self._make_room(size := min(size, len(self._board.questions)))
             await self._extend(Cost(), most=size)
         while self._rows < len(self._board.questions):
             rungs = max(math.ceil(math.log2(len(self._solver_callers()) or 1)), 1)
             # This rung gets an equal part of what the round has left, and the rest is the floor.
-            await self._extend(later.plus(self._left().plus(later, -1), 1 - 1 / rungs))
+            await self._extend(later.plus(self._left().minus(later), 1 - 1 / rungs))
             if rungs == 1:
                 break
             self._halve()
@@ -356,19 +350,14 @@ class HalvingScorer:
     def _make_room(self, size: int) -> None:
         """Eliminates the costliest candidates, until the rest can afford to run on `size` rows."""
         while len(self._alive) > 1 and not self._fits(size, Cost()):
-            if not (
-                rivals := [source for source in self._solver_callers() if source != self._leader]
-            ):
+            if not (rivals := [*filter(self._calls, self._rivals())]):
                 return
             self._eliminate([max(reversed(rivals), key=self._calls)], "budget")
 
     async def _run_free_rows(self) -> None:
         """Runs the candidates that make no calls on further rows, which cost nothing."""
-        finalists, self._alive = (
-            self._alive,
-            [s for s in self._alive if s not in self._solver_callers()],
-        )
-        free, rows = list(self._alive), self._rows
+        finalists, rows = self._alive, self._rows
+        self._alive = free = [source for source in finalists if not self._calls(source)]
         try:
             await self._extend(self._for_later_rounds, even_if_decided=True)
         finally:
@@ -381,12 +370,13 @@ class HalvingScorer:
         """Keeps doubling the survivors' rows, up to `most`, leaving `floor` of the allowance."""
         board = self._board
         while self._alive and (even_if_decided or self._needs_more_rows()):
-            size = int(min(max(2 * self._rows, _FIRST_ROWS), len(board.questions), most))
-            while size > self._rows and not self._fits(size, floor):
-                size -= 1
-            if size <= self._rows:
+            doubled = int(min(max(2 * self._rows, _FIRST_ROWS), len(board.questions), most))
+            sizes = range(self._rows + 1, doubled + 1)
+            fitting = bisect.bisect_left(sizes, True, key=lambda n: not self._fits(n, floor))
+            if not fitting:
                 return
-            self._reserve()
+            size = sizes[fitting - 1]
+            self._costs.tracker.reserve = self._comparison()
             runs = (board.run(source, range(size)) for source in self._alive)
             for outcome in await asyncio.gather(*runs, return_exceptions=True):
                 if isinstance(outcome, BaseException):
@@ -406,7 +396,7 @@ class HalvingScorer:
         for source in self._alive:
             due = sum(place not in self._board.trials[source] for place in range(size))
             need = need.plus(self._costs.per_question(self._board.of(source)), due)
-        spare = self._left().plus(floor, -1)
+        spare = self._left().minus(floor)
         return all(needed <= max(have, 0) for needed, have in zip(need, spare, strict=True))
 
     def _prune(self) -> None:
@@ -416,9 +406,7 @@ class HalvingScorer:
             board.require_answers(self._leader)
         self._eliminate([source for source in self._alive if board.lost_a_trial(source)], "")
         room = self._allowance.left()
-        self._eliminate(
-            [s for s in self._alive if s != self._leader and self._is_too_costly(s, room)], "budget"
-        )
+        self._eliminate([s for s in self._rivals() if self._is_too_costly(s, room)], "budget")
         ahead = self._compare.is_clearly_ahead
         behind = [s for s in self._alive if any(ahead(other, s) for other in self._alive)]
         self._eliminate(behind if len(behind) < len(self._alive) else [], "dropped")
@@ -450,6 +438,9 @@ class HalvingScorer:
         self._endings |= dict.fromkeys(sources, ending)
         self._alive = [source for source in self._alive if source not in sources]
 
+    def _rivals(self) -> list[str]:
+        return [source for source in self._alive if source != self._leader]
+
     def _solver_callers(self) -> list[str]:
         """The candidates that are alive and call the solver."""
         return [source for source in self._alive if self._calls(source)]
@@ -458,13 +449,10 @@ class HalvingScorer:
         return self._costs.per_question(self._board.of(source)).calls
 
     def _comparison(self) -> Cost:
-        """The cost of the held-out comparison, for the costliest harness that may yet win."""
+        """What to reserve for the held-out comparison, if the costliest survivor wins."""
         costs = [self._costs.comparison(self._board.of(s)) for s in self._alive or [self._leader]]
-        return Cost(*map(max, zip(*costs, strict=True)))
-
-    def _reserve(self) -> None:
-        self._costs.tracker.reserve = self._comparison().with_margin()
+        return Cost(*map(max, zip(*costs, strict=True))).with_margin()
 
     def _left(self) -> Cost:
         """What the search may still spend, after setting the held-out comparison aside."""
-        return self._allowance.left().plus(self._comparison().with_margin(), -1)
+        return self._allowance.left().minus(self._comparison())

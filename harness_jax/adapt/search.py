@@ -4,7 +4,7 @@ import asyncio
 import math
 import re
 import statistics
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -120,13 +120,11 @@ class Search:
 
     def finalists(self) -> list[Standing]:
         """The leader, and then the best of the others that ran on enough rows to be judged."""
-        every, kept = _standings(self.played, self.board, self._folder, ()), self.leader
+        every, kept = self._standings(), self.leader
         rows = min(_FINALIST_ROWS, max((each.rows for each in every), default=0))
         first = [each for each in every if each.source == kept and each.rows]
-        others = [
-            each for each in every if each.source != kept and each.score and each.rows >= rows
-        ]
-        return first + others[: _MOST_FINALISTS - 1]
+        judged = (each for each in every if each.score and each.rows >= rows)
+        return first + [each for each in judged if each.source != kept][: _MOST_FINALISTS - 1]
 
     def _stored_portfolio(self) -> list[RoundRecord]:
         """The portfolio's round, unless the budget has changed and no later round rests on it."""
@@ -207,7 +205,7 @@ class Search:
         if not settings.halving:
             return PaperScorer(self._reviser, board, costs, leader)
         calls = costs.per_question(trials).calls
-        spare = self._allowance.left().plus(costs.comparison(trials), -1).calls
+        spare = self._allowance.left().minus(costs.comparison(trials)).calls
         if calls and spare < settings.questions.feedback * min(calls, 1) + _LEAST_CALLS:
             raise BudgetExceeded("calls")
         portfolio_share = _PORTFOLIO_SHARE if self._total_rounds else 1
@@ -220,7 +218,7 @@ class Search:
         if number == _PORTFOLIO:
             return [Context(task, leader, (), examples=reviser.runner.examples(task))]
         front = self._compare.front(leader, _FRONT) if settings.halving else [leader]
-        earlier = _standings(self.played, self.board, self._folder, front)
+        earlier = self._standings(front)
         if not settings.halving:
             context = await reviser.context(task, leader, number, self._history())
             return [replace(context, standings=earlier)]
@@ -241,8 +239,10 @@ class Search:
             count = max(math.floor(min(usual / (calls or 1e-9), _FREE_FEEDBACK)), usual)
             rows = [] if settings.environment else pool[:count]  # The workbench draws its own.
             context = await reviser.context(task, parent, number, self._history(), rows=rows)
-            shown_next = pool[count:] + pool[:count][::-1] * (count > usual)
-            contexts.append(replace(context, standings=earlier, unrun=shown_next))
+            unrun = pool[count:]
+            if count > usual:  # Too many ran for the report to show them all.
+                unrun += reversed(pool[:count])
+            contexts.append(replace(context, standings=earlier, unrun=unrun))
         return contexts
 
     def _history(self) -> History:
@@ -309,36 +309,25 @@ class Search:
         best = f", best score {max(scores):.2f}" if scores else ""
         return f"{self._tracker.spent.calls:,.0f} solver calls{best}"
 
-
-def _standings(
-    played: Sequence[RoundRecord], board: Scoreboard, folder: RunFolder, front: Collection[str]
-) -> list[Standing]:
-    """Each distinct candidate so far: the front first, and then by score."""
-    found: dict[str, Standing] = {}
-    for name, source, diagnosis, error in _candidates(played, folder):
-        trials = board.of(source) if source and not error else []
-        calls, tokens = (
-            statistics.fmean([getattr(trial, unit) for trial in trials] or [0])
-            for unit in ("model_calls", "tokens")
-        )
-        crashes = [trial.detail for trial in trials if trial.outcome == "error"]
-        if 2 * len(crashes) > len(trials):  # An exception's message may quote a scoring row.
-            error = " ".join(re.findall(r"^\w+|\(line \d+: .*\)$", crashes[0]))
-        figures = mean_score(trials), len(trials), calls, tokens
-        standing = Standing(name, source, diagnosis, *figures, error, source in front)
-        found.setdefault(source or name, standing)
-    return sorted(found.values(), key=lambda each: (not each.on_front, -(each.score or 0)))
-
-
-def _candidates(
-    played: Sequence[RoundRecord], folder: RunFolder
-) -> Iterator[tuple[str, str, str, str]]:
-    """The name, source, diagnosis and error of the starting harness and of each candidate."""
-    for record in played[:1]:
-        yield "start", folder.harness(record.parent), "", ""
-    for each in (candidate for record in played for candidate in record.candidates):
-        source = folder.harness(each.harness) if each.harness else ""
-        yield each.name, source, each.diagnosis, each.error
+    def _standings(self, front: Collection[str] = ()) -> list[Standing]:
+        """The starting harness and each distinct candidate: the front first, and then by score."""
+        harness = self._folder.harness
+        tried = [("start", harness(first.parent), "", "") for first in self.played[:1]]
+        for each in (candidate for record in self.played for candidate in record.candidates):
+            source = harness(each.harness) if each.harness else ""
+            tried.append((each.name, source, each.diagnosis, each.error))
+        found: dict[str, Standing] = {}
+        for name, source, diagnosis, error in tried:
+            trials = self.board.of(source) if source and not error else []
+            calls = statistics.fmean([trial.model_calls for trial in trials] or [0])
+            tokens = statistics.fmean([trial.tokens for trial in trials] or [0])
+            crashes = [trial.detail for trial in trials if trial.outcome == "error"]
+            if 2 * len(crashes) > len(trials):  # An exception's message may quote a scoring row.
+                error = " ".join(re.findall(r"^\w+|\(line \d+: .*\)$", crashes[0]))
+            figures = mean_score(trials), len(trials), calls, tokens
+            standing = Standing(name, source, diagnosis, *figures, error, source in front)
+            found.setdefault(source or name, standing)
+        return sorted(found.values(), key=lambda each: (not each.on_front, -(each.score or 0)))
 
 
 def _describe(record: RoundRecord) -> str:

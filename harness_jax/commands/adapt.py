@@ -8,18 +8,11 @@ from time import monotonic
 from typing import Any
 
 from harness_jax.adapt import findings
-from harness_jax.adapt.budget import BudgetTracker, default_calls
+from harness_jax.adapt.budget import BudgetTracker, default_calls, default_heldout
 from harness_jax.adapt.estimate import Estimate, estimate
 from harness_jax.adapt.findings import HeldoutRows, find_leak, outage
 from harness_jax.adapt.loop import Adaptation
-from harness_jax.adapt.records import (
-    CopyFindings,
-    Finalist,
-    HeldoutFindings,
-    Leak,
-    ResultRecord,
-    ScoringFindings,
-)
+from harness_jax.adapt.records import CopyFindings, Finalist, HeldoutFindings, ResultRecord
 from harness_jax.agents.workbench import tested_revisions
 from harness_jax.commands import CommandResult
 from harness_jax.commands.models import ResolvedModels, adapter_digests, find_models, is_local
@@ -54,8 +47,9 @@ from harness_jax.tasks.task import StartingPoint
 
 logger = logging.getLogger(__name__)
 
-
 _DRAFTERS: dict[str, Drafter] = {"": single_revisions, "workbench": tested_revisions}
+_SCORING_ROWS, _GENERATED_SCORING, _HELDOUT_ROWS = 1000, 200, 1000
+_PROPOSAL_TOKENS = 16_384  # A strong proposer's best programs are long.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +73,7 @@ class AdaptResult(CommandResult):
 
     @property
     def text(self) -> str:
-        return _outcome(self)
+        return "\n".join(_summary(self))
 
     @property
     def failure(self) -> str:
@@ -206,16 +200,12 @@ async def _warn_of_leak(start: StartingPoint, settings: Settings) -> None:
     """Warns, before any call is paid for, if the starting harness holds held-out rows."""
     rows = HeldoutRows.of_task(start.task, settings)
     if leak := await find_leak(rows, start, start.harness, settings.tools):
-        logger.warning(_void(leak))
+        logger.warning(f"Warning   {findings.why_void(leak)}")
 
 
 def _endpoints(found: ResolvedModels) -> dict[str, str]:
     """The names of the models that see the rows. A user's function counts, as it may call out."""
     return {role: model.name for role, model in found.items() if not is_local(model)}
-
-
-_SCORING_ROWS, _GENERATED_SCORING, _HELDOUT_ROWS = 1000, 200, 1000
-_PROPOSAL_TOKENS = 16_384  # A strong proposer's best programs are long.
 
 
 def adapt_settings(config: UserConfig, workdir: str | None) -> Settings:
@@ -241,7 +231,7 @@ def _sized(settings: Settings) -> dict[str, Any]:
     """The defaults that depend on the budget, the task and the proposer, by dotted name."""
     usual, halving = QuestionSettings(), settings.halving and settings.drop_early
     calls = settings.budget.calls or default_calls(settings)
-    heldout = min(max(usual.heldout, calls // 7), _HELDOUT_ROWS)
+    heldout = min(default_heldout(calls), _HELDOUT_ROWS)
     heldout = min(heldout, max(calls // 4, 1)) if settings.budget.calls else heldout
     rows = is_table(settings.task) or settings.task == "rows"
     scoring = _SCORING_ROWS if rows else _GENERATED_SCORING
@@ -299,35 +289,29 @@ def _describe_estimate(estimate: Estimate) -> str:
     )
 
 
-def _void(leak: Leak) -> str:
-    return f"Warning   {findings.why_void(leak)}"
-
-
-def _outcome(result: AdaptResult) -> str:
-    record = result.record
-    lines = [
-        result.edit or "No revision scored above the starting harness, so it is unchanged.\n",
-        *_scoring_line(record.scoring),
-        *(_heldout_lines(record.heldout) if record.heldout else ["Held-out  No score"]),
-        _spent_line(record.spent),
-        *_finalists(record.finalists),
-        *(f"Note      {remark}" for remark in findings.remarks(record)),
-        *_warnings(record),
-        f"Harness   {result.harness}",
-        f"Report    {result.report}",
-        f"Copied    {_copied(record.copying)}",
-    ]
-    return "\n".join(lines)
+def _summary(result: AdaptResult) -> Iterator[str]:
+    """The lines that the command prints."""
+    record, scoring = result.record, result.record.scoring
+    yield result.edit or "No revision scored above the starting harness, so it is unchanged.\n"
+    if interval := scoring.final_scoring_interval:
+        change = _change(scoring.seed_scoring, scoring.final_scoring, interval)
+        yield f"Scoring   {change}, on the questions that chose it"
+    yield from _heldout_lines(record.heldout) if record.heldout else ["Held-out  No score"]
+    yield _spent_line(record.spent)
+    yield from _finalists(record.finalists)
+    yield from (f"Note      {remark}" for remark in findings.remarks(record))
+    if record.stopped:
+        yield f"Stopped   {record.stopped}"
+    if record.heldout_void:
+        yield f"Warning   {findings.why_void(record.heldout_void)}"
+    yield from (f"Warning   {caveat}" for caveat in findings.caveats(record))
+    yield f"Harness   {result.harness}"
+    yield f"Report    {result.report}"
+    yield f"Copied    {_copied(record.copying)}"
 
 
 def _change(before: float | None, after: float | None, interval: Sequence[float]) -> str:
     return f"{before:.3f} -> {after:.3f} (95% interval {interval[0]:.2f} to {interval[1]:.2f})"
-
-
-def _scoring_line(found: ScoringFindings) -> Iterator[str]:
-    if interval := found.final_scoring_interval:
-        change = _change(found.seed_scoring, found.final_scoring, interval)
-        yield f"Scoring   {change}, on the questions that chose it"
 
 
 def _heldout_lines(found: HeldoutFindings) -> Iterator[str]:
@@ -380,14 +364,6 @@ def _spent_line(spent: Record) -> str:
 
 def _calls(mean: float) -> str:
     return f"{mean:.2f}" if 0 < mean < 1 else f"{mean:.1f}"
-
-
-def _warnings(result: ResultRecord) -> Iterator[str]:
-    if result.stopped:
-        yield f"Stopped   {result.stopped}"
-    if result.heldout_void:
-        yield _void(result.heldout_void)
-    yield from (f"Warning   {caveat}" for caveat in findings.caveats(result))
 
 
 def _copied(found: CopyFindings) -> str:
