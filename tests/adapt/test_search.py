@@ -16,6 +16,8 @@ from tests.mock_endpoint import Response, completion, no_back_off
 
 pytestmark = pytest.mark.slow
 
+FEW_HELDOUT = "--config.questions.heldout=2"  # For tests of the search alone.
+
 
 @pytest.fixture
 def adapt(tmp_path):
@@ -131,15 +133,17 @@ def test_a_perfect_score_ends_the_search_before_the_proposer_is_paid(tmp_path):
     task = write_jsonl(tmp_path / "easy.jsonl", rows)
     with models(lambda _: "NO CHANGE", copies_an_example) as server:
         roles = (f"--{role}={role}@{server.url}" for role in ("solver", "proposer"))
-        finished = harness_jax("adapt", f"--task={task}", f"--workdir={tmp_path / 'run'}", *roles)
+        where = f"--task={task}", f"--workdir={tmp_path / 'run'}"
+        finished = harness_jax("adapt", *where, *roles, FEW_HELDOUT)
     (result,) = journal(tmp_path / "run", "result")
     assert (result["ended"], result["final_cost"]["calls"]) == ("perfect", 0)
     assert not sent(server, "proposer") and "never called the model" in finished.stdout
+    assert result["all_heldout"] == {"score": 1, "questions": 40}
 
 
 def test_a_plateau_ends_it_and_more_rounds_go_on(adapt):
     with models(lambda _: "NO CHANGE", copies_an_example) as server:
-        result_of(*adapt(server, rows=40))  # A proposer may join a search that had none.
+        result_of(*adapt(server, FEW_HELDOUT, rows=40))  # A proposer may join such a search.
         result = result_of(*adapt(server, "--rounds=5", proposer=True, rows=40))
         assert (result["ended"], result["rounds"], result["still_rising"]) == ("plateau", 3, False)
         assert result_of(*adapt(server, "--rounds=6", proposer=True, rows=40))["rounds"] == 6
@@ -165,7 +169,7 @@ def test_the_proposer_is_told_what_it_needs_and_no_row_that_scores_it(adapt, tmp
     (tmp_path / "own.py").write_text(few_shot)
     with models(lambda _: "NO CHANGE", copies_an_example) as server:
         own = f"--harness={tmp_path / 'own.py'}", "--description=Route each request."
-        result_of(*adapt(server, "--rounds=2", *own, proposer=True))
+        result_of(*adapt(server, "--rounds=2", FEW_HELDOUT, *own, proposer=True))
     first, second = proposers_prompts(server)
     for told in ("'billing' (15)", "exact match", "512 tokens", "model.choose", "response_format"):
         assert told in first
@@ -180,7 +184,7 @@ def test_each_response_has_its_own_aim_and_is_told_of_failures_beyond_the_traces
     flags = "--candidates=2", "--config.portfolio=false", "--config.questions.feedback=20"
     with models(lambda _: "NO CHANGE") as server:
         own = f"--harness={tmp_path / 'own.py'}"
-        result_of(*adapt(server, "--rounds=1", own, *flags, proposer=True))
+        result_of(*adapt(server, "--rounds=1", FEW_HELDOUT, own, *flags, proposer=True))
     first, second = proposers_prompts(server)
     assert first != second and first.splitlines()[:-1] == second.splitlines()[:-1]
     assert (first.count("Returned: 'none'"), first.count(": returned 'none', expected")) == (8, 12)
@@ -196,10 +200,20 @@ def test_each_response_has_its_own_aim_and_is_told_of_failures_beyond_the_traces
     ],
 )
 def test_a_proposer_at_an_endpoint_has_room_for_a_long_program(flags, tokens, adapt):
+    flags += FEW_HELDOUT, "--config.portfolio=false"
     with models(lambda _: "NO CHANGE", copies_an_example) as server:
         result_of(*adapt(server, "--rounds=1", *flags, proposer=True, rows=20))
     asked = [each for each in server.requests if each["model"] == "proposer"]
     assert {each["max_tokens"] for each in asked} == {tokens}
+
+
+def test_an_adapter_gets_the_prompt_that_it_was_trained_on(adapt, monkeypatch):
+    monkeypatch.setattr("harness_jax.commands.adapt.adapter_digests", lambda _: {"proposer": "a1"})
+    flags = "--rounds=1", FEW_HELDOUT, "--config.portfolio=false"
+    with models(lambda _: "NO CHANGE") as server:
+        result_of(*adapt(server, *flags, proposer=True, rows=20))
+    (prompt,) = proposers_prompts(server)
+    assert "a frozen model's continuation" in prompt and "model.examples" not in prompt
 
 
 def test_the_prompt_shrinks_to_fit_a_small_context(adapt):
@@ -208,7 +222,7 @@ def test_the_prompt_shrinks_to_fit_a_small_context(adapt):
         return "NO CHANGE" if fits else error(400, "The request exceeds the context size.")
 
     with models(propose, copies_an_example) as server:
-        assert result_of(*adapt(server, "--rounds=1", proposer=True))["rounds"] == 1
+        assert result_of(*adapt(server, "--rounds=1", FEW_HELDOUT, proposer=True))["rounds"] == 1
     assert "'billing' (15)" in proposers_prompts(server)[-1]
 
 
@@ -218,7 +232,7 @@ def test_a_proposer_that_cannot_write_code_ends_with_an_instruction_that_loads(a
         return 'Mind the "topic" words\\.' if asked_for_prose else program("def solve(:\n")
 
     with models(propose, copies_an_example) as server:
-        result_of(*adapt(server, "--rounds=1", proposer=True))
+        result_of(*adapt(server, "--rounds=1", FEW_HELDOUT, proposer=True))
     assert ["SyntaxError" in each for each in proposers_prompts(server)] == [False, True, False]
     (candidate,) = journal(tmp_path / "run", "round")[0]["candidates"]
     assert candidate["trials"] and not candidate["error"]
@@ -239,7 +253,7 @@ def test_every_recipe_runs_on_its_kind_of_task(answer, recipes, tmp_path):
     task = write_jsonl(tmp_path / "rows.jsonl", rows)
     with models(None, lambda _: '{"size": 1, "name": "x"}') as server:
         flags = f"--solver=solver@{server.url}", f"--template={tmp_path / 'prompt.txt'}"
-        result_of("adapt", f"--task={task}", f"--workdir={tmp_path / 'run'}", *flags)
+        result_of("adapt", f"--task={task}", f"--workdir={tmp_path / 'run'}", *flags, FEW_HELDOUT)
     (record,) = journal(tmp_path / "run", "portfolio")
     common = {"nearest answer", "nearest examples", "own with examples", "own with voting"}
     assert {each["name"] for each in record["candidates"]} == common | recipes
