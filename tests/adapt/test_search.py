@@ -117,7 +117,7 @@ def test_a_small_budget_still_finds_the_classifier_and_no_resume_loses_it(adapt)
 
 def test_a_budget_may_end_before_an_unchanged_candidate_has_run(adapt, tmp_path):
     def spends_the_budget(request):
-        usage = {"prompt_tokens": 97_000, "completion_tokens": 2}
+        usage = {"prompt_tokens": 99_500, "completion_tokens": 2}
         return completion("NO CHANGE") | {"usage": usage}
 
     flags = "--budget_tokens=100000", "--config.portfolio=false"
@@ -125,7 +125,7 @@ def test_a_budget_may_end_before_an_unchanged_candidate_has_run(adapt, tmp_path)
         finished = harness_jax(*adapt(server, *flags, proposer=True, rows=20))
     (stop,) = journal(tmp_path / "run", "stop")
     assert [each["trials"] for each in stop["round"]["candidates"]] == [[]]
-    assert finished.status == 0 and "not run" in finished.stderr
+    assert finished.status == 2 and "--budget_tokens=" in finished.stderr
 
 
 def test_a_perfect_score_ends_the_search_before_the_proposer_is_paid(tmp_path):
