@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from harness_jax.agents.environment import Problem
-from harness_jax.audit.auditor import Rubric
+from harness_jax.audit.rubric import Rubric
 from harness_jax.chat import Completion, Feature, Message, Sampling, stable_hash
 from harness_jax.commands.resources import make_runner, make_sandbox
 from harness_jax.credit.abseeker import by_abseeker

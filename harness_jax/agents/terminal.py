@@ -31,9 +31,9 @@ from harness_jax.harness.report import excerpt
 from harness_jax.sandbox.shell import FilesError, ShellResult
 from harness_jax.sandbox.tree import Tree
 from harness_jax.settings import TerminalSettings
+from harness_jax.tasks.terminal import TerminalTask
 from harness_jax.tasks.terminal.environment import digests
 from harness_jax.tasks.terminal.preflight import check_tasks, missing_program
-from harness_jax.tasks.terminal.task import TerminalTask
 from harness_jax.tasks.terminal.verifier import (
     Session,
     VerifierError,

@@ -6,7 +6,7 @@ import re
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from harness_jax.audit.auditor import Finding, Label, Probed, one_line, quoted
+from harness_jax.audit import Finding, Label, Probed, one_line, quoted
 from harness_jax.chat import stable_hash
 from harness_jax.errors import InputError, RefusedError, UnavailableError
 from harness_jax.sandbox.pool import Sandbox

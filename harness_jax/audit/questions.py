@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from harness_jax.audit.auditor import Finding, Label, OracleAttempt, Probed, for_each, quoted
+from harness_jax.audit import Finding, Label, OracleAttempt, Probed, for_each, quoted
 from harness_jax.audit.grader_probes import (
     GraderProbe,
     accepted,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness_jax.agents.runner import EpisodeRunner
 from harness_jax.agents.terminal import TerminalEnvironment
-from harness_jax.audit.auditor import Finding, Label, OracleAttempt, Probed, for_each, one_line
+from harness_jax.audit import Finding, Label, OracleAttempt, Probed, for_each, one_line
 from harness_jax.audit.questions import announced, announces, states
 from harness_jax.cache import ReplyCache
 from harness_jax.chat import LanguageModel, Sampling, stable_hash
@@ -21,9 +21,9 @@ from harness_jax.sandbox.shell import VARIABLES, ShellResult
 from harness_jax.sandbox.tree import File, Tree
 from harness_jax.settings import Settings, TerminalSettings
 from harness_jax.tasks.splits import folded
+from harness_jax.tasks.terminal import TerminalTask, read_task
 from harness_jax.tasks.terminal.environment import CannotRunHereError, digests
 from harness_jax.tasks.terminal.preflight import check_fault, check_programs, check_runs, solve
-from harness_jax.tasks.terminal.task import TerminalTask, read_task
 from harness_jax.tasks.terminal.verifier import STOPS, VerifierError, build_task, verify
 
 _JUNK = b"zqx vlorp\n"

@@ -13,16 +13,8 @@ from pathlib import Path
 
 from etils import epath
 
-from harness_jax.audit import auditor
-from harness_jax.audit.auditor import (
-    ATTEMPTS,
-    Audit,
-    Finding,
-    Rubric,
-    Subject,
-    grader_code,
-    merge_findings,
-)
+from harness_jax.audit import Finding, Subject, auditor
+from harness_jax.audit.auditor import ATTEMPTS, Audit, merge_findings
 from harness_jax.audit.export import (
     Exporter,
     FolderExporter,
@@ -32,6 +24,7 @@ from harness_jax.audit.export import (
 )
 from harness_jax.audit.grader_probes import GRADINGS
 from harness_jax.audit.questions import QuestionSubject, by_name, oracle_harness
+from harness_jax.audit.rubric import Rubric, grader_code, read_verdict
 from harness_jax.audit.terminal import TerminalSubject
 from harness_jax.cache import CachedModel
 from harness_jax.chat import Completion, LanguageModel, Sampling, stable_hash
@@ -49,8 +42,8 @@ from harness_jax.tasks.load import is_terminal, load_task, task_file
 from harness_jax.tasks.rows import RowsTask
 from harness_jax.tasks.script import ScriptTask
 from harness_jax.tasks.task import Question, StartingPoint, Task
+from harness_jax.tasks.terminal import find_tasks
 from harness_jax.tasks.terminal.environment import CannotRunHereError
-from harness_jax.tasks.terminal.task import find_tasks
 
 logger = logging.getLogger(__name__)
 
@@ -273,7 +266,7 @@ async def _audit(
 
 
 def _has_verdict(reply: Completion) -> bool:
-    return reply.finish_reason != "length" and bool(auditor.read_verdict(reply.text))
+    return reply.finish_reason != "length" and bool(read_verdict(reply.text))
 
 
 def _finish(

@@ -18,7 +18,7 @@ from harness_jax.errors import InputError
 from harness_jax.settings import TerminalSettings
 from harness_jax.settings.credit import CreditSettings, MethodName
 from harness_jax.settings.load import read_settings
-from harness_jax.tasks.terminal.generate import generate
+from harness_jax.tasks.terminal.__main__ import generate
 from harness_jax.tasks.terminal.verifier import verify
 from tests.agents.playing import fired, play, signs
 from tests.harness.scripted import Script

@@ -7,8 +7,8 @@ import pytest
 
 from harness_jax.audit.terminal import _TaskProbes
 from harness_jax.sandbox.shell import VARIABLES
-from harness_jax.tasks.terminal.generate import DEFECTS, write_task
-from harness_jax.tasks.terminal.task import find_tasks
+from harness_jax.tasks.terminal import find_tasks
+from harness_jax.tasks.terminal.__main__ import DEFECTS, write_task
 from tests.commands import harness_jax, result_of
 from tests.mock_endpoint import Response, no_back_off, serve
 from tests.sandbox.shells import needs_shell

@@ -3,7 +3,8 @@ import json
 
 import pytest
 
-from harness_jax.audit.auditor import Label, Rubric, read_verdict
+from harness_jax.audit import Label
+from harness_jax.audit.rubric import Rubric, read_verdict
 from harness_jax.chat import Sampling
 from harness_jax.endpoint import Endpoint
 from harness_jax.errors import UnavailableError

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness_jax.tasks.terminal.generate import generate
+from harness_jax.tasks.terminal.__main__ import generate
 from tests.commands import harness_jax, journal, result_of, setting
 from tests.sandbox.shells import needs_shell
 

@@ -18,12 +18,12 @@ from harness_jax.runs.progress import progress
 from harness_jax.sandbox.shell import FilesError, ShellResult
 from harness_jax.sandbox.tree import Tree
 from harness_jax.settings import TerminalSettings
+from harness_jax.tasks.terminal import TerminalTask
 from harness_jax.tasks.terminal.environment import (
     ROOTS_HOME,
     CannotRunHereError,
     copy_for_verifier,
 )
-from harness_jax.tasks.terminal.task import TerminalTask
 from harness_jax.tasks.terminal.verifier import (
     SEVERAL_REWARDS,
     STOPS,

@@ -16,6 +16,7 @@ from harness_jax.sandbox.limits import ShellLimits
 from harness_jax.sandbox.shell import VARIABLES, FilesError, Shell, ShellResult, open_shell
 from harness_jax.sandbox.tree import FOLDER, HOME, File, Tree, top
 from harness_jax.settings import TerminalSettings
+from harness_jax.tasks.terminal import MAX_PART_MB, TerminalTask, find_tasks, read_part, read_task
 from harness_jax.tasks.terminal.environment import (
     ROOTS_HOME,
     VERIFIER_LOGS,
@@ -26,13 +27,6 @@ from harness_jax.tasks.terminal.environment import (
     find_program,
     reserved,
     with_usual_folders,
-)
-from harness_jax.tasks.terminal.task import (
-    MAX_PART_MB,
-    TerminalTask,
-    find_tasks,
-    read_part,
-    read_task,
 )
 
 _MAX_MB = 2048  # Of all tasks together, which training holds in memory.

@@ -6,9 +6,8 @@ import pytest
 
 from harness_jax.errors import InputError
 from harness_jax.settings import TerminalSettings
-from harness_jax.tasks.terminal import environment
+from harness_jax.tasks.terminal import environment, find_tasks, read_task
 from harness_jax.tasks.terminal.environment import CannotRunHereError
-from harness_jax.tasks.terminal.task import find_tasks, read_task
 from harness_jax.tasks.terminal.verifier import load_tasks
 from tests.commands import harness_jax
 from tests.tasks.terminal.writing import DOUBLING, write

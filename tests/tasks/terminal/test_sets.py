@@ -8,9 +8,8 @@ from collections import Counter
 import pytest
 
 from harness_jax.settings import TerminalSettings
-from harness_jax.tasks.terminal.__main__ import main
-from harness_jax.tasks.terminal.generate import KINDS, generate, write_task
-from harness_jax.tasks.terminal.task import find_tasks, read_task
+from harness_jax.tasks.terminal import find_tasks, read_task
+from harness_jax.tasks.terminal.__main__ import KINDS, generate, main, write_task
 from harness_jax.tasks.terminal.verifier import open_session
 from tests.sandbox.shells import needs_shell
 

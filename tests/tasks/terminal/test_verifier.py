@@ -8,8 +8,8 @@ import pytest
 from harness_jax.episode import Verdict
 from harness_jax.sandbox.tree import File
 from harness_jax.settings import TerminalSettings
+from harness_jax.tasks.terminal import read_task
 from harness_jax.tasks.terminal.environment import CannotRunHereError
-from harness_jax.tasks.terminal.task import read_task
 from harness_jax.tasks.terminal.verifier import (
     VerifierError,
     build_task,
