@@ -6,7 +6,6 @@ It has no gold: a task is passed by the state of its files, and no one reply is 
 import asyncio
 import contextlib
 import logging
-import os
 import posixpath
 import re
 import textwrap
@@ -31,7 +30,7 @@ from harness_jax.harness.report import excerpt
 from harness_jax.sandbox.shell import FilesError, ShellResult
 from harness_jax.sandbox.tree import Tree
 from harness_jax.settings import TerminalSettings
-from harness_jax.tasks.terminal import TerminalTask
+from harness_jax.tasks.terminal import TerminalTask, task_names
 from harness_jax.tasks.terminal.environment import digests
 from harness_jax.tasks.terminal.preflight import check_tasks, missing_program
 from harness_jax.tasks.terminal.verifier import (
@@ -85,10 +84,10 @@ class TerminalEnvironment:
         split_seed: int = 0,
     ):
         self._tasks, self._settings, self._seed = tasks, settings, seed
-        self._root = os.path.commonpath([_path(task).rpartition("/")[0] or "/" for task in tasks])
+        self._names = task_names(task.folder for task in tasks)
         self._live = asyncio.Semaphore(settings.max_live)
         ranked = sorted(
-            tasks, key=lambda task: stable_hash(split_seed, "heldout", self._name(task))
+            tasks, key=lambda task: stable_hash(split_seed, "heldout", self._names[task.folder])
         )
         wanted = max(round(len(tasks) * settings.heldout_share), settings.heldout_share > 0)
         cut = min(wanted, len(tasks) - 1)
@@ -116,7 +115,7 @@ class TerminalEnvironment:
     @property
     def contents(self) -> dict[str, object]:
         """What a resumed run must find unchanged."""
-        return {"terminal tasks": {self._name(task): _digest(task) for task in self._tasks}}
+        return {"terminal tasks": {self._names[t.folder]: _digest(t) for t in self._tasks}}
 
     async def problem(self, index: int) -> Problem:
         """The problem for a training group. Each pass over the tasks has its own order."""
@@ -129,7 +128,7 @@ class TerminalEnvironment:
 
     def pose(self, task: TerminalTask) -> Problem:
         return Problem(
-            name=self._name(task),
+            name=self._names[task.folder],
             instruction=task.instruction,
             system=f"You work in a bash shell in {task.workdir}, with no network.\n{_FORMAT}",
             skills=task.skills,
@@ -140,15 +139,7 @@ class TerminalEnvironment:
     @contextlib.asynccontextmanager
     async def open(self, problem: Problem) -> AsyncIterator[Attempt]:
         async with self._live, open_session(problem.item, self._settings) as session:
-            yield _TerminalAttempt(session, await session.files())
-
-    def _name(self, task: TerminalTask) -> str:
-        """The task's path from the folder that all tasks share, so that the set may be moved."""
-        return os.path.relpath(_path(task), self._root)
-
-
-def _path(task: TerminalTask) -> str:
-    return os.path.abspath(task.folder)  # noqa: PTH100 (a link keeps its own name)
+            yield _TerminalAttempt(session, await session.shell.get())
 
 
 def _digest(task: TerminalTask) -> int:
@@ -201,7 +192,7 @@ class _TerminalAttempt:
 
     async def _copy_files(self) -> None:
         try:
-            files = await self._session.files()
+            files = await self._session.shell.get()
         except FilesError:
             self._files = None
             return
@@ -307,11 +298,9 @@ def _changed_files(*steps: Step) -> set[str]:
 def _read_files(step: Step) -> set[str]:
     """The files named by a command that succeeds, prints something and changes nothing."""
     looks = re.match(_RAN, step.observation) and not re.match(_PROGRESS, step.observation)
-    return (
-        _file_names(read_action(step.action).script)
-        if looks and _printed(step.observation)
-        else set()
-    )
+    if looks and _printed(step.observation):
+        return _file_names(read_action(step.action).script)
+    return set()
 
 
 def _sees_more(_: str, steps: Sequence[Step]) -> bool:

@@ -1,6 +1,5 @@
 """Audits terminal tasks: the solution must pass, and what is no solution must fail."""
 
-import os
 import posixpath
 import re
 from collections import defaultdict
@@ -21,10 +20,10 @@ from harness_jax.sandbox.shell import VARIABLES, ShellResult
 from harness_jax.sandbox.tree import File, Tree
 from harness_jax.settings import Settings, TerminalSettings
 from harness_jax.tasks.splits import folded
-from harness_jax.tasks.terminal import TerminalTask, read_task
+from harness_jax.tasks.terminal import TerminalTask, read_task, task_names
 from harness_jax.tasks.terminal.environment import CannotRunHereError, digests
 from harness_jax.tasks.terminal.preflight import check_fault, check_programs, check_runs, solve
-from harness_jax.tasks.terminal.verifier import STOPS, VerifierError, build_task, verify
+from harness_jax.tasks.terminal.verifier import VerifierError, build_task, how_it_failed, verify
 
 _JUNK = b"zqx vlorp\n"
 
@@ -55,8 +54,7 @@ class TerminalSubject:
 
     def __init__(self, folders: Sequence[Path], settings: Settings, cache: ReplyCache) -> None:
         self._settings, self._cache = settings, cache
-        root = os.path.commonpath([folder.absolute().parent for folder in folders])
-        self.folders = {os.path.relpath(folder.absolute(), root): folder for folder in folders}
+        self.folders = {name: folder for folder, name in task_names(folders).items()}
         self.names = list(self.folders)
 
     async def probe(self) -> Probed:
@@ -328,7 +326,7 @@ def _unsolved(ran: ShellResult, verdict: Verdict) -> Finding:
     if line := next(filter(_NO_FILE.search, printed.splitlines()), ""):
         return Finding(Label.ENV_MISMATCH, "solution", one_line(f"{opening} {line}"))
     if ran.status != 0:
-        end = STOPS.get(ran.outcome, f"exited with status {ran.status}")
+        end = how_it_failed(ran)
         return Finding(Label.OTHER, "solution", one_line(f"{opening} It {end}. {printed}"))
     unmet = ", ".join(name for name, holds in verdict.checks.items() if not holds)
     cause = f"It fails the checks: {unmet}." if unmet else verdict.output

@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import dropwhile
 from pathlib import Path
@@ -60,7 +60,7 @@ class TerminalTask:
 
     @property
     def name(self) -> str:
-        return Path(os.path.abspath(self.folder)).name  # noqa: PTH100 (a link keeps its own name)
+        return _absolute(self.folder).name
 
     @property
     def has_canary(self) -> bool:
@@ -94,6 +94,17 @@ def find_tasks(spec: str) -> list[Path]:
             "environment/ and tests/test.sh."
         )
     return found
+
+
+def task_names(folders: Iterable[Path]) -> dict[Path, str]:
+    """Each task's path from the folder that all of them share, so that the set may be moved."""
+    paths = {folder: _absolute(folder) for folder in folders}
+    root = os.path.commonpath([path.parent for path in paths.values()])
+    return {folder: str(path.relative_to(root)) for folder, path in paths.items()}
+
+
+def _absolute(folder: Path) -> Path:
+    return Path(os.path.abspath(folder))  # noqa: PTH100 (a link keeps its own name)
 
 
 def _search(folder: Path, depth: int) -> list[Path]:

@@ -15,8 +15,8 @@ from harness_jax.concurrency import map_concurrently
 from harness_jax.episode import Verdict
 from harness_jax.errors import InputError
 from harness_jax.runs.progress import progress
-from harness_jax.sandbox.shell import FilesError, ShellResult
-from harness_jax.sandbox.tree import Tree
+from harness_jax.sandbox.shell import ShellResult
+from harness_jax.sandbox.tree import Tree, top
 from harness_jax.settings import TerminalSettings
 from harness_jax.tasks.terminal import TerminalTask
 from harness_jax.tasks.terminal.environment import (
@@ -132,20 +132,18 @@ async def _try_imports(task: TerminalTask, files: Tree, settings: TerminalSettin
 
 
 async def solve(task: TerminalTask, settings: TerminalSettings) -> Solved:
+    """Runs the reference solution, in a shell that no agent ever gets."""
     if not task.solution:
         return Solved(task.files)
+    variables = [f"{name}={value}" for name, value in task.solution_variables.items()]
+    command = shlex.join(["env", *variables, "/solution/solve.sh"])
     async with open_session(task, settings) as session:
-        before = await session.system_files()
-        result = await session.solve()
-        if result.outcome in _STOPPED_BY:
-            raise CannotRunHereError("Its solution", f"more than {_STOPPED_BY[result.outcome]}")
-        try:
-            files = await session.files()
-        except FilesError as error:
-            need = f"more than terminal.disk_mb ({error})"
-            raise CannotRunHereError("Its solution", need) from None
-        lost = await session.system_changes(before)
+        await session.shell.put(task.solution)
+        result, files, lost = await session.run_script(command, "Its solution")
         processes = (await session.run("echo /proc/[0-9]*")).output.split()
+    if result.outcome in _STOPPED_BY:
+        raise CannotRunHereError("Its solution", f"more than {_STOPPED_BY[result.outcome]}")
+    files = {name: file for name, file in files.items() if top(name) != "/solution"}
     copied = copy_for_verifier(files)
     lost += [
         name
@@ -154,7 +152,8 @@ async def solve(task: TerminalTask, settings: TerminalSettings) -> Solved:
         and task.files.get(name) != file
         and (name not in copied or name.startswith(f"{ROOTS_HOME}/."))
     ]
-    lost += ["a process that it leaves running"] * (len(processes) > 1)
+    if len(processes) > 1:
+        lost.append("a process that it leaves running")
     return Solved(files, result, next(iter(lost), ""))
 
 
@@ -176,7 +175,8 @@ def _check_failure(task: TerminalTask, solved: Solved, output: str) -> None:
     for need, pattern in _IN_OUTPUT.items():
         if line := _line_with(pattern, printed):
             raise CannotRunHereError("It", f"{need} ({line})")
-    for name, code in _scripts({**task.tests, **task.solution}).items():
+    scripts = _scripts({**task.tests, **task.solution})
+    for name, code in scripts.items():
         if line := _line_with(_PYTHON_REQUEST, code):
             raise CannotRunHereError(f"Its {name}", f"a network ({line})")
     if not solved.result:  # With nothing done, a failure is to be expected.
@@ -187,7 +187,7 @@ def _check_failure(task: TerminalTask, solved: Solved, output: str) -> None:
         raise CannotRunHereError("Its solution", f"the verifier to get {solved.lost}")
     if task.ignored:
         raise CannotRunHereError("It fails, and probably", task.ignored)
-    for name, code in _scripts({**task.tests, **task.solution}).items():
+    for name, code in scripts.items():
         for need, pattern in _IN_SCRIPTS.items():
             if line := _line_with(pattern, code):
                 raise CannotRunHereError(f"It fails, and {name} probably", f"{need} ({line})")

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import math
-import shlex
 import statistics
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from harness_jax.errors import InputError, UnavailableError
 from harness_jax.runs.progress import progress
 from harness_jax.sandbox.limits import ShellLimits
 from harness_jax.sandbox.shell import VARIABLES, FilesError, Shell, ShellResult, open_shell
-from harness_jax.sandbox.tree import FOLDER, HOME, File, Tree, top
+from harness_jax.sandbox.tree import FOLDER, HOME, File, Tree
 from harness_jax.settings import TerminalSettings
 from harness_jax.tasks.terminal import MAX_PART_MB, TerminalTask, find_tasks, read_part, read_task
 from harness_jax.tasks.terminal.environment import (
@@ -68,32 +67,24 @@ class Session:
     async def run(self, command: str) -> ShellResult:
         return await self.shell.run(command, self.settings.command_seconds)
 
-    async def put(self, files: Tree) -> None:
-        await self.shell.put(files)
+    async def run_script(self, command: str, place: str) -> tuple[ShellResult, Tree, list[str]]:
+        """Runs a `RUN` step or the reference solution, which messages call `place`.
 
-    async def files(self) -> Tree:
-        """Its files. Raises `FilesError` if a command has made them too large or too deep."""
-        return {name: f for name, f in (await self.shell.get()).items() if top(name) != "/solution"}
+        Returns how it ended, the files that it leaves, and the paths that it wrote in the system's
+        folders, which those files omit.
+        """
+        before = await self._system_files()
+        result = await self.shell.run(command, self.settings.verifier_seconds)
+        try:
+            files = await self.shell.get()
+        except FilesError as error:
+            raise CannotRunHereError(place, f"more than terminal.disk_mb ({error})") from None
+        written = await self._system_files() - before
+        return result, files, sorted(line.rpartition("\t")[0] for line in written)
 
-    async def system_files(self) -> dict[str, str]:
-        """The size and time of each file that a command can write and that no copy includes."""
-        lines = (await self.run(_LIST_UNCOPIED)).output.splitlines()
-        return dict(line.rpartition("\t")[::2] for line in lines)
-
-    async def system_changes(self, before: Mapping[str, str]) -> list[str]:
-        """Those of `system_files` that have been written since `before`."""
-        return sorted(path for path, _ in (await self.system_files()).items() - before.items())
-
-    async def solve(self) -> ShellResult:
-        """Runs the reference solution, which no agent's session ever holds."""
-        await self.put(self.task.solution)
-        variables = [f"{name}={value}" for name, value in self.task.solution_variables.items()]
-        command = shlex.join(["env", *variables, "/solution/solve.sh"])
-        return await self.shell.run(command, self.settings.verifier_seconds)
-
-    async def verify(self) -> Verdict:
-        """The verdict on a copy of its files. Raises `VerifierError` if there is no reward."""
-        return await verify(self.task, await self.files(), self.settings)
+    async def _system_files(self) -> set[str]:
+        """A line with the path, size and time of each file that no copy includes."""
+        return set((await self.run(_LIST_UNCOPIED)).output.splitlines())
 
 
 @contextlib.asynccontextmanager
@@ -158,17 +149,10 @@ async def build_task(task: TerminalTask, settings: TerminalSettings) -> Terminal
 async def _run_step(step: RunStep, so_far: TerminalTask, settings: TerminalSettings) -> Tree:
     """The files after one step. We cannot tell why a step fails, so the task is never blamed."""
     async with open_session(so_far, settings) as session:
-        before = await session.system_files()
-        result = await session.shell.run(step.command, settings.verifier_seconds)
-        if result.status != 0:
-            end = STOPS.get(result.outcome, f"exited with status {result.status}")
-            need = f"more than this shell has: it {end}.{_last_line(result.output)}"
-            raise CannotRunHereError(step.place, need.removesuffix("."))
-        try:
-            files = await session.shell.get()
-        except FilesError as error:
-            raise CannotRunHereError(step.place, f"more than terminal.disk_mb ({error})") from None
-        lost = await session.system_changes(before)
+        result, files, lost = await session.run_script(step.command, step.place)
+    if result.status != 0:
+        need = f"more than this shell has: it {how_it_failed(result)}.{_last_line(result.output)}"
+        raise CannotRunHereError(step.place, need.removesuffix("."))
     lost += [name for name, file in files.items() if reserved(name) and file.kind != "folder"]
     if lost:
         raise CannotRunHereError(step.place, f"to write {lost[0]}, in the sandbox's own folder")
@@ -211,6 +195,10 @@ def _home(files: Tree) -> Tree:
     """The verifier's home: links to what the agent's holds, but not to its start-up files."""
     own = (path for path in map(PurePath, files) if str(path.parent) == ROOTS_HOME)
     return {f"{HOME}/{p.name}": File(bytes(p), "link") for p in own if not p.name.startswith(".")}
+
+
+def how_it_failed(result: ShellResult) -> str:
+    return STOPS.get(result.outcome, f"exited with status {result.status}")
 
 
 def _last_line(output: str) -> str:

@@ -6,7 +6,7 @@ import pytest
 
 from harness_jax.errors import InputError
 from harness_jax.settings import TerminalSettings
-from harness_jax.tasks.terminal import environment, find_tasks, read_task
+from harness_jax.tasks.terminal import environment, find_tasks, read_task, task_names
 from harness_jax.tasks.terminal.environment import CannotRunHereError
 from harness_jax.tasks.terminal.verifier import load_tasks
 from tests.commands import harness_jax
@@ -193,6 +193,11 @@ def test_tasks_are_found_in_order_and_each_once(tmp_path):
     for spec, words in ((tmp_path / "gone", "names no folder"), (a / "tests", "holds no task")):
         with pytest.raises(InputError, match=words):
             find_tasks(f"terminal:{spec}")
+
+
+def test_a_task_is_named_by_its_path_within_the_set(tmp_path):
+    assert [*task_names([tmp_path / "a/x", tmp_path / "b"]).values()] == ["a/x", "b"]
+    assert [*task_names([tmp_path / "a/tests/.."]).values()] == ["a"]
 
 
 def test_one_refused_task_refuses_the_set_and_names_the_way_out(tmp_path):

@@ -10,19 +10,16 @@ import pytest
 from harness_jax.settings import TerminalSettings
 from harness_jax.tasks.terminal import find_tasks, read_task
 from harness_jax.tasks.terminal.__main__ import KINDS, generate, main, write_task
-from harness_jax.tasks.terminal.verifier import open_session
+from harness_jax.tasks.terminal.preflight import solve
+from harness_jax.tasks.terminal.verifier import verify
 from tests.sandbox.shells import needs_shell
 
 
 async def assert_sound(folder):
-    task = read_task(folder)
-    async with open_session(task, TerminalSettings()) as session:
-        before, solved, after = (
-            await session.verify(),
-            await session.solve(),
-            await session.verify(),
-        )
-    assert (solved.status, solved.output) == (0, "")
+    task, settings = read_task(folder), TerminalSettings()
+    solved = await solve(task, settings)
+    before, after = [await verify(task, files, settings) for files in (task.files, solved.files)]
+    assert (solved.result.status, solved.result.output) == (0, "")
     assert (before.score, after.score) == (0, 1)
     assert all(after.checks.values()) and not all(before.checks.values())
     named = {name for check, needs in task.prerequisites.items() for name in (check, *needs)}

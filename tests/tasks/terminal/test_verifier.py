@@ -15,6 +15,7 @@ from harness_jax.tasks.terminal.verifier import (
     build_task,
     open_session,
     read_verdict,
+    verify,
 )
 from tests.sandbox.shells import needs_shell
 from tests.tasks.terminal.writing import write
@@ -28,13 +29,17 @@ def verdict_of(files):
     return read_verdict({f"/{name}": File(text.encode()) for name, text in files.items()}, "")
 
 
+async def verified(session):
+    return await verify(session.task, await session.shell.get(), session.settings)
+
+
 def after(folder, command, files=None):
     """What the command prints, and the verdict."""
 
     async def attempt():
         task = await build_task(read_task(write(folder, files)), TerminalSettings())
         async with open_session(task, TerminalSettings()) as session:
-            return (await session.run(command)).output, await session.verify()
+            return (await session.run(command)).output, await verified(session)
 
     return asyncio.run(attempt())
 
@@ -167,7 +172,7 @@ def test_verifying_changes_nothing_and_the_exit_status_is_ignored(tmp_path):
 
     async def verify_twice():
         async with open_session(read_task(write(tmp_path, files)), TerminalSettings()) as session:
-            assert await session.verify() == await session.verify() == Verdict(1, {}, "strict\n")
+            assert await verified(session) == await verified(session) == Verdict(1, {}, "strict\n")
             assert (await session.run("cat in.txt; echo $MODE")).output == "21\n\n"
 
     asyncio.run(verify_twice())
