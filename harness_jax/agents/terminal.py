@@ -32,7 +32,7 @@ from harness_jax.sandbox.tree import Tree
 from harness_jax.settings import TerminalSettings
 from harness_jax.tasks.terminal import TerminalTask, task_names
 from harness_jax.tasks.terminal.environment import digests
-from harness_jax.tasks.terminal.preflight import check_tasks, missing_program
+from harness_jax.tasks.terminal.preflight import check_tasks, discarded_errors, missing_program
 from harness_jax.tasks.terminal.verifier import (
     Session,
     VerifierError,
@@ -178,10 +178,12 @@ class _TerminalAttempt:
         if self._files is None:  # That is the policy's doing, and so a score.
             return Verdict(0.0, output="The files are too large, or too deep, to be verified.")
         if self._verdict is None:
-            verdict = await verify(task, self._files, self._session.settings)
-            # With no solution to try, loading may not have reached this part of the verifier.
-            if not task.solution and (name := missing_program(task, verdict.output)):
-                raise VerifierError(task.name, f"needs {name}, which this machine lacks", "")
+            settings = self._session.settings
+            verdict = await verify(task, self._files, settings)
+            if not task.solution:  # Loading may not have reached this part of the verifier.
+                discarded = await discarded_errors(task, self._files, settings)
+                if name := missing_program(task, f"{verdict.output}\n{discarded}"):
+                    raise VerifierError(task.name, f"needs {name}, which this machine lacks", "")
             self._verdict = replace(
                 verdict,
                 checks=verdict.checks or {"reward": verdict.score >= 1},

@@ -178,13 +178,13 @@ class _TaskProbes:
     async def run(self) -> list[Finding]:
         """The task's defects. Raises `CannotRunHereError` if they may come from our limits."""
         task = self.task
-        solved, verdict = await check_runs(task, self.settings)
+        solved, printed = await check_runs(task, self.settings)
         try:
             found = [each async for each in self._probe(solved.files, solved.result)]
         except _BrokenError as broken:
             found = [Finding(Label.OTHER, *broken.args)]
         if found:  # Without one of its programs, a verifier may also pass everything.
-            check_programs(task, verdict.output)
+            check_programs(task, printed)
         return found
 
     async def passes(self, solver: TerminalTask) -> bool:

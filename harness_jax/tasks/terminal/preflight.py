@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from harness_jax.chat import stable_hash
@@ -25,6 +25,7 @@ from harness_jax.tasks.terminal.environment import (
     copy_for_verifier,
 )
 from harness_jax.tasks.terminal.verifier import (
+    ERROR_LOG,
     SEVERAL_REWARDS,
     STOPS,
     WAY_OUT,
@@ -33,12 +34,15 @@ from harness_jax.tasks.terminal.verifier import (
     verify,
 )
 
+_BIN = r"(?:/usr|/usr/local)?/s?bin/"
 _NO_PROGRAM = re.compile(
     r"\d: ([^\s:]+): (?:command )?not found$|No module named '?(?P<module>\w+)"
-    r"|(?:env:|failed to run command) \W*([\w.-]+)\W+No such"
-    r"|\d: (?:/usr|/usr/local)?/s?bin/([\w.-]+): No such"
+    rf"|(?:env:|failed to run command) \W?(?:{_BIN})?([\w.-]+)\W+No such"
+    rf"|\d: {_BIN}([\w.-]+): No such"
     r"|(\S+): (?:bad interpreter|cannot execute: required file not found)"
 )
+_OTHER_CALLER = re.compile(rb"(?<![\w.-])(?:sh|timeout)\s|(?<![\w./-])env\s")  # Than bash.
+_DISCARD = re.compile(rb"(?<=[2&])>+ */dev/null|>+ */dev/null(?= +2>&1)")
 _PUBLISHED = {"pytest", "uv", "uvx", "numpy", "pandas", "scipy", "requests", "yaml", "torch"}
 _SOURCES = re.compile(r"\bPATH=|\bsource |(?<!\S)\. +\S*\.(?:ba)?sh\b")
 _MODULE = re.compile(
@@ -98,18 +102,42 @@ async def check_tasks(tasks: Sequence[TerminalTask], settings: TerminalSettings)
         await map_concurrently(most, check, [*reversed(different.values())])
 
 
-async def check_runs(task: TerminalTask, settings: TerminalSettings) -> tuple[Solved, Verdict]:
-    """The solution's work and its verdict. Raises `CannotRunHereError` if we may be at fault."""
+async def check_runs(task: TerminalTask, settings: TerminalSettings) -> tuple[Solved, str]:
+    """The solution's work, and what the verifier prints on it.
+
+    Raises `CannotRunHereError` if it does not pass, and we may be at fault.
+    """
     solved = await solve(task, settings)
     verdict = await _verdict(task, solved.files, settings)
+    printed = f"{verdict.output}\n{await discarded_errors(task, solved.files, settings)}"
     if verdict.score < 1:
         imports = await _try_imports(task, solved.files, settings)
-        _check_failure(task, solved, f"{verdict.output}\n{imports}")
-    elif missing_program(task, verdict.output):
+        _check_failure(task, solved, f"{printed}\n{imports}")
+    elif missing_program(task, printed):
         idle = await _verdict(task, task.files, settings)
         if idle.score >= 1:  # Without that program, the verifier passes everything.
-            check_programs(task, verdict.output)
-    return solved, verdict
+            check_programs(task, printed)
+    return solved, printed
+
+
+async def discarded_errors(task: TerminalTask, files: Tree, settings: TerminalSettings) -> str:
+    """The complaints of missing programs that the verifier sends to /dev/null.
+
+    Bash logs its own. For those of `sh`, `timeout` and the like, a copy of the verifier that keeps
+    its errors is run. That copy's reward is ignored.
+    """
+    tests = dict(task.tests)
+    for name, file in task.tests.items():
+        if name.endswith(".sh") and _OTHER_CALLER.search(file.content):
+            keeping = _DISCARD.sub(f">>{ERROR_LOG}".encode(), file.content)
+            tests[name] = replace(file, content=keeping)
+    if tests == task.tests:
+        return ""
+    try:
+        output = (await verify(replace(task, tests=tests), files, settings)).output
+    except VerifierError as error:
+        output = error.output
+    return "\n".join(line for line in output.splitlines() if _NO_PROGRAM.search(line[:1000]))
 
 
 async def _verdict(task: TerminalTask, files: Tree, settings: TerminalSettings) -> Verdict:
@@ -213,9 +241,13 @@ def missing_program(task: TerminalTask, printed: str) -> str:
 def _verifier_calls(task: TerminalTask, name: str, error: re.Match[str]) -> bool:
     """Whether the verifier's own code asks for it, and not the agent's code that it runs."""
     script = _SCRIPT.match(error.string)
-    if script and PurePath(script[1]).stem not in _stems(task.tests):
+    caller = PurePath(script[1]).stem if script else ""
+    if caller in ("sh", "bash"):
+        before = r"""sh -c +(?:'[^']*|"[^"]*)?(?<![\w-])"""
+    elif caller and caller not in _stems(task.tests):
         return False
-    before = r"(?:import|from|-m) +" if error["module"] else r"(?<![\w-])"
+    else:
+        before = r"(?:import|from|-m) +" if error["module"] else r"(?<![\w-])"
     return any(re.search(rf"{before}{re.escape(name)}\b", c) for c in _scripts(task.tests).values())
 
 

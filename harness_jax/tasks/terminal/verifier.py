@@ -33,10 +33,12 @@ _FOLDERS = dict.fromkeys(("/tmp", "/logs", VERIFIER_LOGS), FOLDER)  # Whatever t
 _STAND_INS = "/usr/image"  # Programs that images have and hosts lack. No copy includes it.
 _LIST_UNCOPIED = f"find {HOME} /etc /usr -xdev -mindepth 1 -printf '%p\\t%s %T@\\n'"
 _NOT_FOUND = "not-found.log"
+ERROR_LOG = f"{VERIFIER_LOGS}/{_NOT_FOUND}"  # Its lines are added to the verifier's output.
+_ERROR_LOG_BYTES = 100_000
 _LOG_NOT_FOUND = {  # Bash calls this function, so a verifier that discards errors cannot hide one.
     "BASH_FUNC_command_not_found_handle%%": (
         '() { local said="$0: line $BASH_LINENO: $1: command not found"; echo "$said" >&2; '
-        f'echo "$said" >> {VERIFIER_LOGS}/{_NOT_FOUND}; return 127; }}'
+        f'echo "$said" >> {ERROR_LOG}; return 127; }}'
     )
 }
 SEVERAL_REWARDS = "wrote several numbers, none of which is named `reward`"
@@ -181,8 +183,9 @@ async def verify(task: TerminalTask, files: Tree, settings: TerminalSettings) ->
             if result.outcome in STOPS:
                 raise ValueError(STOPS[result.outcome])
             logs = await shell.get(VERIFIER_LOGS)
-            errors = logs.get(f"/{_NOT_FOUND}", File()).content[:1000].decode(errors="replace")
-            output += "".join(f"\n{line}" for line in errors.splitlines() if line not in output)
+            errors = logs.get(f"/{_NOT_FOUND}", File()).content[:_ERROR_LOG_BYTES]
+            lines = dict.fromkeys(errors.decode(errors="replace").splitlines())
+            output += "".join(f"\n{line}" for line in lines if line not in output)
             return read_verdict(logs, output)
         except FilesError as error:
             fault = f"lost its files ({error})"

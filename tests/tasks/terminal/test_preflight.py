@@ -42,6 +42,9 @@ def score(terminal, command):
         (verifier("test -e out.txt && zqx out.txt"), "zqx"),
         (verifier("zqx out.txt &> /dev/null") | UNSOLVED, "zqx"),
         (verifier("timeout 5 zqx") | UNSOLVED | {"instruction.md": "Make zqx pass."}, "zqx"),
+        (verifier("timeout 5 /usr/bin/zqx >/dev/null 2>&1"), "zqx"),
+        (verifier("zqx out.txt 2> /dev/null", "sh") | UNSOLVED, "zqx"),
+        (verifier("sh -c 'cd /; zqx' &>/dev/null") | UNSOLVED, "zqx"),
         (verifier("diff <(zqx out.txt) <(zqx /tests/expected.txt)"), "zqx"),
         pytest.param(verifier("python3 -I -m zqx 2>/dev/null"), "zqx", marks=needs_python),
         (verifier("false") | UNSOLVED | {"tests/a.py": "urlopen(url)"}, "a network"),
@@ -53,8 +56,10 @@ def test_a_verifier_that_cannot_work_here_is_refused_at_the_start(tmp_path, file
         load(write(tmp_path, files))
 
 
-def test_a_program_that_only_finished_work_reaches_gives_no_score(tmp_path):
-    terminal = load(write(tmp_path, verifier("test -e out.txt && zqx 2>/dev/null") | UNSOLVED))
+@pytest.mark.parametrize("call", ["zqx", "env A=b zqx"])
+def test_a_program_that_only_finished_work_reaches_gives_no_score(tmp_path, call):
+    files = verifier(f"test -e out.txt && {call} 2>/dev/null") | UNSOLVED
+    terminal = load(write(tmp_path, files))
     assert score(terminal, "ls") == 0
     with pytest.raises(UnavailableError, match="needs zqx"):
         score(terminal, WORK)
@@ -66,6 +71,8 @@ def test_a_program_that_only_finished_work_reaches_gives_no_score(tmp_path):
         (verifier("zqx || grep -qsx 42 out.txt"), "ls"),
         (verifier("bash run.sh | grep zqx") | UNSOLVED, "echo zqx > run.sh"),
         (verifier("./run.sh", "sh") | UNSOLVED, "ls"),
+        (verifier("timeout 5 ./run.sh") | UNSOLVED, "ls"),
+        (verifier('sh -c "$(cat line)" 2>/dev/null | grep zqx') | UNSOLVED, "echo zqx > line"),
         (verifier(". ./lib.sh; greet") | UNSOLVED | {"instruction.md": "Define greet."}, "ls"),
         pytest.param(
             verifier("python3 -m zqx") | UNSOLVED | {"instruction.md": "Write /app/zqx.py."},
@@ -73,7 +80,7 @@ def test_a_program_that_only_finished_work_reaches_gives_no_score(tmp_path):
             marks=needs_python,
         ),
     ],
-    ids=["optional", "the agent's call", "the agent's script", "its function", "its module"],
+    ids=["optional", "a call", "a script", "with a limit", "a command", "a function", "a module"],
 )
 def test_what_the_agent_left_missing_scores_zero(tmp_path, files, command):
     assert score(load(write(tmp_path, files)), command) == 0
