@@ -64,11 +64,13 @@ class Logs:
         return list(groups.values())
 
     def last(self, groups: int | None) -> "Logs":
-        """The last so many groups, or all. Raises `InputError` if they are too large."""
+        """The last so many groups, or all. Raises `InputError` for no calls, or too many."""
         kept = [log for group in self.groups[-(groups or 0) :] for log in group]
         if (calls := sum(len(log.calls) for log in kept)) > MAX_CALLS:
             raise InputError(
                 f"These logs have {calls:,} tool calls, and the most is {MAX_CALLS:,}. "
                 "Inspect fewer with --last=N."
             )
+        if not calls:
+            raise InputError(f"--last={groups} leaves no tool calls. Inspect more groups.")
         return replace(self, episodes=kept)

@@ -271,6 +271,7 @@ def test_the_workdir_may_lie_among_the_logs(tmp_path, inspect):
         ("missing.jsonl", (), "No such file"),
         ([], (), "holds no transcripts"),
         ([transcript()], (), "holds no tool calls"),
+        ([*JUDGED, transcript(task_id="idle")], ["--last=1"], "leaves no tool calls"),
         (JUDGED, ["--last=0"], "at least 1"),
         (JUDGED, ["--environment=shell"], "no environment 'shell'"),
         (JUDGED * 400, (), "2,000 tool calls, and the most is 1,500"),
