@@ -75,13 +75,8 @@ class SearchEnvironment:
         return _pose(task, *task.sample(split, 1, self.settings.seed, lap))
 
     async def heldout(self, count: int) -> Sequence[Problem]:
-        posed = (
-            [
-                _pose(task, question)
-                for question in task.sample("heldout", count, self.settings.seed)
-            ]
-            for task in self.tasks
-        )
+        seed = self.settings.seed
+        posed = ([_pose(t, q) for q in t.sample("heldout", count, seed)] for t in self.tasks)
         in_turn = itertools.chain.from_iterable(itertools.zip_longest(*posed))
         return [problem for problem in in_turn if problem][:count]
 
@@ -228,10 +223,8 @@ class _LastStep:
 def _on_step(test: Callable[[_LastStep], object]) -> Fires:
     def fires(question: str, steps: Sequence[Step]) -> bool:
         verb, text, _ = read_action(steps[-1].action)
-        query, answer = text * (verb == "search"), text * (verb == "answer")
-        earlier = "\n".join(
-            each for step in steps[:-1] for each in _SHOWN.findall(step.observation)
-        )
+        query, answer = (text, "") if verb == "search" else ("", text)
+        earlier = "\n".join(_SHOWN.findall("\n".join(step.observation for step in steps[:-1])))
         shown = _SHOWN.findall(steps[-1].observation)
         return bool(test(_LastStep(question, query, answer, shown, earlier)))
 
@@ -268,9 +261,8 @@ def _follows_a_lead(step: _LastStep) -> set[str]:
 
 def _answers_from_nowhere(step: _LastStep) -> bool:
     """Whether the answer is in no passage read. A yes or a no need not be."""
-    return bool(step.answer and step.earlier) and not _mentions(
-        f"yes no {step.earlier}", step.answer
-    )
+    allowed = f"yes no {step.earlier}"
+    return bool(step.answer and step.earlier) and not _mentions(allowed, step.answer)
 
 
 _RULES = (

@@ -139,7 +139,8 @@ def _read_action(applied: Candidate) -> _Action:
     _, reply = split_reasoning(applied.response)
     code = list(_CODE_LINE.finditer(reply)) if applied.status != "no_edit" else []
     start, end = (code[0].start(), code[-1].end()) if code else (0, 0)
-    *_, command = None, *_COMMAND.finditer(reply, end)
+    commands = list(_COMMAND.finditer(reply, end))
+    command = commands[-1] if commands else None
     word = command[1].upper() if command else ""
     if code and applied.status != "no_change":
         if command and word == "SUBMIT":

@@ -120,12 +120,11 @@ def merge_findings(findings: Sequence[Finding], names: Sequence[str]) -> list[Fi
     groups = defaultdict(list)
     for each in sorted(findings, key=lambda f: place[f.items[0]] if f.items else -1):
         groups[rank(each.verdict), each.probe].append(each)
-    return [
-        replace(first, items=tuple(dict.fromkeys(n for f in (first, *rest) for n in f.items)))
-        if first.items
-        else first
-        for _, (first, *rest) in sorted(groups.items())
-    ]
+    merged = []
+    for _, group in sorted(groups.items()):
+        first, items = group[0], tuple(dict.fromkeys(name for each in group for name in each.items))
+        merged.append(replace(first, items=items) if first.items else first)
+    return merged
 
 
 async def _attempts(subject: Subject, name: str) -> list[OracleAttempt]:
@@ -147,7 +146,9 @@ def _unsolved(name: str, answers: Sequence[str]) -> Finding:
     """The finding on an item that the oracle fails. Being hard is no defect."""
     given = " and ".join(map(quoted, dict.fromkeys(filter(None, answers))))
     detail = "The oracle failed both attempts, so the item is not kept."
-    return Finding(Label.CLEAN, "oracle", detail + f" It answered {given}." * bool(given), (name,))
+    if given:
+        detail += f" It answered {given}."
+    return Finding(Label.CLEAN, "oracle", detail, (name,))
 
 
 def _failure(label: str, missed: dict[str, str], names: Sequence[str]) -> str:

@@ -69,9 +69,8 @@ class InspectResult(CommandResult):
 
     @property
     def failure(self) -> str:
-        return (
-            self.outage and f"{self.outage} The same command asks the judge only what is missing."
-        )
+        advice = "The same command asks the judge only what is missing."
+        return f"{self.outage} {advice}" if self.outage else ""
 
 
 async def inspect(
@@ -89,10 +88,8 @@ async def inspect(
         async with open_models(found, settings) as models:
             judge = None
             if model := models.get("judge"):
-                key = stable_hash(
-                    (model.name, adapter_digests(found), settings.judge_endpoint.body)
-                )
-                judge = JournalledJudge(model, key, folder.journal)
+                identity = model.name, adapter_digests(found), settings.judge_endpoint.body
+                judge = JournalledJudge(model, stable_hash(identity), folder.journal)
             sampling = Sampling(**asdict(settings.judge_sampling))
             context = CreditContext(offers, judge=judge, judge_sampling=sampling)
             inspection = await inspect_logs(logs, context, settings)

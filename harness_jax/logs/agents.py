@@ -11,7 +11,7 @@ from harness_jax.logs.transcripts import (
     ToolRequest,
     code_blocks,
     content_text,
-    first_field,
+    first_value,
     gemini_response,
     is_message,
     listed,
@@ -70,13 +70,14 @@ def _in_object(record: Record) -> _Found:
             return
         if any(map(is_message, held)):
             transcript = AgentTranscript(CHAT, record, _exit_status(record))
-            transcript.tell("system", first_field(record, "system", "instructions")[1])
+            transcript.tell("system", first_value(record, "system", "instructions"))
             yield transcript.read(held + _api_reply(record))
             return
     for inner in record.values():
         if isinstance(inner, list) and not any(map(is_message, inner)):
-            found = [*transcripts_in(inner)]
-            yield from found if any(each.replies for each in found) else ()
+            found = list(transcripts_in(inner))
+            if any(each.replies for each in found):
+                yield from found
 
 
 def _held(value: Any) -> list[Any]:
@@ -114,7 +115,7 @@ def _loose_messages(values: Sequence[Any]) -> _Found:
     sessions: dict[str, list[list[Record]]] = {}
     session = ""
     for message in filter(_is_loose, values):
-        if (named := first_field(message, *_SESSIONS)[1]) is not None:
+        if (named := first_value(message, *_SESSIONS)) is not None:
             session = str(named)
         chats = sessions.setdefault(session, [])
         first = chats[-1][0] if chats else message
@@ -129,10 +130,11 @@ def _claude_code(events: _Events) -> _Found:
     """Session files and `stream-json`. A reply has a line for each block, under one id."""
     threads: dict[Any, AgentTranscript] = {}  # By session and subagent, and by each line's uuid.
     for event in events:
-        uuid, side = event.get("uuid"), event.get("isSidechain") and event.get("uuid")
-        if uuid in threads:
+        if (uuid := event.get("uuid")) in threads:
             continue
-        agent = event.get("parent_tool_use_id") or (side and (event.get("agentId") or side))
+        agent = event.get("parent_tool_use_id")
+        if uuid and event.get("isSidechain"):
+            agent = agent or event.get("agentId") or uuid
         key = event.get("sessionId") or event.get("session_id"), agent or None
         log = threads.get(event.get("parentUuid"))
         if not log or log.subagent != bool(agent):
@@ -157,10 +159,9 @@ def _claude_message(log: AgentTranscript, event: Record, message: Record) -> Non
         log.stopped = _said_if(event.get("isApiErrorMessage"), content)
     if isinstance(content, str) and content.startswith(_CLAUDE_ASIDES):
         return
-    if isinstance(content, list):  # A call that one reply logs twice counts once.
-        ids = (part.get("id") if isinstance(part, dict) else None for part in content)
-        last = log.replies and message.get("id") and log.replies[-1].key == message["id"]
-        content = [p for p, id in zip(content, ids, strict=True) if not (last and id in log.by_id)]
+    goes_on = log.replies and message.get("id") and log.replies[-1].key == message["id"]
+    if goes_on and isinstance(content, list):  # A call that one reply logs twice counts once.
+        content = [part for part in content if not (_has(part, "id") and part["id"] in log.by_id)]
     log.add({"role": event.get("type"), **message, "content": content}, message.get("id"))
 
 
@@ -208,11 +209,14 @@ def _codex_exec(events: _Events) -> _Found:
         elif kind == "turn.failed":
             log.stopped = content_text(event["error"].get("message"))
         elif "text" in item and kind == "item.completed":
-            log.go_on(*(("", item["text"]) if tool == "reasoning" else (item["text"], "")))
+            if tool == "reasoning":
+                log.go_on(thought=item["text"])
+            else:
+                log.go_on(item["text"])
         elif tool and "text" not in item and tool not in ("error", "todo_list"):
             if item["id"] not in calls:
                 log.go_on()
-                given = first_field(item, "command", "changes", "arguments", "query", "prompt")[1]
+                given = first_value(item, "command", "changes", "arguments", "query", "prompt")
                 given = _LOGIN_SHELL.sub(r"\2", given) if "command" in item else given
                 calls[item["id"]] = log.call(None, item.get("tool") or tool, given)
             if kind == "item.completed":
@@ -317,8 +321,8 @@ def _atif_step(log: AgentTranscript, step: Record) -> None:
         id, own = result.get("source_call_id"), result.get("extra") or {}
         details = (extra.get("tool_call_details") or {}).get(id) or {}
         details = {**extra, "metadata": extra.get("tool_metadata"), **details, **own}
-        error = first_field(details, "tool_result_is_error", "is_error")[1]
-        code = first_field(details, "exit_code", "returncode")[1]
+        error = first_value(details, "tool_result_is_error", "is_error")
+        code = first_value(details, "exit_code", "returncode")
         if raw := (details.get("tool_result_metadata") or {}).get("raw_tool_result"):
             result, error = raw, bool(error)  # Claude Code's own. Harbor's repeats the output.
         if not log.waiting or (len(results) == 1 and log.waiting[0].keystrokes is not None):
@@ -346,7 +350,7 @@ def _openhands(events: _Events) -> _Found:
             cause = content_text(event.get("cause"))
             if cause in log.by_id or (not cause and log.waiting):
                 failed = kind in ("error", "user_rejected") or extras.get("error") is True or None
-                text = (event.get("content"), first_field(extras, "suffix")[1])  # As of a timeout.
+                text = (event.get("content"), first_value(extras, "suffix"))  # As of a timeout.
                 log.answer(cause, "".join(map(content_text, text)), failed, _openhands_code(extras))
             elif kind == "error":  # The reply could not be parsed, and is not logged.
                 log.reply()
@@ -383,7 +387,7 @@ def _openhands_sdk(events: _Events) -> _Found:
             case "ObservationEvent":
                 seen = event["observation"]
                 failed = seen.get("is_error") or bool(seen.get("error") or seen.get("timeout"))
-                text = first_field(seen, "error", "output", "content", "message")[1]
+                text = first_value(seen, "error", "output", "content", "message")
                 log.answer(id, text, failed, _openhands_code(seen))
             case "AgentErrorEvent" | "UserRejectObservation":
                 log.answer(id, event.get("error") or event.get("rejection_reason"), True)
@@ -394,7 +398,7 @@ def _openhands_sdk(events: _Events) -> _Found:
 
 def _openhands_code(observation: Record) -> Any:
     """The exit code. It is -1 while a command still runs."""
-    code = first_field(observation, "exit_code")[1]
+    code = first_value(observation, "exit_code")
     return None if code == -1 else code
 
 
@@ -422,7 +426,7 @@ def _mini_swe_agent(record: Record) -> AgentTranscript:
     log = AgentTranscript("mini-swe-agent", record, _exit_status(record))
     for message in record["messages"]:
         extra, role = message.get("extra") or {}, message.get("role")
-        content = content_text(first_field(message, "content", "output")[1])
+        content = content_text(first_value(message, "content", "output"))
         if "actions" in extra:
             log.reply(message.get("content"), message.get("reasoning_content"))
             for action in extra["actions"]:
@@ -447,7 +451,7 @@ def _mini_swe_agent(record: Record) -> AgentTranscript:
 def _exit_status(record: Record) -> str:
     status = record["info"] if isinstance(record.get("info"), dict) else record
     text = content_text(status.get("exit_status"))
-    return _said_if(not _NORMAL_EXIT.fullmatch(text), text)
+    return "" if _NORMAL_EXIT.fullmatch(text) else text
 
 
 def _said_if(condition: Any, content: Any) -> str:
@@ -461,10 +465,9 @@ def _has(value: Any, *keys: str) -> bool:
 def _known(values: Sequence[Any]) -> _Found | None:
     """The transcripts in an agent's own document, or in its events, by what only it writes."""
     events = [each for each in values if isinstance(each, dict)]
+    all_have_steps = all("steps" in each for each in events)
     match values:
-        case [{"steps": [{"source": _, "step_id": _}, *_]}, *_] if all(
-            "steps" in e for e in events
-        ):
+        case [{"steps": [{"source": _, "step_id": _}, *_]}, *_] if all_have_steps:
             return _atif(events)
         case [{"trajectory": [{"action": str() | None, "observation": _}, *_]}]:
             return map(_swe_agent, events)

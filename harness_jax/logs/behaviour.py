@@ -92,9 +92,8 @@ def behaviour(episodes: Sequence[tuple[Log, Mapping[str, float | None]]], seed: 
 def _feature_stats(values: np.ndarray, passed: np.ndarray) -> FeatureStats:
     values, passed = values[~np.isnan(values)], passed[~np.isnan(values)]
     alone = auc(values, passed) if _enough(passed) else None
-    return FeatureStats(
-        len(values), _mean(list(values[passed])), _mean(list(values[~passed])), alone
-    )
+    in_passes, in_failures = _mean(list(values[passed])), _mean(list(values[~passed]))
+    return FeatureStats(len(values), in_passes, in_failures, alone)
 
 
 def _enough(passed: np.ndarray) -> bool:

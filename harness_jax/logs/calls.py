@@ -10,7 +10,13 @@ from typing import Any, Literal
 from harness_jax.credit.repetition import repeats
 from harness_jax.episode import Verdict
 from harness_jax.logs import Kind, Log, ToolCall
-from harness_jax.logs.transcripts import ToolRequest, content_text, first_field, parse_if_json
+from harness_jax.logs.transcripts import (
+    ToolRequest,
+    content_text,
+    first_field,
+    first_value,
+    parse_if_json,
+)
 
 _Progress = Literal["improved", "kept", "regressed"]
 
@@ -154,7 +160,8 @@ def tool_call(request: ToolRequest, verdict: Verdict | None = None) -> ToolCall:
     if code in (1, 123) and _only_answers(_command(request.arguments)[1], result or "", kind):
         error = False
     action = " ".join([request.tool, *_arguments(request.arguments)]).strip()
-    return ToolCall(action, result, request.step, kind, error, verdict, False, request.tool, code)
+    step, tool = request.step, request.tool
+    return ToolCall(action, result, step, kind, error, verdict, tool=tool, exit_code=code)
 
 
 def _only_answers(script: str, result: str, kind: Kind) -> bool:
@@ -201,7 +208,7 @@ def _unwrapped(result: str) -> tuple[str, int | None]:
             result = wrapper.sub(lambda each: each.groupdict().get("body") or "", result)
             code = found.groupdict().get("code") or code
     if code is None and isinstance(held := parse_if_json(result), dict):
-        own = first_field(held, "exit_code", "returncode")[1]
+        own = first_value(held, "exit_code", "returncode")
         if type(own) is int and held.keys() & {"output", "output_head"}:
             parts = ("output", "output_head", "output_tail", "stderr", "exception_info")
             return "".join(content_text(held.get(part)) for part in parts), own
@@ -330,10 +337,8 @@ def _test_counts(text: str) -> tuple[int, int]:
     line = re.sub(r"expected failures=\d+", "", lines[-1].lower())
     counts = Counter[str]()
     for name, words in _COUNTED.items():
-        for found in re.findall(
-            rf"({_N}) (?:{words})\b(?! failed)|\b(?:{words})[:= ] *({_N})", line
-        ):
-            counts[name] += int("".join(found))
+        pattern = rf"({_N}) (?:{words})\b(?! failed)|\b(?:{words})[:= ] *({_N})"
+        counts[name] = sum(int(before or after) for before, after in re.findall(pattern, line))
     ran = counts["total"] - counts["skipped"]
     return counts["passed"] or max(ran - counts["failed"], 0), counts["failed"]
 

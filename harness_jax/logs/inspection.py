@@ -153,9 +153,8 @@ async def inspect(logs: Logs, context: CreditContext, settings: Settings) -> Ins
             bar.advance()
             return found
 
-        episodes = [
-            e for group in await map_concurrently(settings.at_once, work, groups) for e in group
-        ]
+        inspected = await map_concurrently(settings.at_once, work, groups)
+    episodes = [each for group in inspected for each in group]
     methods = [name for name in METHODS if any(name in each.credits for each in episodes)]
     remarks = inspector.remarks
     for name in methods:
@@ -203,7 +202,8 @@ class _Inspector:
                 self.reasons.setdefault(method, reason)
                 continue
             for own, steps in zip(credits, advantages, strict=True):
-                own |= {method: steps} if steps else {}
+                if steps:
+                    own[method] = steps
         return [
             Inspected(log, rows, features_of(rows), own)
             for log, rows, own in zip(logs, map(rows_of, logs), credits, strict=True)

@@ -177,7 +177,9 @@ def left_out_lines(inspection: Inspection) -> list[str]:
     for why, names in sorted(by_reason.items(), key=lambda each: each[0] == NOT_A_LOG):
         more = f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else ""
         lines.append(printable(f"Left out {'; '.join(names[:_NAMED])}{more}: {why.rstrip('.')}."))
-    return [*lines[:_LISTED], *["More was left out, which --json lists."] * bool(lines[_LISTED:])]
+    if len(lines) > _LISTED:
+        lines[_LISTED:] = ["More was left out, which --json lists."]
+    return lines
 
 
 def _distinctive(texts: Sequence[str]) -> dict[str, str]:
@@ -193,13 +195,13 @@ def _distinctive(texts: Sequence[str]) -> dict[str, str]:
 
 def _episode_json(each: Inspected, gist: str, inspection: Inspection, chars: int) -> Record:
     log, steps = each.log, each.log.episode.steps
-    firsts = {row.call.step: row.number for row in reversed(each.rows)}
     calls: list[Record] = []
+    unshown = 0  # The first step whose words no call has shown yet.
     for row in each.rows:
-        call, effect, opens = row.call, row.effect, firsts[row.call.step] == row.number
-        heard = range(each.rows[row.number - 2].call.step + 1 if calls else 0, call.step + 1)
+        call, effect = row.call, row.effect
+        said, unshown = log.said[unshown : call.step + 1], call.step + 1
         fields = {
-            "said": _shown("\n".join(log.said[n] for n in heard if opens and log.said), chars),
+            "said": _shown("\n".join(said), chars),
             "action": _shown(call.action, chars),
             "result": None if call.result is None else _shown(plain_output(call.result), chars),
             "marks": [*filter(None, [effect.progress]), *row.flags],
@@ -214,7 +216,6 @@ def _episode_json(each: Inspected, gist: str, inspection: Inspection, chars: int
             "credits": [_rounded(each.credit(method, row)) for method in inspection.methods],
         }
         calls.append({name: value for name, value in fields.items() if value is not None})
-    ends_in_words = steps and len(steps) - 1 not in firsts
     return {
         "name": printable(log.name),
         "task": "" if log.problem.name.startswith("prompt-") else _shown(log.problem.name, 200),
@@ -224,7 +225,7 @@ def _episode_json(each: Inspected, gist: str, inspection: Inspection, chars: int
         "judged": log.judged,
         "reward": log.episode.reward,
         "stopped": _shown(log.stopped, 200),
-        "closing": _shown(steps[-1].reply, chars) if ends_in_words else "",
+        "closing": _shown(steps[-1].reply, chars) if unshown < len(steps) else "",
         "calls": calls,
     }
 
@@ -295,10 +296,9 @@ def _agreement_table(agreed: Agreement, judge: str) -> ReportTable:
 def _behaviour_table(found: Behaviour) -> ReportTable:
     rows: _Rows = [("Feature", "Episodes", "In passes", "In failures", "AUC")]
     for name, each in found.features.items():
-        figures = (
-            "n/a" if x is None else f"{x:.2f}" for x in (each.in_passes, each.in_failures, each.auc)
-        )
-        rows.append((FEATURES[name], each.episodes, *figures))
+        figures = each.in_passes, each.in_failures, each.auc
+        cells = ("n/a" if figure is None else f"{figure:.2f}" for figure in figures)
+        rows.append((FEATURES[name], each.episodes, *cells))
     note = found.why_not or (
         f"Together they predict a pass with an AUC of {found.auc:.2f} on held-out tasks, from "
         f"{min(found.folds):.2f} to {max(found.folds):.2f} by fold. Chance is 0.50."

@@ -6,8 +6,8 @@ import math
 import re
 import statistics
 import zlib
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ from harness_jax.logs.transcripts import (
     AgentReply,
     AgentTranscript,
     first_field,
+    first_value,
     parse_if_json,
     read_bool,
 )
@@ -49,6 +50,7 @@ _UNIQUE_ID = 20  # An id of so many characters is a provider's, and names one ca
 _FENCED = re.compile(r"\A```\w*\n((?:(?!```).)*)\n```\Z", re.DOTALL)  # One block, and no more.
 _ENDINGS = {"turns": "out of turns", "context": "out of context"}
 _NO_CALLS = "no tool calls in a known form, though there may be some"
+_ONLY_A_BEGINNING = "Transcripts that only begin a longer one, which are left out: {}."
 
 
 def read_transcripts(path: Path, besides: Path | None = None, encoding: str = "") -> Logs:
@@ -117,25 +119,22 @@ def _sources(files: Sequence[Path]) -> dict[Path, list[Path]]:
     results = (file for file in files if file.name == "result.json")
     trials = {file.parent for file in results if file.with_name("verifier").is_dir()}
     jobs = {trial.parent for trial in trials}
-    numbered: dict[Path, list[tuple[int, Path]]] = {}
+
+    def is_harbors_own(file: Path) -> bool:
+        if trial := next((each for each in file.parents if each in trials), None):
+            return "agent" not in file.relative_to(trial).parts and file.name != "result.json"
+        return file.parent in jobs and file.stem in ("config", "lock", "result")
+
+    numbered = defaultdict(list)
     for file in files:
         retold = (each for each in (file, *file.parents) if _RETOLD.fullmatch(each.name))
         if any(each.parent in outputs and each.name != "output.jsonl" for each in retold):
             continue
-        in_events = file.parent.resolve().name == "events"
-        if trial := next((each for each in file.parents if each in trials), None):
-            harbors_own = (
-                "agent" not in file.relative_to(trial).parts and file.name != "result.json"
-            )
-        else:
-            harbors_own = file.parent in jobs and file.stem in ("config", "lock", "result")
-        if part := file.parent in agents and _CONTINUATION.fullmatch(file.name):
-            numbered.setdefault(file.with_name("trajectory.json"), []).append(
-                (int(part[1] or 0), file)
-            )
-        elif part := in_events and _EVENT_FILE.fullmatch(file.name):
-            numbered.setdefault(file.parent, []).append((int(part[1]), file))
-        elif agents.isdisjoint(file.parents) and not harbors_own:
+        if file.parent in agents and (part := _CONTINUATION.fullmatch(file.name)):
+            numbered[file.with_name("trajectory.json")].append((int(part[1] or 0), file))
+        elif (part := _EVENT_FILE.fullmatch(file.name)) and file.parent.resolve().name == "events":
+            numbered[file.parent].append((int(part[1]), file))
+        elif agents.isdisjoint(file.parents) and not is_harbors_own(file):
             numbered[file] = [(0, file)]
     return {source: [file for _, file in sorted(own)] for source, own in numbered.items()}
 
@@ -192,9 +191,8 @@ class _Reader:
             failure = InputError(f"{file}, line {error.line}: {error}. Fix or remove it.")
         values = []
         for number, line in enumerate(text.split("\n"), 1):
-            if line[:1] in "{[" and isinstance(
-                value := parse_if_json(line.rstrip(",")), dict | list
-            ):
+            value = parse_if_json(line.rstrip(",")) if line.startswith(("{", "[")) else None
+            if isinstance(value, dict | list):
                 values.append(value)
             elif line.strip(" []"):
                 broken[f"{self.name(file)}, line {number}"] = "cut short, or not JSON"
@@ -217,9 +215,7 @@ class _Reader:
             steps = (each for each in result.get("step_results") or () if each["step_name"] == step)
             own = next(steps, result)
             rewards = (own.get("verifier_result") or {}).get("rewards") or {}
-            reward = rewards.get(
-                "reward", next(iter(rewards.values())) if len(rewards) == 1 else None
-            )
+            reward = next(iter(rewards.values())) if len(rewards) == 1 else rewards.get("reward")
             reward = reward if result.get("reward_valid", True) else None
             task = f"{result['task_name']}/{step}".rstrip("/")
             transcript.fields = {"task_id": task, "reward": reward}
@@ -254,9 +250,7 @@ class _Reader:
             if not (transcript.replies or transcript.instruction):
                 self.left_out[log.name] = NOT_A_LOG
             elif begins and log.passed is None and log.episode.reward is None:
-                self.remarks[
-                    "Transcripts that only begin a longer one, which are left out: {}."
-                ] += 1
+                self.remarks[_ONLY_A_BEGINNING] += 1
             elif _calls_are_known(transcript, log.problem.system in callers):
                 outcomes = (self.resolved.get((each, log.group)) for each in source.parents)
                 rest = None if self.graded.isdisjoint(source.parents) else False
@@ -320,20 +314,19 @@ def _continued(transcripts: Sequence[tuple[str, AgentTranscript]]) -> list[bool]
 def _log(place: str, transcript: AgentTranscript) -> Log:
     record, remarks = transcript.fields, transcript.remarks
     calls = [tool_call(each, _read_verdict(each.answer)) for each in transcript.requests]
-    start = _read_verdict(first_field(record, "start_verdict")[1] or {})
+    start = _read_verdict(first_value(record, "start_verdict") or {})
     scored = start or any(call.verdict for call in calls)
     if not scored and any(tests := verdicts_from_tests(calls)):
         remarks["Transcripts whose scores and checks are read from their test runs: {}."] += 1
         calls = [replace(call, verdict=each) for call, each in zip(calls, tests, strict=True)]
     instruction, system = "\n\n".join(transcript.instruction), "\n\n".join(transcript.system)
-    task, gold = first_field(record, "task_id", "instance_id")[1], first_field(record, "gold")[1]
+    task, gold = first_value(record, "task_id", "instance_id"), first_value(record, "gold")
+    gold = "" if gold is None else valid_text(str(gold))
     if task is None:
         remarks["Transcripts without a `task_id`, which are grouped by their prompt: {}."] += 1
         prompt = (system, instruction) if instruction or transcript.format == CHAT else place
         task = f"prompt-{stable_hash(*prompt):016x}"[:19]
-    problem = Problem(
-        valid_text(str(task)), instruction, system, "" if gold is None else valid_text(str(gold))
-    )
+    problem = Problem(valid_text(str(task)), instruction, system, gold)
     for name in ("report", "reward_info"):  # Where OpenHands and tau2-bench keep the outcome.
         record = {**record[name], **record} if isinstance(record.get(name), dict) else record
     if isinstance(record.get("target"), bool) and "exit_status" in record:  # Nebius's data set.
@@ -411,7 +404,7 @@ def _read_verdict(record: Any) -> Verdict | None:
     if not isinstance(record, dict):
         raise ValueError(f"{record!r:.60} is not an object with a `score` or `checks`")
     score = _read_number(*first_field(record, "score"))
-    listed = first_field(record, "checks")[1] or {}
+    listed = first_value(record, "checks") or {}
     if not isinstance(listed, dict):
         raise ValueError(f'`checks` is {listed!r:.60} in place of {{"name": true, ...}}')
     if score is not None and not 0 <= score <= 1:
@@ -446,7 +439,7 @@ def read_run(folder: RunFolder) -> Logs:
     return Logs(logs, +remarks, environment)
 
 
-def _environment(config: Mapping[str, Any]) -> str:
+def _environment(config: Record) -> str:
     in_terminal = any(map(is_terminal, config.get("tasks", ())))
     return config.get("environment") or ("terminal" if in_terminal else "")
 

@@ -152,9 +152,8 @@ class AgentTranscript:
                 self.remarks["Results that answer no call, which are left out: {}."] += 1
                 return None
             request = waiting[0]
-            self.remarks["Results matched by their order, for want of an id: {}."] += bool(
-                waiting[1:]
-            )
+            if len(waiting) > 1:
+                self.remarks["Results matched by their order, for want of an id: {}."] += 1
         self.settle(request, content, error, exit_code)
         return request
 
@@ -185,7 +184,7 @@ class AgentTranscript:
             return
         if not (role := _ROLES.get(str(named).lower())):
             raise ValueError(f"its role is {named!r:.60}, which no known format has")
-        content = first_field(message, "content", "value", "parts", "text", "refusal")[1]
+        content = first_value(message, "content", "value", "parts", "text", "refusal")
         content = message.get("system_prompt") if content is None else content
         if role == "assistant":
             self._add_reply(message, content, key)
@@ -193,7 +192,7 @@ class AgentTranscript:
             self.go_on()
             self._add_calls(content)
         elif role == "result" and not any(map(_is_result, listed(content))):
-            self._add_result(message, content if content else message.get("output"))
+            self._add_result(message, content or message.get("output"))
         elif isinstance(content, list):
             for part in filter(_is_result, content):
                 self._add_result_part(part)
@@ -202,7 +201,7 @@ class AgentTranscript:
             self.tell(role, content)
 
     def _add_reply(self, message: Record, content: Any, key: Any) -> None:
-        self.reply("", first_field(message, "reasoning_content", "reasoning")[1], key or object())
+        self.reply("", first_value(message, "reasoning_content", "reasoning"), key or object())
         key = self.replies[-1].key
         for part in listed(content):
             match part:
@@ -216,7 +215,7 @@ class AgentTranscript:
                     self._add_result_part(part)
                 case _:
                     self.reply([part] if isinstance(part, dict) else part, "", key)
-        self._add_calls(first_field(message, "tool_calls", "toolCalls", "function_call")[1])
+        self._add_calls(first_value(message, "tool_calls", "toolCalls", "function_call"))
 
     def _add_calls(self, calls: Any) -> None:
         for call in map(parse_if_json, listed(parse_if_json(calls) or None)):
@@ -224,7 +223,7 @@ class AgentTranscript:
                 raise ValueError(f"the tool call {call!r:.80} names no function")
             inner = call.get("function") or call.get("custom") or call
             inner = inner if isinstance(inner, dict) else call | {"name": inner}
-            arguments = first_field(inner, "arguments", "args", "input", "parameters")[1]
+            arguments = first_value(inner, "arguments", "args", "input", "parameters")
             self.call(call.get("call_id") or call.get("id"), inner.get("name"), arguments)
 
     def _add_item(self, item: Record) -> None:
@@ -232,10 +231,10 @@ class AgentTranscript:
         if kind == "reasoning":
             self.go_on("", item.get("summary"))
         elif kind.endswith("_output"):
-            self._add_result(item, first_field(item, "output", "tools")[1])
+            self._add_result(item, first_value(item, "output", "tools"))
         elif kind.endswith("_call"):
             self.go_on()
-            arguments = first_field(item, "arguments", "input", "action", "operation", "code")[1]
+            arguments = first_value(item, "arguments", "input", "action", "operation", "code")
             request = self.call(id, item.get("name") or kind.removesuffix("_call"), arguments)
             request.error = item.get("status") == "failed" or None
             name, output = first_field(item, "error", "output")
@@ -249,13 +248,13 @@ class AgentTranscript:
             self.tell("user", content)  # It may answer a call in the text.
             return
         name, error = first_field(message, "is_error", "isError", "error")
-        status = first_field(message, "status")[1]
+        status = first_value(message, "status")
         if error is None:
             error = status == "error" if status in ("error", "success") else None
         elif name == "error":  # It may hold the error's message.
             error = bool(error) and str(error).lower() != "false"
-        id = first_field(message, "tool_call_id", "call_id", "tool_use_id")[1]
-        code = first_field(message, "exit_code", "returncode")[1]
+        id = first_value(message, "tool_call_id", "call_id", "tool_use_id")
+        code = first_value(message, "exit_code", "returncode")
         if request := self.answer(id, content, error, code, message.get("name")):
             request.answer = message
 
@@ -280,8 +279,9 @@ class AgentTranscript:
             self.reply(reply.text, reply.thought)
             if refused:
                 self.settle(self.call(None, MALFORMED, reply.text), reply.responses.pop(0), True)
-            for tool, arguments in () if refused else _calls_in_text(reply.text, bare):
-                self.call(None, tool, arguments)
+            else:
+                for tool, arguments in _calls_in_text(reply.text, bare):
+                    self.call(None, tool, arguments)
             for text in reply.responses:
                 for result in _enclosed(text, "<tool_response>", "</tool_response>") or [text]:
                     self.hear(_OBSERVED.sub("", result.strip()))
@@ -327,7 +327,7 @@ def _calls_in_text(text: str, bare: bool) -> Iterator[tuple[str, Any]]:
         elif tag.startswith("execute_"):
             yield tag, body
         elif isinstance(call := parse_if_json(body), dict) and isinstance(call.get("name"), str):
-            yield call["name"], first_field(call, "arguments", "parameters")[1]
+            yield call["name"], first_value(call, "arguments", "parameters")
         elif body:  # It is empty around a <function=...>.
             name = re.match(r"""\{\s*["']name["']: *["']([\w.-]+)""", body)
             yield name[1] if name else MALFORMED, body
@@ -420,12 +420,16 @@ def listed(value: Any) -> list[Any]:
 
 
 def first_field(record: Record, *names: str) -> tuple[str, Any]:
-    """The first of the fields that has a value, in the record or else in its `metadata`."""
+    """The name and value of the first field that is set, in the record or else its `metadata`."""
     for source in (record, record.get("metadata")):
         for name in names:
             if isinstance(source, dict) and source.get(name) not in (None, ""):
                 return name, source[name]
     return names[0], None
+
+
+def first_value(record: Record, *names: str) -> Any:
+    return first_field(record, *names)[1]
 
 
 def parse_if_json(value: Any) -> Any:
@@ -437,6 +441,7 @@ def parse_if_json(value: Any) -> Any:
 
 
 def read_bool(name: str, value: Any) -> bool | None:
-    if value is not None and str(value).strip().lower() not in _TRUTHS:
+    truth = _TRUTHS.get(str(value).strip().lower())
+    if truth is None and value is not None:
         raise ValueError(f"`{name}` is {value!r:.60} in place of true, false or null")
-    return _TRUTHS.get(str(value).strip().lower())
+    return truth
