@@ -1,6 +1,5 @@
 """Audits terminal tasks: the solution must pass, and what is no solution must fail."""
 
-import os
 import posixpath
 import re
 from collections import defaultdict
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from harness_jax.agents.runner import EpisodeRunner
 from harness_jax.agents.terminal import TerminalEnvironment
-from harness_jax.audit.auditor import Finding, Label, OracleAttempt, Probed, for_each, one_line
+from harness_jax.audit import Finding, Label, OracleAttempt, Probed, for_each, one_line
 from harness_jax.audit.questions import announced, announces, states
 from harness_jax.cache import ReplyCache
 from harness_jax.chat import LanguageModel, Sampling, stable_hash
@@ -21,10 +20,10 @@ from harness_jax.sandbox.shell import VARIABLES, ShellResult
 from harness_jax.sandbox.tree import File, Tree
 from harness_jax.settings import Settings, TerminalSettings
 from harness_jax.tasks.splits import folded
+from harness_jax.tasks.terminal import TerminalTask, read_task, task_names
 from harness_jax.tasks.terminal.environment import CannotRunHereError, digests
 from harness_jax.tasks.terminal.preflight import check_fault, check_programs, check_runs, solve
-from harness_jax.tasks.terminal.task import TerminalTask, read_task
-from harness_jax.tasks.terminal.verifier import STOPS, VerifierError, build_task, verify
+from harness_jax.tasks.terminal.verifier import VerifierError, build_task, how_it_failed, verify
 
 _JUNK = b"zqx vlorp\n"
 
@@ -55,8 +54,7 @@ class TerminalSubject:
 
     def __init__(self, folders: Sequence[Path], settings: Settings, cache: ReplyCache) -> None:
         self._settings, self._cache = settings, cache
-        root = os.path.commonpath([folder.absolute().parent for folder in folders])
-        self.folders = {os.path.relpath(folder.absolute(), root): folder for folder in folders}
+        self.folders = {name: folder for folder, name in task_names(folders).items()}
         self.names = list(self.folders)
 
     async def probe(self) -> Probed:
@@ -180,13 +178,13 @@ class _TaskProbes:
     async def run(self) -> list[Finding]:
         """The task's defects. Raises `CannotRunHereError` if they may come from our limits."""
         task = self.task
-        solved, verdict = await check_runs(task, self.settings)
+        solved, printed = await check_runs(task, self.settings)
         try:
             found = [each async for each in self._probe(solved.files, solved.result)]
         except _BrokenError as broken:
             found = [Finding(Label.OTHER, *broken.args)]
         if found:  # Without one of its programs, a verifier may also pass everything.
-            check_programs(task, verdict.output)
+            check_programs(task, printed)
         return found
 
     async def passes(self, solver: TerminalTask) -> bool:
@@ -328,7 +326,7 @@ def _unsolved(ran: ShellResult, verdict: Verdict) -> Finding:
     if line := next(filter(_NO_FILE.search, printed.splitlines()), ""):
         return Finding(Label.ENV_MISMATCH, "solution", one_line(f"{opening} {line}"))
     if ran.status != 0:
-        end = STOPS.get(ran.outcome, f"exited with status {ran.status}")
+        end = how_it_failed(ran)
         return Finding(Label.OTHER, "solution", one_line(f"{opening} It {end}. {printed}"))
     unmet = ", ".join(name for name, holds in verdict.checks.items() if not holds)
     cause = f"It fails the checks: {unmet}." if unmet else verdict.output

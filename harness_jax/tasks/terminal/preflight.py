@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from harness_jax.chat import stable_hash
@@ -15,16 +15,17 @@ from harness_jax.concurrency import map_concurrently
 from harness_jax.episode import Verdict
 from harness_jax.errors import InputError
 from harness_jax.runs.progress import progress
-from harness_jax.sandbox.shell import FilesError, ShellResult
-from harness_jax.sandbox.tree import Tree
+from harness_jax.sandbox.shell import ShellResult
+from harness_jax.sandbox.tree import Tree, top
 from harness_jax.settings import TerminalSettings
+from harness_jax.tasks.terminal import TerminalTask
 from harness_jax.tasks.terminal.environment import (
     ROOTS_HOME,
     CannotRunHereError,
     copy_for_verifier,
 )
-from harness_jax.tasks.terminal.task import TerminalTask
 from harness_jax.tasks.terminal.verifier import (
+    ERROR_LOG,
     SEVERAL_REWARDS,
     STOPS,
     WAY_OUT,
@@ -33,12 +34,15 @@ from harness_jax.tasks.terminal.verifier import (
     verify,
 )
 
+_BIN = r"(?:/usr|/usr/local)?/s?bin/"
 _NO_PROGRAM = re.compile(
     r"\d: ([^\s:]+): (?:command )?not found$|No module named '?(?P<module>\w+)"
-    r"|(?:env:|failed to run command) \W*([\w.-]+)\W+No such"
-    r"|\d: (?:/usr|/usr/local)?/s?bin/([\w.-]+): No such"
+    rf"|(?:env:|failed to run command) \W?(?:{_BIN})?([\w.-]+)\W+No such"
+    rf"|\d: {_BIN}([\w.-]+): No such"
     r"|(\S+): (?:bad interpreter|cannot execute: required file not found)"
 )
+_OTHER_CALLER = re.compile(rb"(?<![\w.-])(?:sh|timeout)\s|(?<![\w./-])env\s")  # Than bash.
+_DISCARD = re.compile(rb"(?<=[2&])>+ */dev/null|>+ */dev/null(?= +2>&1)")
 _PUBLISHED = {"pytest", "uv", "uvx", "numpy", "pandas", "scipy", "requests", "yaml", "torch"}
 _SOURCES = re.compile(r"\bPATH=|\bsource |(?<!\S)\. +\S*\.(?:ba)?sh\b")
 _MODULE = re.compile(
@@ -98,18 +102,42 @@ async def check_tasks(tasks: Sequence[TerminalTask], settings: TerminalSettings)
         await map_concurrently(most, check, [*reversed(different.values())])
 
 
-async def check_runs(task: TerminalTask, settings: TerminalSettings) -> tuple[Solved, Verdict]:
-    """The solution's work and its verdict. Raises `CannotRunHereError` if we may be at fault."""
+async def check_runs(task: TerminalTask, settings: TerminalSettings) -> tuple[Solved, str]:
+    """The solution's work, and what the verifier prints on it.
+
+    Raises `CannotRunHereError` if it does not pass, and we may be at fault.
+    """
     solved = await solve(task, settings)
     verdict = await _verdict(task, solved.files, settings)
+    printed = f"{verdict.output}\n{await discarded_errors(task, solved.files, settings)}"
     if verdict.score < 1:
         imports = await _try_imports(task, solved.files, settings)
-        _check_failure(task, solved, f"{verdict.output}\n{imports}")
-    elif missing_program(task, verdict.output):
+        _check_failure(task, solved, f"{printed}\n{imports}")
+    elif missing_program(task, printed):
         idle = await _verdict(task, task.files, settings)
         if idle.score >= 1:  # Without that program, the verifier passes everything.
-            check_programs(task, verdict.output)
-    return solved, verdict
+            check_programs(task, printed)
+    return solved, printed
+
+
+async def discarded_errors(task: TerminalTask, files: Tree, settings: TerminalSettings) -> str:
+    """The complaints of missing programs that the verifier sends to /dev/null.
+
+    Bash logs its own. For those of `sh`, `timeout` and the like, a copy of the verifier that keeps
+    its errors is run. That copy's reward is ignored.
+    """
+    tests = dict(task.tests)
+    for name, file in task.tests.items():
+        if name.endswith(".sh") and _OTHER_CALLER.search(file.content):
+            keeping = _DISCARD.sub(f">>{ERROR_LOG}".encode(), file.content)
+            tests[name] = replace(file, content=keeping)
+    if tests == task.tests:
+        return ""
+    try:
+        output = (await verify(replace(task, tests=tests), files, settings)).output
+    except VerifierError as error:
+        output = error.output
+    return "\n".join(line for line in output.splitlines() if _NO_PROGRAM.search(line[:1000]))
 
 
 async def _verdict(task: TerminalTask, files: Tree, settings: TerminalSettings) -> Verdict:
@@ -132,20 +160,18 @@ async def _try_imports(task: TerminalTask, files: Tree, settings: TerminalSettin
 
 
 async def solve(task: TerminalTask, settings: TerminalSettings) -> Solved:
+    """Runs the reference solution, in a shell that no agent ever gets."""
     if not task.solution:
         return Solved(task.files)
+    variables = [f"{name}={value}" for name, value in task.solution_variables.items()]
+    command = shlex.join(["env", *variables, "/solution/solve.sh"])
     async with open_session(task, settings) as session:
-        before = await session.system_files()
-        result = await session.solve()
-        if result.outcome in _STOPPED_BY:
-            raise CannotRunHereError("Its solution", f"more than {_STOPPED_BY[result.outcome]}")
-        try:
-            files = await session.files()
-        except FilesError as error:
-            need = f"more than terminal.disk_mb ({error})"
-            raise CannotRunHereError("Its solution", need) from None
-        lost = await session.system_changes(before)
+        await session.shell.put(task.solution)
+        result, files, lost = await session.run_script(command, "Its solution")
         processes = (await session.run("echo /proc/[0-9]*")).output.split()
+    if result.outcome in _STOPPED_BY:
+        raise CannotRunHereError("Its solution", f"more than {_STOPPED_BY[result.outcome]}")
+    files = {name: file for name, file in files.items() if top(name) != "/solution"}
     copied = copy_for_verifier(files)
     lost += [
         name
@@ -154,7 +180,8 @@ async def solve(task: TerminalTask, settings: TerminalSettings) -> Solved:
         and task.files.get(name) != file
         and (name not in copied or name.startswith(f"{ROOTS_HOME}/."))
     ]
-    lost += ["a process that it leaves running"] * (len(processes) > 1)
+    if len(processes) > 1:
+        lost.append("a process that it leaves running")
     return Solved(files, result, next(iter(lost), ""))
 
 
@@ -176,7 +203,8 @@ def _check_failure(task: TerminalTask, solved: Solved, output: str) -> None:
     for need, pattern in _IN_OUTPUT.items():
         if line := _line_with(pattern, printed):
             raise CannotRunHereError("It", f"{need} ({line})")
-    for name, code in _scripts({**task.tests, **task.solution}).items():
+    scripts = _scripts({**task.tests, **task.solution})
+    for name, code in scripts.items():
         if line := _line_with(_PYTHON_REQUEST, code):
             raise CannotRunHereError(f"Its {name}", f"a network ({line})")
     if not solved.result:  # With nothing done, a failure is to be expected.
@@ -187,7 +215,7 @@ def _check_failure(task: TerminalTask, solved: Solved, output: str) -> None:
         raise CannotRunHereError("Its solution", f"the verifier to get {solved.lost}")
     if task.ignored:
         raise CannotRunHereError("It fails, and probably", task.ignored)
-    for name, code in _scripts({**task.tests, **task.solution}).items():
+    for name, code in scripts.items():
         for need, pattern in _IN_SCRIPTS.items():
             if line := _line_with(pattern, code):
                 raise CannotRunHereError(f"It fails, and {name} probably", f"{need} ({line})")
@@ -213,9 +241,13 @@ def missing_program(task: TerminalTask, printed: str) -> str:
 def _verifier_calls(task: TerminalTask, name: str, error: re.Match[str]) -> bool:
     """Whether the verifier's own code asks for it, and not the agent's code that it runs."""
     script = _SCRIPT.match(error.string)
-    if script and PurePath(script[1]).stem not in _stems(task.tests):
+    caller = PurePath(script[1]).stem if script else ""
+    if caller in ("sh", "bash"):
+        before = r"""sh -c +(?:'[^']*|"[^"]*)?(?<![\w-])"""
+    elif caller and caller not in _stems(task.tests):
         return False
-    before = r"(?:import|from|-m) +" if error["module"] else r"(?<![\w-])"
+    else:
+        before = r"(?:import|from|-m) +" if error["module"] else r"(?<![\w-])"
     return any(re.search(rf"{before}{re.escape(name)}\b", c) for c in _scripts(task.tests).values())
 
 
