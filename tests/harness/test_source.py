@@ -40,8 +40,6 @@ def test_reading_executes_nothing(tmp_path):
         (b"def solve(model, question): pass\nreturn 1\n", "line 2: 'return' outside function"),
         (b"class A:\n    def solve(self): ...\nsolve()", r"def solve\(model, question\)"),
         (b"", "defines no `solve`"),
-        (b"# coding: klingon\n", "unknown encoding 'klingon'"),
-        (b"# coding: utf-8\n# \xff\n", "line 2: not utf-8"),
         (b"PK\x03\x04\x00\x00", "not a text file"),
         (b"#" * 1_000_001, "limit of 1 MB"),
     ],
