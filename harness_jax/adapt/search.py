@@ -1,9 +1,10 @@
 """The search of `adapt`: the portfolio and then the proposer's rounds, until a reason to stop."""
 
+import asyncio
 import math
 import re
 import statistics
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -26,7 +27,7 @@ from harness_jax.revise.reviser import Reviser
 from harness_jax.revise.round import Draft, Drafter, Round, Scorer, portfolio, run_round
 from harness_jax.runs.folder import RunFolder, digest
 from harness_jax.runs.journal import Record
-from harness_jax.runs.progress import progress
+from harness_jax.runs.progress import Bar, progress
 from harness_jax.tasks.task import StartingPoint
 
 _PORTFOLIO = -1  # Its number among the rounds, which count from 0.
@@ -39,6 +40,7 @@ _FREE_FEEDBACK = 100  # Rows in the report of a harness that makes no call.
 _LEAST_CALLS = 16  # A round starts only if this many calls are left for its candidates.
 _FINALIST_ROWS = 16  # A finalist must have run on this many rows.
 _MOST_FINALISTS = 8
+_SHOWN_ROWS = 8  # Progress shows no score that rests on fewer rows.
 
 
 class Search:
@@ -62,7 +64,7 @@ class Search:
         # `rounds` are the proposer's. `played` adds the portfolio, and a round that was cut short.
         self.rounds = [*map(RoundRecord.from_json, folder.journal.read("round"))]
         self.played = [*self._stored_portfolio(), *self.rounds]
-        self.board = Scoreboard(reviser, start.task, tracker, self._show)
+        self.board = Scoreboard(reviser, start.task, tracker)
         self.board.restore(self.played, folder)
         self.costs = HeldoutCostEstimate(
             tracker, self._settings, start, folder, lambda: self.board.of(start.harness)
@@ -79,42 +81,50 @@ class Search:
 
     async def run(self) -> None:
         """Runs and journals rounds, until `_next` finds a reason to stop or the budget ends."""
-        journal, budget = self._folder.journal, asdict(self._settings.budget)
-        stop = self._stored_stop()
-        if (
-            stop.get("budget") == budget
-            and stop.get("of_rounds", self._total_rounds) == self._total_rounds
-        ):
+        stop, budget = self._stored_stop(), asdict(self._settings.budget)
+        same_rounds = stop.get("of_rounds", self._total_rounds) == self._total_rounds
+        if stop.get("budget") == budget and same_rounds:
             self._end_with(stop)
             return
+
+        async def show_often() -> None:  # Also while the proposer writes, or the solver is down.
+            while True:
+                bar.show(self._status())
+                await asyncio.sleep(1)
+
         stages = self._settings.portfolio + self._total_rounds
-        with progress("Adapting", total=stages, completed=len(self.played)) as self._bar:
-            while (number := self._next()) is not None:
-                record, exceeded = await self._run_round(number)
-                if record and record.candidates:
-                    self._bar.note(_describe(record))
-                if exceeded:
-                    await self._stop(number, record, exceeded, stop)
-                    break
-                assert record is not None
-                journal.append("round" if number >= 0 else "portfolio", **record.json)
-                self.played.append(record)
-                if number >= 0:
-                    self.rounds.append(record)
-                stop = {}
-                self._show()
-                self._bar.advance()
-                self._on_round(self.leader)
+        with progress("Adapting", total=stages, completed=len(self.played)) as bar:
+            showing = asyncio.create_task(show_often())
+            try:
+                await self._run_rounds(bar, stop)
+            finally:
+                showing.cancel()
+
+    async def _run_rounds(self, bar: Bar, stop: Record) -> None:
+        while (number := self._next()) is not None:
+            record, exceeded = await self._run_round(number)
+            if record and record.candidates:
+                bar.note(_describe(record))
+            if exceeded:
+                await self._stop(number, record, exceeded, stop)
+                return
+            assert record is not None
+            self._folder.journal.append("round" if number >= 0 else "portfolio", **record.json)
+            self.played.append(record)
+            if number >= 0:
+                self.rounds.append(record)
+            stop = {}
+            bar.show(self._status())
+            bar.advance()
+            self._on_round(self.leader)
 
     def finalists(self) -> list[Standing]:
         """The leader, and then the best of the others that ran on enough rows to be judged."""
-        every, kept = _standings(self.played, self.board, self._folder, ()), self.leader
+        every, kept = self._standings(), self.leader
         rows = min(_FINALIST_ROWS, max((each.rows for each in every), default=0))
         first = [each for each in every if each.source == kept and each.rows]
-        others = [
-            each for each in every if each.source != kept and each.score and each.rows >= rows
-        ]
-        return first + others[: _MOST_FINALISTS - 1]
+        judged = (each for each in every if each.score and each.rows >= rows)
+        return first + [each for each in judged if each.source != kept][: _MOST_FINALISTS - 1]
 
     def _stored_portfolio(self) -> list[RoundRecord]:
         """The portfolio's round, unless the budget has changed and no later round rests on it."""
@@ -195,7 +205,7 @@ class Search:
         if not settings.halving:
             return PaperScorer(self._reviser, board, costs, leader)
         calls = costs.per_question(trials).calls
-        spare = self._allowance.left().plus(costs.comparison(trials), -1).calls
+        spare = self._allowance.left().minus(costs.comparison(trials)).calls
         if calls and spare < settings.questions.feedback * min(calls, 1) + _LEAST_CALLS:
             raise BudgetExceeded("calls")
         portfolio_share = _PORTFOLIO_SHARE if self._total_rounds else 1
@@ -208,7 +218,7 @@ class Search:
         if number == _PORTFOLIO:
             return [Context(task, leader, (), examples=reviser.runner.examples(task))]
         front = self._compare.front(leader, _FRONT) if settings.halving else [leader]
-        earlier = _standings(self.played, self.board, self._folder, front)
+        earlier = self._standings(front)
         if not settings.halving:
             context = await reviser.context(task, leader, number, self._history())
             return [replace(context, standings=earlier)]
@@ -229,8 +239,10 @@ class Search:
             count = max(math.floor(min(usual / (calls or 1e-9), _FREE_FEEDBACK)), usual)
             rows = [] if settings.environment else pool[:count]  # The workbench draws its own.
             context = await reviser.context(task, parent, number, self._history(), rows=rows)
-            shown_next = pool[count:] + pool[:count][::-1] * (count > usual)
-            contexts.append(replace(context, standings=earlier, unrun=shown_next))
+            unrun = pool[count:]
+            if count > usual:  # Too many ran for the report to show them all.
+                unrun += reversed(pool[:count])
+            contexts.append(replace(context, standings=earlier, unrun=unrun))
         return contexts
 
     def _history(self) -> History:
@@ -289,41 +301,33 @@ class Search:
             self.played.append(RoundRecord.from_json(stop["round"]))
             self.board.restore(self.played[-1:], self._folder)
 
-    def _show(self) -> None:
-        scores = [x for last in self.played[-1:] for x in last.kept_scores if x is not None]
-        best = f", best score {statistics.fmean(scores):.2f}" if scores else ""
-        self._bar.show(f"{self._tracker.spent.calls:,.0f} solver calls{best}")
+    def _status(self) -> str:
+        """The calls spent and the leader's score, or in the first round the best score so far."""
+        runs = map(self.board.of, [self.leader] if self.played else [*self.board.trials])
+        enough = min(_SHOWN_ROWS, len(self.board.questions))
+        scores = [mean_score(trials) or 0 for trials in runs if len(trials) >= enough]
+        best = f", best score {max(scores):.2f}" if scores else ""
+        return f"{self._tracker.spent.calls:,.0f} solver calls{best}"
 
-
-def _standings(
-    played: Sequence[RoundRecord], board: Scoreboard, folder: RunFolder, front: Collection[str]
-) -> list[Standing]:
-    """Each distinct candidate so far: the front first, and then by score."""
-    found: dict[str, Standing] = {}
-    for name, source, diagnosis, error in _candidates(played, folder):
-        trials = board.of(source) if source and not error else []
-        calls, tokens = (
-            statistics.fmean([getattr(trial, unit) for trial in trials] or [0])
-            for unit in ("model_calls", "tokens")
-        )
-        crashes = [trial.detail for trial in trials if trial.outcome == "error"]
-        if 2 * len(crashes) > len(trials):  # An exception's message may quote a scoring row.
-            error = " ".join(re.findall(r"^\w+|\(line \d+: .*\)$", crashes[0]))
-        figures = mean_score(trials), len(trials), calls, tokens
-        standing = Standing(name, source, diagnosis, *figures, error, source in front)
-        found.setdefault(source or name, standing)
-    return sorted(found.values(), key=lambda each: (not each.on_front, -(each.score or 0)))
-
-
-def _candidates(
-    played: Sequence[RoundRecord], folder: RunFolder
-) -> Iterator[tuple[str, str, str, str]]:
-    """The name, source, diagnosis and error of the starting harness and of each candidate."""
-    for record in played[:1]:
-        yield "start", folder.harness(record.parent), "", ""
-    for each in (candidate for record in played for candidate in record.candidates):
-        source = folder.harness(each.harness) if each.harness else ""
-        yield each.name, source, each.diagnosis, each.error
+    def _standings(self, front: Collection[str] = ()) -> list[Standing]:
+        """The starting harness and each distinct candidate: the front first, and then by score."""
+        harness = self._folder.harness
+        tried = [("start", harness(first.parent), "", "") for first in self.played[:1]]
+        for each in (candidate for record in self.played for candidate in record.candidates):
+            source = harness(each.harness) if each.harness else ""
+            tried.append((each.name, source, each.diagnosis, each.error))
+        found: dict[str, Standing] = {}
+        for name, source, diagnosis, error in tried:
+            trials = self.board.of(source) if source and not error else []
+            calls = statistics.fmean([trial.model_calls for trial in trials] or [0])
+            tokens = statistics.fmean([trial.tokens for trial in trials] or [0])
+            crashes = [trial.detail for trial in trials if trial.outcome == "error"]
+            if 2 * len(crashes) > len(trials):  # An exception's message may quote a scoring row.
+                error = " ".join(re.findall(r"^\w+|\(line \d+: .*\)$", crashes[0]))
+            figures = mean_score(trials), len(trials), calls, tokens
+            standing = Standing(name, source, diagnosis, *figures, error, source in front)
+            found.setdefault(source or name, standing)
+        return sorted(found.values(), key=lambda each: (not each.on_front, -(each.score or 0)))
 
 
 def _describe(record: RoundRecord) -> str:
@@ -347,4 +351,4 @@ def _outcome(candidate: CandidateRecord) -> str:
     if candidate.ended_early:
         why = "dropped" if candidate.ended_early == "dropped" else "over budget"
         return f"{why} after {len(scores)} rows"
-    return f"{statistics.fmean(scores):.2f} on {len(scores)} rows"
+    return f"{statistics.fmean(scores):.2f} on {len(scores)} rows" if scores else "not run"

@@ -15,8 +15,8 @@ from harness_jax.commands.adapt import AdaptResult, adapt, adapt_settings
 from harness_jax.commands.collect import CollectResult, collect
 from harness_jax.commands.evaluate import EvaluateResult, evaluate
 from harness_jax.commands.models import ResolvedModels, find_models
-from harness_jax.commands.resources import load_start
 from harness_jax.commands.run import RunResult, run
+from harness_jax.commands.starts import load_start
 from harness_jax.commands.train import TrainResult, train
 from harness_jax.errors import InputError, UnavailableError, refusing_unknown_homes
 from harness_jax.harness.tools import UserTools, load_tools
@@ -33,6 +33,7 @@ Model = PathLike | ModelFunction
 Rows = Iterable[Any]  # Dicts, or a DataFrame.
 Functions = Mapping[str, Callable[..., Any]]
 Overrides = Mapping[str, Any]
+_R = TypeVar("_R", bound=CommandResult)
 
 _STRUCTURED = ("config", "config.tasks", "config.validation.tasks")  # These may hold dicts.
 
@@ -130,9 +131,6 @@ def _as_text(name: str, value: object) -> str | tuple[str, ...]:
     if callable(value) or isinstance(value, Mapping | bytes):
         raise InputError(f"{name} is a {type(value).__name__}. Give it as its flag would be.")
     return str(value)
-
-
-_R = TypeVar("_R", bound=CommandResult)
 
 
 class AdaptFlags(Flags, total=False):

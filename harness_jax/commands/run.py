@@ -1,21 +1,25 @@
 """`run`: scores one harness, and writes its predictions."""
 
 import contextlib
-import logging
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self, get_args
 
 from etils import epath
 
-from harness_jax.cache import GRACE_SECONDS, CachedModel, ReplyCache
-from harness_jax.chat import Completion, LanguageModel, stable_hash
+from harness_jax.cache import open_cache
+from harness_jax.chat import stable_hash
 from harness_jax.commands import CommandResult
-from harness_jax.commands.models import DATE_FILE, ResolvedModels, find_models, is_local, keep_date
-from harness_jax.commands.resources import load_start, make_runner, open_resources, saved_examples
-from harness_jax.endpoint import Endpoint
-from harness_jax.errors import InputError, UnavailableError
+from harness_jax.commands.models import ResolvedModels, RunReplies, find_models
+from harness_jax.commands.resources import (
+    bind_runner,
+    check_tools,
+    open_resources,
+    with_task_models,
+)
+from harness_jax.commands.starts import load_start, saved_examples
+from harness_jax.errors import InputError
 from harness_jax.harness.report import excerpt
 from harness_jax.harness.tools import UserTools
 from harness_jax.harness.trial import (
@@ -27,7 +31,6 @@ from harness_jax.harness.trial import (
     strict_score,
 )
 from harness_jax.report.predictions import Predictions, Written
-from harness_jax.runs import storage
 from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import progress
 from harness_jax.sandbox.pool import Sandbox
@@ -38,8 +41,6 @@ from harness_jax.tasks.graders.fields import describe_tallies, tally
 from harness_jax.tasks.load import task_file
 from harness_jax.tasks.rows import is_graded, splits_of, table_of
 from harness_jax.tasks.task import Question, Split, StartingPoint, Task
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,15 +102,22 @@ async def run(
     if split and out:
         raise InputError("--out writes every row of a file. For one --split, use --json.")
     questions = _questions(task, split, limit, settings)
+    check_tools(start, settings, tools)
     examples = saved_examples(start, settings, questions)
-    own = replace(settings, use_examples=False)
     predictions = Predictions(out, task, questions, task_file(settings.task)) if out else None
     replies = RunReplies(settings, predictions.path if predictions else None)
-    keep = replies.keeping if out or settings.reply_cache else None
+    found = with_task_models(found, [start], settings)
+    if settings.reply_cache and found:
+        open_cache(settings.reply_cache)  # It must be writable before any reply is paid for.
+    own = replace(settings, use_examples=False, reply_cache="")  # `examples` and `replies` serve.
 
     try:
-        async with open_resources([start], found, settings, keep) as opened:
-            runner = make_runner(opened.sandbox, opened.models.get("solver"), own, tools, examples)
+        async with contextlib.AsyncExitStack() as stack:
+            opened = await stack.enter_async_context(open_resources([start], found, own))
+            models = opened.models
+            if out or settings.reply_cache:
+                models = await stack.enter_async_context(replies.keeping(found, models))
+            runner = bind_runner([start], opened.sandbox, models, own, tools, examples)
             with progress("Trials", total=len(questions)) as bar:
                 trials = await runner.trials(
                     start.harness, task, questions, stable_hash("run"), lambda _: bar.advance()
@@ -169,9 +177,10 @@ class Score:
         cls, task: Task, questions: Sequence[Question], trials: Sequence[Trial], sandbox: Sandbox
     ) -> Self:
         trials = [refused_if_cut_off(trial) for trial in trials]
-        void, graded = all(map(_unserved, trials)), [is_graded(task, q) for q in questions]
+        graded = [is_graded(task, question) for question in questions]
+        none_served = all(map(_unserved, trials))
         trials = [
-            _reported(trial, counts and not void)
+            _reported(trial, counts and not none_served)
             for trial, counts in zip(trials, graded, strict=True)
         ]
         scored = [q for q, trial in zip(questions, trials, strict=True) if trial.score is not None]
@@ -249,11 +258,9 @@ class Score:
             for place, trial in self._rows
             if _refusal(trial)
         ]
-        if len(lines) > _REFUSALS_SHOWN:
-            more = len(lines) - _REFUSALS_SHOWN
-            lines[_REFUSALS_SHOWN:] = [
-                f"{more} more met a refusal. --out and --json name them all."
-            ]
+        lines, hidden = lines[:_REFUSALS_SHOWN], lines[_REFUSALS_SHOWN:]
+        if hidden:
+            lines.append(f"{len(hidden)} more met a refusal. --out and --json name them all.")
         return [*lines, ""] if lines else []
 
     def _cut_offs(self) -> list[str]:
@@ -292,8 +299,11 @@ def _reported(trial: Trial, counts: bool) -> Trial:
     """The trial with a score only if it counts, and with every cause in its `detail`."""
     if not counts or trial.outcome == "refused":
         trial = replace(trial, score=None)
-    causes = [trial.detail, _CUT_OFF * _failed_after_cut(trial)]
-    causes.append(trial.refusal * (trial.refusal not in trial.detail))
+    causes = [trial.detail]
+    if _failed_after_cut(trial):
+        causes.append(_CUT_OFF)
+    if trial.refusal not in trial.detail:
+        causes.append(trial.refusal)
     return replace(trial, detail="\n".join(filter(None, causes)))
 
 
@@ -314,111 +324,3 @@ def _unserved(trial: Trial) -> bool:
 
 def _one_line(text: str) -> str:
     return " ".join(text.split())
-
-
-_Ask = Callable[[], Awaitable[Completion]]
-
-
-class RunReplies(ReplyCache):
-    """One run's use of `reply_cache`, or else of a folder beside its output.
-
-    A finished run removes that folder, since the model behind a name may change before the next.
-    On a full disk, the replies that have come still serve their trials, and no more are asked for.
-    """
-
-    def __init__(self, settings: Settings, out: epath.Path | None) -> None:
-        self._settings = settings
-        if out and not settings.reply_cache:
-            self.folder = out.with_name(f"{out.name}.replies")
-        else:
-            self.folder = storage.locate(settings.reply_cache)
-        super().__init__(self.folder)
-        self._read: set[int] = set()
-        self._written: set[int] = set()
-        self._disk_full: storage.DiskFullError | None = None
-        self._lost = self._in_flight = 0
-        self._stopping = False
-
-    @property
-    def reused(self) -> int:
-        """How many of the replies an earlier command paid for."""
-        return len(self._read - self._written)
-
-    def read(self, key: int) -> Any:
-        if (stored := super().read(key)) is not None:
-            self._read.add(key)
-        return stored
-
-    async def write(self, key: int, value: object) -> None:
-        try:
-            await super().write(key, value)
-        except storage.DiskFullError as error:
-            self._disk_full, self._lost = error, self._lost + 1
-        else:
-            self._written.add(key)
-
-    async def fetch(self, key: int, ask: _Ask) -> Completion:
-        self._check_open()
-        return await super().fetch(key, ask)
-
-    @contextlib.asynccontextmanager
-    async def keeping(
-        self, found: ResolvedModels, models: Mapping[str, LanguageModel]
-    ) -> AsyncIterator[dict[str, LanguageModel]]:
-        """The models behind this cache. However the block ends, replies under way get to land."""
-        if not self._settings.reply_cache:  # That outlives the run, and so would its date.
-            keep_date(found, self.folder)
-        for model in models.values():
-            if isinstance(model, Endpoint):
-                model.on_request(self._send)
-        try:
-            yield {
-                role: CachedModel(model, self, model.name, self._identity(role, found))
-                for role, model in models.items()
-            }
-        finally:
-            self._stopping = True
-            await self.settle(GRACE_SECONDS if self._in_flight else 0, announce=True)
-
-    def discard(self) -> None:
-        """Removes this run's replies. Those of another unfinished command stay, as a cache does."""
-        if self._settings.reply_cache:
-            return
-        with contextlib.suppress(OSError):
-            for key in self._read | self._written:
-                self._path(key).unlink(missing_ok=True)
-            (self.folder / DATE_FILE).unlink(missing_ok=True)
-            if not any(map(storage.names_in, self.folder.iterdir())):
-                self.folder.rmtree()
-
-    def log_kept(self) -> None:
-        """Logs what an unfinished run leaves for the same command to use."""
-        if kept := len(self._read | self._written):
-            line = f"Replies kept in {self.folder}: {kept}. The same command does not pay for them."
-            logger.info(line)
-        if self._lost:
-            logger.warning(f"Replies that found no room on the disk: {self._lost}.")
-
-    def _identity(self, role: str, found: ResolvedModels) -> object:
-        """What decides a model's replies besides its name. Only a hash of it reaches the disk."""
-        if is_local(source := found[role]):
-            files = [file.stat() for file in source.checkpoint.weight_files()]
-            weights = [(file.st_size, file.st_mtime_ns) for file in files]
-            return weights, source.adapter_digest(), self._settings.devices.dtype
-        endpoint = getattr(self._settings, f"{role}_endpoint")
-        return getattr(self._settings, role), endpoint.headers, endpoint.body  # A query may route.
-
-    async def _send(self, size: int, max_tokens: int, ask: _Ask) -> Completion:
-        """A `RequestHook`, which holds back the requests that were still queuing at a stop."""
-        self._check_open()
-        self._in_flight += 1
-        try:
-            return await ask()
-        finally:
-            self._in_flight -= 1
-
-    def _check_open(self) -> None:
-        if self._disk_full:
-            raise self._disk_full
-        if self._stopping:
-            raise UnavailableError("The run is stopping.")

@@ -18,14 +18,8 @@ from harness_jax.commands.local_models import (
     place_models,
 )
 from harness_jax.commands.models import ResolvedModels, find_models, keep_date, restore_date
-from harness_jax.commands.resources import (
-    Resources,
-    Run,
-    load_starts,
-    open_run,
-    rows_tasks,
-    with_task_models,
-)
+from harness_jax.commands.resources import Resources, Run, open_run, with_task_models
+from harness_jax.commands.starts import as_stored, load_starts, rows_tasks
 from harness_jax.credit.base import CreditContext
 from harness_jax.credit.methods import check_signals, chosen_method, load_own_method, verifies_turns
 from harness_jax.errors import InputError
@@ -34,7 +28,9 @@ from harness_jax.learner.batches import Widths
 from harness_jax.learner.update import Learner
 from harness_jax.models import lora
 from harness_jax.models.decoder import Adapter
-from harness_jax.report.page import LivePage
+from harness_jax.report import tables
+from harness_jax.report.page import LivePage, write_report
+from harness_jax.report.training import progress_of
 from harness_jax.revise.rewards import load_reward
 from harness_jax.runs import storage, upgrade
 from harness_jax.runs.folder import RunFolder, started_config
@@ -42,6 +38,7 @@ from harness_jax.runs.journal import Record
 from harness_jax.runs.resume import open_workdir
 from harness_jax.sampler.local import LocalModel
 from harness_jax.settings import PoolSettings, Settings
+from harness_jax.stats import best_validation
 from harness_jax.tasks.task import StartingPoint
 from harness_jax.train import roft
 from harness_jax.train.collect import Parents, check_parents, read_parents
@@ -51,6 +48,7 @@ from harness_jax.train.loop import Policy, train
 from harness_jax.train.plugins import load_advantages, load_objective, with_objective
 from harness_jax.train.revisions import RevisionRollouts
 from harness_jax.train.rollouts import RolloutSource
+from harness_jax.train.scoring import LocalScorer
 from harness_jax.train.sft import (
     choose_epochs,
     make_groups,
@@ -60,28 +58,16 @@ from harness_jax.train.sft import (
     steps_for,
     train_sft,
 )
-from harness_jax.train.targets import Algorithm, LocalScorer, PolicyGradient
+from harness_jax.train.targets import Algorithm, PolicyGradient
 from harness_jax.train.trainer import Listener, Trainer
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Trained:
-    """What a finished training loop leaves for the command's result."""
-
-    trainer: Trainer  # The proposer's.
-    solver: Trainer | None = None
-    evaluations: Sequence[Record] = ()
-    validations: Sequence[Record] = ()
-    stop_reason: str = ""  # Why training ended before `steps`.
-
-
-@contextlib.asynccontextmanager
 async def sft(
     settings: Settings, workdir: str, hosts: Hosts, on_metrics: Listener | None
-) -> AsyncIterator[Trained]:
-    """Fine-tunes the proposer on `examples`. The folder stays locked within the block."""
+) -> Record:
+    """Fine-tunes the proposer on `examples`, and returns the run's summary."""
     policy = trainable("proposer", settings, settings.seed)
     assert policy.tokenizer and policy.adapter
     config, base = policy.checkpoint.config, policy.checkpoint.name
@@ -120,17 +106,15 @@ async def sft(
         trainer = make_trainer(folder, settings, *_listeners(stack, folder, settings, on_metrics))
         validator = await _validator(stack, validation, run, trainer) if validation else None
         await train_sft(trainer, groups, settings.steps, validator=validator)
-        yield Trained(trainer, validations=validator.evaluations if validator else ())
+        return _finish(trainer, validator)
 
 
-@contextlib.asynccontextmanager
 async def reinforce(
     settings: Settings, workdir: str, hosts: Hosts, on_metrics: Listener | None
-) -> AsyncIterator[Trained]:
-    """Trains by GRPO, another credit method or ROFT. The folder stays locked within the block."""
-    by_seed = (stored := started_config(workdir)) and upgrade.is_dealt_by_seed(stored)
-    dealt = replace(settings, split_seed=settings.seed) if by_seed else settings
-    spec, validation = await _rollouts(dealt), await _validation(dealt)
+) -> tuple[Record, str]:
+    """Trains by GRPO, another credit method or ROFT. Returns the summary, and any stop reason."""
+    spec = await _rollouts(settings, started_config(workdir))
+    validation = await _validation(settings)
     check_signals(settings, spec.offers)
     if validation:
         _warn_of_shared_rows(spec.starts, validation.starts)
@@ -138,7 +122,7 @@ async def reinforce(
     own_method = load_own_method(settings.credit)
     proposer = trainable("proposer", settings, settings.seed)
     judged = "judge" in chosen_method(settings.credit).needs(settings.credit)
-    found = {"proposer": proposer, **find_models(settings, *["judge"] * judged)}
+    found = {"proposer": proposer, **(find_models(settings, "judge") if judged else {})}
     if settings.joint:
         found["solver"] = _joint_solver(proposer, settings)
     specs, base = [spec, *filter(None, [validation])], proposer.checkpoint.name
@@ -159,18 +143,43 @@ async def reinforce(
         policies = [Policy(trainer, rollouts, algorithm, advantages=advantages)]
         if settings.joint:
             assert isinstance(rollouts, RevisionRollouts)
-            stack.enter_context((folder := _solver_folder(run.folder)).in_use())
+            folder = _solver_folder(run.folder)
+            stack.enter_context(folder.in_use())
             solver = make_trainer("solver", folder, [*map(_as_solvers, listeners)])
             episodes = SolverRollouts(solver, rollouts)
-            policies.append(Policy(solver, episodes, None, "Solver: ", advantages))
+            policies.append(Policy(solver, episodes, label="Solver: ", advantages=advantages))
         agent = settings.agent
         heldout = PeriodicEvaluator(trainer, rollouts, agent.heldout, agent.evaluate_every)
         validator = await _validator(stack, validation, run, trainer) if validation else None
         if validator:
             validator.solver = solver
         stop_reason = await train(policies, [heldout, *filter(None, [validator])])
-        validations = validator.evaluations if validator else ()
-        yield Trained(trainer, solver, heldout.evaluations, validations, stop_reason)
+        return _finish(trainer, validator, heldout.evaluations, solver), stop_reason
+
+
+def _finish(
+    trainer: Trainer,
+    validator: Validator | None,
+    evaluations: Sequence[Record] = (),
+    solver: Trainer | None = None,
+) -> Record:
+    """Writes the adapters and the reports, and returns what `--json` prints."""
+    validations = validator.evaluations if validator else []
+    result: Record = {"steps": trainer.step, "metrics": trainer.finish()}
+    write_report(trainer.folder)
+    if trainer.settings.method != "sft":
+        result["ledger"] = tables.totals(trainer.history, [*evaluations, *validations])
+    if evaluations:
+        result["heldout"] = progress_of(evaluations)
+    if validations:
+        best = best_validation(validations)
+        scores = [{"step": each["step"], "score": each["score"]} for each in validations]
+        result["validation"] = {"best": best["step"], "score": best["score"], "scores": scores}
+    if solver:
+        result["solver"] = {"path": str(solver.folder.path), "metrics": solver.finish()}
+        write_report(solver.folder)
+        result["solver"]["ledger"] = tables.totals(solver.history)
+    return result
 
 
 def _open(
@@ -248,15 +257,23 @@ class RolloutSpec:
     open: Callable[[Run, Trainer], AbstractAsyncContextManager[RolloutSource[Any]]]
 
 
-async def _rollouts(settings: Settings) -> RolloutSpec:
-    return await _environment(settings) if environment_name(settings) else _revisions(settings)
+async def _rollouts(settings: Settings, stored: Mapping[str, Any]) -> RolloutSpec:
+    """The source of `tasks`' problems, as they were in the run with the config `stored`, if any."""
+    environment = environment_name(settings)
+    if environment == "terminal" and stored and upgrade.is_dealt_by_seed(stored):
+        settings = replace(settings, split_seed=settings.seed)  # It has no starts for `as_stored`.
+    spec = await _environment(settings) if environment else _revisions(settings)
+    for name, start in spec.starts.items():
+        spec.starts[name] = as_stored(start, stored)  # In place, since `spec.open` reads this dict.
+    return spec
 
 
 async def _validation(settings: Settings) -> RolloutSpec | None:
     """The source of `validation.tasks`' problems, which is like that of training's."""
     if not settings.validation.tasks:
         return None
-    spec = await _rollouts(replace(settings, tasks=settings.validation.tasks, pool=PoolSettings()))
+    validating = replace(settings, tasks=settings.validation.tasks, pool=PoolSettings())
+    spec = await _rollouts(validating, stored={})
     return replace(spec, contents={f"validation {name}": x for name, x in spec.contents.items()})
 
 
