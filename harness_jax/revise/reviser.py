@@ -187,7 +187,7 @@ class Reviser:
             completion = await self._ask_instruction(context, settings, aside, sampling)
             return Proposal(context.messages(settings), completion)
         completion, attempts = await self.proposer.complete(messages, sampling), 1
-        if revision.prompt == "full" and _lacked_room(completion, sampling):
+        if revision.prompt == "full" and revision.attempts > 1 and _no_room(completion, sampling):
             return await self._ask(context, _shortened(settings), aside, key)
         while attempts < revision.attempts:
             if not (error := (await self.apply(context, completion)).error):
@@ -237,7 +237,7 @@ def _with_blanks(asked: Sequence[Proposal | RefusedError]) -> list[Proposal]:
     return [each if isinstance(each, Proposal) else blank for each in asked]
 
 
-def _lacked_room(completion: Completion, sampling: Sampling) -> bool:
+def _no_room(completion: Completion, sampling: Sampling) -> bool:
     """Whether a response was cut off early, because its prompt had all but filled the context."""
     room = min(sampling.max_tokens, _RESPONSE_ROOM)
     return completion.finish_reason == "length" and 0 < completion.completion_tokens < room

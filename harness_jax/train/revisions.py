@@ -28,7 +28,12 @@ from harness_jax.runs.journal import Record
 from harness_jax.settings import Settings
 from harness_jax.tasks.task import StartingPoint
 from harness_jax.train.collect import Parents
-from harness_jax.train.parent_pool import BestChild, ParentPool, PoolBuilder, select_best_child
+from harness_jax.train.parent_pool import (
+    BestChild,
+    ParentPool,
+    PoolBuilder,
+    select_best_child,
+)
 from harness_jax.train.rollouts import (
     GroupId,
     HeldoutProblem,
@@ -65,7 +70,7 @@ class ScoredResponse:
 
 @dataclass(frozen=True)
 class RevisionGroup(RolloutGroup):
-    """G revisions of one parent harness, from the same feedback."""
+    """G revisions of one parent harness, which all answer the same prompt."""
 
     kind = "group"
 
@@ -80,11 +85,6 @@ class RevisionGroup(RolloutGroup):
     def candidates(self) -> list[Candidate]:
         return [response.candidate for response in self.responses]
 
-    @property
-    def prompts(self) -> list[tuple[int, ...]]:
-        """Each response's prompt. They differ if one left too little room, and was shortened."""
-        return [response.turn.prompt_ids for response in self.responses]
-
     def to_json(self, folder: RunFolder) -> Record:
         return {
             **self.id.to_json(),
@@ -92,8 +92,7 @@ class RevisionGroup(RolloutGroup):
             "task": self.task,
             "parent": folder.save_harness(self.parent),
             "feedback": [asdict(trial) for trial in self.feedback],
-            "prompt_ids": self.prompts[0],
-            **({"prompts": self.prompts} if len(set(self.prompts)) > 1 else {}),
+            "prompt_ids": self.responses[0].turn.prompt_ids,
             "token_ids": [each.turn.token_ids for each in self.responses],
             "logprobs": [each.turn.logprobs for each in self.responses],
             "finish_reasons": [each.finish_reason for each in self.responses],
@@ -108,13 +107,12 @@ class RevisionGroup(RolloutGroup):
     @classmethod
     def from_json(cls, record: Record, folder: RunFolder, settings: Settings) -> Self:
         def response(member: int) -> ScoredResponse:
-            prompt_ids = record["prompts"][member] if "prompts" in record else record["prompt_ids"]
             ids, logprobs = record["token_ids"][member], record["logprobs"][member]
             fields = dict(record["candidates"][member])
             name = fields.pop("harness")
             del fields["score"]
             return ScoredResponse(
-                Turn(tuple(prompt_ids), tuple(ids), tuple(logprobs)),
+                Turn(tuple(record["prompt_ids"]), tuple(ids), tuple(logprobs)),
                 record["finish_reasons"][member],
                 record["thoughts"][member],
                 Candidate.from_json(fields | {"source": name and folder.harness(name)}),
@@ -350,7 +348,7 @@ def revision_metrics(groups: Sequence[RevisionGroup]) -> Metrics:
         "response_tokens": fmean(len(each.turn.token_ids) for each in responses),
         "cut_off_share": fmean(each.finish_reason == "length" for each in responses),
         "cost/responses": len(responses),
-        "cost/prompt_tokens": sum(len(ids) for group in groups for ids in set(group.prompts)),
+        "cost/prompt_tokens": sum(len(group.responses[0].turn.prompt_ids) for group in groups),
         "cost/trials": len(feedback + scoring),
         "cost/model_calls": sum(trial.model_calls for trial in feedback + scoring),
         "cost/tokens": sum(trial.tokens for trial in feedback + scoring),

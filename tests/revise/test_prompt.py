@@ -78,14 +78,14 @@ def test_a_response_that_was_cut_off_is_not_scored(adapt, tmp_path):
     assert "token limit" in candidate["error"]
 
 
-@pytest.mark.parametrize(("written", "requests"), [(40, 2), (2000, 1)])
-def test_a_prompt_that_leaves_no_room_for_the_response_is_shortened(adapt, written, requests):
+@pytest.mark.parametrize(("written", "shortened"), [(40, True), (2000, False)])
+def test_a_prompt_that_leaves_no_room_for_the_response_is_shortened(adapt, written, shortened):
     cut_off = completion("```python\ndef solve(", "length")
     cut_off["usage"] = {"prompt_tokens": 3000, "completion_tokens": written}
     replies = iter([cut_off, program("str(eval(question))")])
-    asked = adapt(lambda request: next(replies), "revision.prompt=full", "revision.attempts=1")
-    sizes = [len(user["content"]) for _, user in asked]
-    assert len(sizes) == requests and sizes == sorted(set(sizes), reverse=True)
+    fields = "revision.prompt=full", "revision.attempts=2"
+    first, second = adapt(lambda request: next(replies), *fields)
+    assert (len(second[1]["content"]) < len(first[1]["content"])) == shortened
 
 
 def test_attempts_run_out(adapt, tmp_path):
