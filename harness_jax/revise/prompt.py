@@ -350,7 +350,8 @@ def read_instruction(reply: str, *, whole: bool) -> str:
     if tagged := _TAGGED.findall(reply):
         return str(tagged[-1].strip()[:_MAX_INSTRUCTION_CHARS])
     is_code = MARKER.search(reply) or re.search(r"```|^def ", reply, re.MULTILINE)
-    return reply.strip()[:_MAX_INSTRUCTION_CHARS] if whole and not is_code else ""
+    prose = reply.rpartition("<instruction>")[2].strip()
+    return prose[:_MAX_INSTRUCTION_CHARS] if whole and not is_code else ""
 
 
 def with_instruction(context: Context, instruction: str) -> str:

@@ -211,11 +211,11 @@ class Reviser:
     async def _ask_instruction(
         self, context: Context, settings: Settings, aside: str, sampling: Sampling
     ) -> Completion:
-        """A revised instruction. Any prose will do, so it is put in the tags that `apply` reads."""
+        """A revised instruction, in the tags that `apply` reads. Even cut-off prose will do."""
         messages = instruction_messages(context, settings, aside)
         reply = await self.proposer.complete(messages, sampling)
         if text := read_instruction(reply.text, whole=True):
-            return replace(reply, text=f"<instruction>{text}</instruction>")
+            return replace(reply, text=f"<instruction>{text}</instruction>", finish_reason="stop")
         return reply
 
 

@@ -88,6 +88,14 @@ def test_a_prompt_that_leaves_no_room_for_the_response_is_shortened(adapt, writt
     assert (len(second[1]["content"]) < len(first[1]["content"])) == shortened
 
 
+def test_an_instruction_that_was_cut_off_still_loads(adapt, tmp_path):
+    cut_off = completion("Try this: <instruction>Add up, and then", "length")
+    adapt(lambda request: cut_off, "revision.form=instruction")
+    (candidate,) = journal(tmp_path / "run", "round")[0]["candidates"]
+    assert candidate["response"] == "<instruction>Add up, and then</instruction>"
+    assert candidate["trials"] and not candidate["error"]
+
+
 def test_attempts_run_out(adapt, tmp_path):
     assert len(adapt(lambda request: "I cannot say.", "revision.attempts=3")) == 3
     assert journal(tmp_path / "run", "round")[0]["candidates"][0]["status"] == "no_edit"
