@@ -88,7 +88,8 @@ def compare(model: str, folder: Path) -> bool:
     chosen = expected[np.arange(len(reply)), reply]
 
     same = {
-        "prompts": texts == tuple(tokenizer.render(chat, thinking=on) for chat, on in CASES),
+        "prompts": texts
+        == tuple(tokenizer.apply_template(chat, thinking=on) for chat, on in CASES),
         "token ids": [*map(tuple, ids)] == [*map(tokenizer.encode, texts)],
     }
     gaps = {
