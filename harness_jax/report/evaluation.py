@@ -187,7 +187,7 @@ def _with_results(
     report: ReportData, results: Results, families: dict[str, _TaskTrees], run: Snapshot
 ) -> ReportData:
     plan, summaries = results.plan, summarise(results)
-    compared = summaries.groups[0].families if summaries.means else plan.families
+    compared = summaries.means[0].families if summaries.means else plan.families
     leads = find_leads(results, compared)
     best = leads[0].leader if leads else plan.proposers[0]
     fields = []

@@ -143,6 +143,13 @@ def test_evaluate_names_the_leader_with_an_interval_that_narrows_over_tasks(tmp_
     assert ["RL", "4", "2,000", "280"] in four.rows
 
 
+def test_the_headline_is_of_the_first_group_that_has_several_tasks(tmp_path):
+    def say(text):
+        return f"gym:{text}?wording=varied" if text in ("task1.csv", "task2.csv") else text
+
+    assert "held-out, on 2 tasks" in Parsed(made_up.evaluate_run(tmp_path, tasks=3, say=say)).text
+
+
 def test_a_lead_is_green_only_if_it_would_hold_on_another_try(tmp_path):
     few, many = (Parsed(made_up.evaluate_run(tmp_path / str(n), tasks=n)) for n in (4, 7))
     assert "verdict plain" in few.html and "evaluate.runs" in few.text
