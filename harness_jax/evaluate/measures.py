@@ -179,9 +179,10 @@ def _groups(families: Sequence[Family]) -> Iterator[tuple[str, Sequence[Family]]
 
 
 def _headline(families: Sequence[Family]) -> list[Family]:
-    """The paper's 21 headline families, if each is there once."""
+    """The paper's 21 headline families with any twins, if each has exactly one task."""
     chosen = [family for family in families if family.gym in HEADLINE]
-    return chosen if sorted(str(family.gym) for family in chosen) == sorted(HEADLINE) else []
+    by_task = {family.source: str(family.gym) for family in chosen}
+    return chosen if sorted(by_task.values()) == sorted(HEADLINE) else []
 
 
 def _baselines(results: Results, family: Family) -> Measures:
@@ -308,7 +309,7 @@ def paired_gain(
     for twins in _sharing_questions(results, families):
         before, after = _question_scores(results, twins, over, label)
         value = mean_heldout(results, twins, label) - mean_heldout(results, twins, over)
-        weight = len(twins) / len(before)
+        weight = len(twins) / max(len(before), 1)  # Outages may leave no question to pair.
         changes += [(new - old) * weight for old, new in zip(before, after, strict=True)]
         programs = (
             {*counted_harnesses(results, f, over), *counted_harnesses(results, f, label)}
@@ -396,29 +397,33 @@ def _lead(results: Results, families: Sequence[Family], labels: Sequence[str]) -
     return Lead(measure, first, second, gain, p_value, verdict, _task_error(gains))
 
 
-def _sampling_p_value(results: Results, families: Sequence[Family], *labels: str) -> float:
-    """The two-sided chance of such a lead, if each family's harnesses were dealt out at random.
+def _sampling_p_value(
+    results: Results, families: Sequence[Family], first: str, second: str
+) -> float:
+    """The two-sided chance of such a lead, if each task's harnesses were dealt out at random.
 
-    An arm without a model has no such luck, and enters as copies of its mean. No lead gives 1.
+    Twins are dealt together, since the same random seeds write their harnesses. An arm without a
+    model has no such luck, and enters as copies of its mean. No lead gives 1.
     """
     plan = results.plan
-    size, random, leads = (
-        plan.runs or plan.proposals,
-        np.random.default_rng(0),
-        np.zeros(_RESAMPLES),
-    )
-    first, second = (mean_heldout(results, families, label) for label in labels)
-    if first - second < 1e-9 or set(labels) <= set(plan.unsampled):
-        return float(first - second < 1e-9)
-    for family in families:
-        both = []
-        for label in labels:
-            scores = _scores(results, family, label)
-            both += [fmean(scores)] * size if label in plan.unsampled else scores
+    lead = mean_heldout(results, families, first) - mean_heldout(results, families, second)
+    if lead < 1e-9:
+        return 1.0
+    if first in plan.unsampled and second in plan.unsampled:
+        return 0.0
+    size = plan.runs or plan.proposals
+
+    def scores(family: Family, label: str) -> list[float]:
+        own = _scores(results, family, label)
+        return [fmean(own)] * size if label in plan.unsampled else own
+
+    random, totals = np.random.default_rng(0), np.zeros(_RESAMPLES)
+    for twins in _sharing_questions(results, families):
+        both = np.sum([scores(each, first) + scores(each, second) for each in twins], axis=0)
         dealt = random.permuted(np.tile(both, (_RESAMPLES, 1)), axis=1)
-        leads += dealt[:, :size].mean(axis=1) - dealt[:, size:].mean(axis=1)
-    observed = (first - second) * len(families)
-    return (1 + int(np.sum(abs(leads) >= observed - 1e-9))) / (1 + _RESAMPLES)
+        totals += dealt[:, :size].mean(axis=1) - dealt[:, size:].mean(axis=1)
+    as_large = abs(totals) >= lead * len(families) - 1e-9
+    return (1 + int(as_large.sum())) / (1 + _RESAMPLES)
 
 
 def paper_figures(families: Sequence[Family], label: str | None) -> dict[str, float]:

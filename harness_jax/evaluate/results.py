@@ -126,12 +126,12 @@ class Family:
     @property
     def gym(self) -> str | None:
         """Its name in Reasoning Gym."""
-        kind, _, rest = self.spec.partition(":")
+        kind, _, rest = self.source.partition(":")
         return rest.partition("?")[0] if kind == "gym" else None
 
     @property
     def wording(self) -> str:
-        options = self.spec.partition("?")[2].split("&")
+        options = self.source.partition("?")[2].split("&")
         return "varied" if "wording=varied" in options else "canonical"
 
 

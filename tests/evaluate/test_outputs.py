@@ -99,6 +99,14 @@ def test_each_wording_is_averaged_apart(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(("options", "wording"), [("", "canonical"), ("?wording=varied", "varied")])
+def test_a_twin_is_in_the_groups_of_its_task(tmp_path, options, wording):
+    families = [family(f"gym:{name}{options}{twin}") for name in HEADLINE for twin in ("", "#2")]
+    assert {each.wording for each in families} == {wording}
+    results = results_of(tmp_path, families, ["mine"], lambda *_: 0.5, proposals=1, runs=0)
+    assert [each.name for each in summarise(results).groups] == ["Headline (42)"]
+
+
 def test_a_family_where_every_edit_failed_is_left_out_only_where_failures_are(tmp_path):
     families = [family("a"), family("b")]
     results = results_of(tmp_path, families, ["x"], lambda f, *_: {"a": 0.5, "b": None}[f.name])
@@ -186,12 +194,23 @@ def test_each_arm_is_compared_with_the_one_before_and_a_control_with_its_own(tmp
 
 def test_twins_ask_the_same_questions_and_so_are_no_further_evidence(tmp_path):
     def lead(*specs):
-        (leads,) = compared(tmp_path, {"x": [0.8], "y": [0.7]}, specs=specs)[1].leads.values()
+        (leads,) = compared(tmp_path, scores, specs=specs)[1].leads.values()
         return leads[0]
 
+    scores = {"x": [0.8] * 2, "y": [0.7] * 2}
     alone, twins, two = lead("a"), lead("a", "a#2"), lead("a", "b")
     assert twins.gain == alone.gain and twins.task_error is None
     assert (alone.gain.p_value, two.gain.p_value) == pytest.approx((2 / 2**4, 2 / 2**8))
+    found = [each.sampling_p_value for each in (alone, twins, two)]
+    assert found == pytest.approx([2 / 6, 2 / 6, 2 / 6**2], abs=0.01)  # C(4, 2) deals a task.
+
+
+def test_outages_that_leave_no_question_to_pair_show_no_lead(tmp_path):
+    results, _ = compared(tmp_path, {"x": [1.0], "y": [0.0]}, questions=2)
+    for place, harness in enumerate(["1.0", "0.0"]):
+        results.journal.get("heldout", "a", harness)["trials"][place]["score"] = None
+    (lead,) = summarise(results).leads["a"]
+    assert (lead.verdict, lead.gain.questions) == ("noise", 0)
 
 
 def test_a_row_that_the_seed_was_refused_is_no_evidence_of_a_lead(tmp_path):
