@@ -89,12 +89,13 @@ async def evaluate(
     `ready` has models by their place in `proposers`, in place of those that it names.
     """
     settings = with_tasks("evaluate", settings)
-    listed = settings.proposers or (settings.proposer,) * bool(settings.proposer)
+    listed = settings.proposers or ((settings.proposer,) if settings.proposer else ())
     require("evaluate", proposers=listed, solver=settings.solver, workdir=workdir)
     settings = replace(settings, proposers=listed, proposer="")  # So that a resume may add some.
-    entries, stored = _by_label(listed, ready or {}), started_config(workdir)
+    ready = ready or {}
+    entries, stored = _by_label(listed, ready), started_config(workdir)
     starts = {k: as_stored(x, stored) for k, x in load_starts(settings.tasks, settings).items()}
-    arms, found = await _read_arms(entries, ready or {}, starts, settings)
+    arms, found = await _read_arms(entries, ready, starts, settings)
     _check_labels(workdir, arms)
     roles = {**find_models(settings, "solver"), **found}
 
@@ -154,17 +155,14 @@ async def _read_arms(
             if _is_control(name):
                 arms += _controls(label, name, arms, starts, settings)
             elif arm.kind == "model":
-                role, own_key = f"proposer {arm.key}", name == settings.teacher
-                found[role] = ready.get(place) or find_model(
-                    name, "teacher" if own_key else "proposer", settings
-                )
+                role = f"proposer {arm.key}"
+                called_as = "teacher" if name == settings.teacher else "proposer"
+                found[role] = ready.get(place) or find_model(name, called_as, settings)
                 arms.append(replace(arm, identity=_identity(name, found[role]), role=role))
             elif arm.kind == "harness":
                 fixed = {k: await _read_fixed(name, k, x, settings) for k, x in starts.items()}
-                sources = "".join(each.source for each in fixed.values())
-                arms.append(
-                    replace(arm, identity=f"the harness {digest(sources)}", harnesses=fixed)
-                )
+                sources = digest("".join(each.source for each in fixed.values()))
+                arms.append(replace(arm, identity=f"the harness {sources}", harnesses=fixed))
             else:
                 arms.append(arm)
         own = [arm for arm in arms if arm.label == label]
@@ -274,9 +272,8 @@ def _identity(name: str, model: "LanguageModel | LocalModelSpec") -> str:
     """What identifies a model wherever it is kept: its name, and its adapter's digest."""
     if not is_local(model):
         return split_spec(name)[0] if is_endpoint(name) else name
-    if not (digest := model.adapter_digest()):
-        return model.checkpoint.name
-    return f"{model.checkpoint.name} with the adapter {digest[:12]}"
+    base, adapter = model.checkpoint.name, model.adapter_digest()
+    return f"{base} with the adapter {adapter[:12]}" if adapter else base
 
 
 def _check_labels(workdir: str, arms: Sequence[Arm]) -> None:

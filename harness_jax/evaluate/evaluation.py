@@ -102,15 +102,15 @@ class JournaledReviser(Reviser):
         return scripted if self.arm.kind == "scripted" else single_revisions
 
     async def trials(
-        self, task: Task, source: str, split: Split, index: int = 0, again: int = 0
+        self, task: Task, source: str, split: Split, index: int = 0, repeat: int = 0
     ) -> list[Trial]:
         assert split != "heldout"
-        key = self.spec, self.journal.folder.save_harness(source), split, index, again
+        key = self.spec, self.journal.folder.save_harness(source), split, index, repeat
 
         async def run() -> list[Trial]:
             if record := self.journal.get("trials", *key):
                 return [read_trial(fields) for fields in record["trials"]]
-            trials = await Reviser.trials(self, task, source, split, index, again)
+            trials = await Reviser.trials(self, task, source, split, index, repeat)
             if split != shown_sample(self.settings.evaluate.rules, index)[0]:
                 trials = [*map(_with_short_calls, trials)]
             refused = seed_was_refused(task, source, trials)
@@ -124,12 +124,13 @@ class JournaledReviser(Reviser):
         """The context of a parent, with the traces that this arm may see."""
         split, sample = shown_sample(self.settings.evaluate.rules, index)
         context = await self.context(self.start.task, parent, sample, earlier, split)
-        require_scores(own := context.feedback)
+        require_scores(trials := context.feedback)
         if self.arm.traces == "blank":
-            own = [Trial(trial.question, trial.expected, None, 0.0, "ok") for trial in own]
+            trials = [Trial(each.question, each.expected, None, 0.0, "ok") for each in trials]
         elif self.arm.traces:
-            own = [*map(_with_trace, own, cycle(await self._borrowed(parent, split, sample)))]
-        return replace(context, feedback=own)
+            borrowed = await self._borrowed(parent, split, sample)
+            trials = [_with_trace(own, other) for own, other in zip(trials, cycle(borrowed))]
+        return replace(context, feedback=trials)
 
     async def _borrowed(self, parent: str, split: Split, sample: int) -> list[Trial]:
         """The parent's trials on the lender's task. Their record is ours, as is this host."""
@@ -185,12 +186,11 @@ async def independent(reviser: JournaledReviser, report: int, bar: Bar) -> None:
         index, members = report_index(report), range(reviser.settings.evaluate.proposals)
         context = await reviser.report(reviser.start.harness, index)
         drafts = await reviser.drafter(reviser, context, index, members)
-    records = [
-        _record(each.candidate, reviser.journal.folder)
-        | {"attempts": each.attempts}
-        | {"finish_reason": each.completions[-1].finish_reason if each.completions else "stop"}
-        for each in drafts
-    ]
+    records = []
+    for draft in drafts:
+        ending = draft.completions[-1].finish_reason if draft.completions else "stop"
+        record = _record(draft.candidate, reviser.journal.folder)
+        records.append(record | {"attempts": draft.attempts, "finish_reason": ending})
     reviser.put("proposals", report, candidates=records, **cost)
     bar.advance()
 
@@ -206,11 +206,12 @@ async def sequential(reviser: JournaledReviser, run: int, bar: Bar) -> None:
         parent = journal.folder.harness(last["kept"]) if last else reviser.start.harness
         if reviser.arm.is_fixed:
             scored, cost["calls"] = await reviser.choose()
-            scored = Round(scored.context, scored.kept, []) if last else scored
+            if last:
+                scored = Round(scored.context, parent=scored.kept, candidates=[])
         else:
             index = round_index(run, number)
             context = await reviser.report(parent, index, read_history(last.get("history", ())))
-            score = score_in_full(reviser, scoring_sample(rules, number), rules == "qa")
+            score = score_in_full(reviser, scoring_sample(rules, number), always_move=rules == "qa")
             scored = await run_round(reviser, [context], index, score, reviser.drafter)
             require_scores(trial for each in scored.candidates for trial in each.trials)
         reviser.put(
@@ -330,9 +331,11 @@ async def evaluate(
     proposers = {a.key: JournaledProposer(a, models[a.role], journal) for a in arms if a.role}
     # Arms must share a task's reports and scores, so one host makes all of its revisions.
     for spec, arm in product(folder.hosts.share(list(starts)), arms):
+        proposer = proposers.get(arm.key, solver)  # An arm without a model never calls it.
         own = starts[spec].entry.applied_to(settings)
-        usual = runner, solver, proposers.get(arm.key, solver), own
-        revisers.append(JournaledReviser(*usual, spec, starts, arm, journal, running))
+        revisers.append(
+            JournaledReviser(runner, solver, proposer, own, spec, starts, arm, journal, running)
+        )
     lost = await _revise(revisers, plan, journal, settings)
     scorers = {
         spec: HeldoutScorer(spec, start, runner, sandbox, settings, journal)

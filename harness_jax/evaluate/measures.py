@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from itertools import pairwise, product
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Final, Literal
+from typing import Final, Literal, TypeVar
 
 import numpy as np
 
-from harness_jax.evaluate.results import FAILED, Family, Heldout, Plan, Results
+from harness_jax.evaluate.results import FAILED, Family, Heldout, MainMeasure, Plan, Results
 from harness_jax.stats import direction, gain_interval, gain_p_value, oracle, standard_error
 from harness_jax.tasks.gym.families import HEADLINE
 
@@ -30,7 +30,10 @@ _GAINS = {"mean": "gain", "final": "final_gain"}
 _SPREADS = {"mean": "spread", "final": "final_spread"}
 _RESAMPLES = 2**14
 
+K = TypeVar("K")
+
 Measures = dict[str, float | None]
+CurveKind = Literal["round", "search_calls", "oracle"]
 Verdict = Literal["better", "better_harnesses", "noise", "tied"]
 
 
@@ -55,6 +58,15 @@ class Summary:
     baselines: Mapping[str, MeanAcrossFamilies]
     proposers: Mapping[str, Mapping[str, MeanAcrossFamilies]]  # By label, then by measure.
 
+    def curve(self, label: str, kind: CurveKind) -> list[tuple[float, MeanAcrossFamilies]]:
+        """An arm's scores by round, by its solver calls up to each round, or by Oracle@m's m."""
+        own = self.proposers[label]
+        suffixes = (name.removeprefix(f"{kind}_") for name in own)
+        numbers = [int(suffix) for suffix in suffixes if suffix.isdigit()]
+        if kind == "search_calls":
+            return [(own[f"search_calls_{n}"].value, own[f"round_{n}"]) for n in numbers]
+        return [(n, own[f"{kind}_{n}"]) for n in numbers]
+
 
 @dataclass(frozen=True)
 class PairedGain:
@@ -75,7 +87,7 @@ class Lead:
     `better` if tests rule out both, and `better_harnesses` if they rule out only the first.
     """
 
-    measure: Literal["final", "mean"]
+    measure: MainMeasure
     leader: str
     runner_up: str
     gain: PairedGain
@@ -105,15 +117,12 @@ def summarise(results: Results) -> Summaries:
     of_proposers = {family: _proposers(results, family) for family in plan.families}
 
     def summary(name: str, families: Sequence[Family]) -> Summary:
-        def across(measured: Sequence[Measures], label: str | None) -> _Means:
-            return _across(families, measured, paper_figures(families, label))
-
-        compared = {
-            label: _with_spread(across([of_proposers[f][label] for f in families], label))
+        proposers = {
+            label: _with_spread(_across({f: of_proposers[f][label] for f in families}, label))
             for label in plan.proposers
         }
-        baselines = across([of_baselines[f] for f in families], BASELINES)
-        return Summary(name, families, baselines, compared)
+        baselines = _across({f: of_baselines[f] for f in families}, BASELINES)
+        return Summary(name, families, baselines, proposers)
 
     leads = {name: find_leads(results, families) for name, families in groups}
     return Summaries(
@@ -124,26 +133,21 @@ def summarise(results: Results) -> Summaries:
     )
 
 
-def _across(
-    families: Sequence[Family], measured: Sequence[Measures], papers: Mapping[str, float]
-) -> _Means:
-    """Each measure's mean across families."""
+def _across(measured: Mapping[Family, Measures], label: str | None) -> _Means:
+    """Each measure's mean across families, beside the paper's figure for this label."""
+    papers = paper_figures(list(measured), label)
     return {
-        name: MeanAcrossFamilies(
-            fmean(values.values()),
-            _task_error({families[place]: x for place, x in values.items()}),
-            papers.get(name),
-        )
+        name: MeanAcrossFamilies(fmean(values.values()), _task_error(values), papers.get(name))
         for name, values in _by_measure(measured).items()
         if values
     }
 
 
-def _by_measure(measured: Sequence[Measures]) -> dict[str, dict[int, float]]:
-    """Each measure's values by place. None is left out, and a missing kind has a share of 0."""
+def _by_measure(measured: Mapping[K, Measures]) -> dict[str, dict[K, float]]:
+    """Each measure's values. None is left out, and a missing kind has a share of 0."""
     return {
-        name: {n: x for n, each in enumerate(measured) if (x := each.get(name, 0.0)) is not None}
-        for name in dict.fromkeys(name for each in measured for name in each)
+        name: {key: x for key, own in measured.items() if (x := own.get(name, 0.0)) is not None}
+        for name in dict.fromkeys(name for own in measured.values() for name in own)
     }
 
 
@@ -186,8 +190,7 @@ def _headline(families: Sequence[Family]) -> list[Family]:
 
 
 def _baselines(results: Results, family: Family) -> Measures:
-    constant = results.journal.get("questions", family.spec)["constant"]
-    seed = results.heldout(family, family.seed)
+    seed, constant = results.heldout(family, family.seed), results.constant(family)
     measures: Measures = {"seed": seed.score, "seed_strict": seed.strict}
     measures |= {"constant": constant["score"], "constant_strict": constant["strict"]}
     if family.tool_loop:
@@ -209,19 +212,19 @@ def _proposers(results: Results, family: Family) -> dict[str, Measures]:
 
 def _of_label(results: Results, family: Family, label: str) -> Measures:
     """The mean of each measure over a label's seeds, and each seed's own score."""
-    seeds = [
-        (_independent(each, family, label) if results.plan.reports else {})
-        | (_sequential(each, family, label) if results.plan.runs else {})
-        for each in results.by_seed(label)
-    ]
+    seeds = {
+        number: (_independent(own, family, label) if results.plan.reports else {})
+        | (_sequential(own, family, label) if results.plan.runs else {})
+        for number, own in enumerate(results.by_seed(label), 1)
+    }
     if len(seeds) == 1:
-        return seeds[0]
+        return seeds[1]
     measures: Measures = {
         name: fmean(values.values()) if values else None
         for name, values in _by_measure(seeds).items()
     }
-    for number, own in enumerate(seeds, 1):
-        measures |= {f"{name}_seed_{number}": own[name] for name in _SPREADS if name in own}
+    for number, alone in seeds.items():
+        measures |= {f"{name}_seed_{number}": alone[name] for name in _SPREADS if name in alone}
     return measures
 
 
@@ -301,6 +304,10 @@ def mean_heldout(results: Results, families: Sequence[Family], label: str | None
     return fmean(fmean(_scores(results, family, label)) for family in families)
 
 
+def _gain(results: Results, families: Sequence[Family], label: str, over: str | None) -> float:
+    return mean_heldout(results, families, label) - mean_heldout(results, families, over)
+
+
 def paired_gain(
     results: Results, families: Sequence[Family], label: str, over: str | None = BASELINES
 ) -> PairedGain:
@@ -308,17 +315,18 @@ def paired_gain(
     below, above, changes = [], [], []
     for twins in _sharing_questions(results, families):
         before, after = _question_scores(results, twins, over, label)
-        value = mean_heldout(results, twins, label) - mean_heldout(results, twins, over)
         weight = len(twins) / max(len(before), 1)  # Outages may leave no question to pair.
         changes += [(new - old) * weight for old, new in zip(before, after, strict=True)]
         programs = (
             {*counted_harnesses(results, f, over), *counted_harnesses(results, f, label)}
             for f in twins
         )
+        # If both arms have one and the same program, their gain is exactly 0.
         low, high = gain_interval(before, after) if max(map(len, programs)) > 1 else (0, 0)
+        value = _gain(results, twins, label, over)
         below.append((value - low) * len(twins))
         above.append((high - value) * len(twins))
-    mean = mean_heldout(results, families, label) - mean_heldout(results, families, over)
+    mean = _gain(results, families, label, over)
     low, high = mean - math.hypot(*below) / len(families), mean + math.hypot(*above) / len(families)
     return PairedGain(mean, low, high, len(changes), gain_p_value(changes))
 
@@ -327,8 +335,7 @@ def _sharing_questions(results: Results, families: Sequence[Family]) -> list[lis
     """The families in sets that ask the same questions, each of which is evidence only once."""
     sets = defaultdict(list)
     for family in families:
-        asked = results.journal.get("questions", family.spec).get("heldout")
-        sets[family.source, str(asked)].append(family)
+        sets[family.source, str(results.questions(family))].append(family)
     return list(sets.values())
 
 
@@ -349,18 +356,18 @@ def _question_scores(
     return list(means[:, ~np.isnan(means).any(axis=0)].tolist())
 
 
-def _protocols(results: Results) -> dict[Literal["final", "mean"], Results]:
-    """The results of each protocol that was run, by its measure, the sequential first."""
-    protocols: dict[Literal["final", "mean"], Results] = (
-        {"final": results} if results.plan.runs else {}
-    )
-    return protocols | {"mean": results.with_plan(runs=0)} if results.plan.reports else protocols
+def _protocols(results: Results) -> Iterator[Results]:
+    """The results of each protocol that was run, the sequential first."""
+    if results.plan.runs:
+        yield results
+    if results.plan.reports:
+        yield results.with_plan(runs=0)
 
 
 def find_leads(results: Results, families: Sequence[Family]) -> list[Lead]:
     """The best arm against the second best, under each protocol. One arm has no lead."""
     labels = results.plan.proposers
-    return [_lead(each, families, labels) for each in _protocols(results).values() if labels[1:]]
+    return [_lead(each, families, labels) for each in _protocols(results) if len(labels) > 1]
 
 
 def _compared_pairs(plan: Plan) -> list[tuple[str, str]]:
@@ -372,10 +379,10 @@ def _compared_pairs(plan: Plan) -> list[tuple[str, str]]:
 def _comparisons(
     results: Results, families: Sequence[Family], leads: Sequence[Lead]
 ) -> Iterator[Lead]:
+    """The test of each compared pair under each protocol. Those in `leads` are not run again."""
     known = {(lead.measure, frozenset([lead.leader, lead.runner_up])): lead for lead in leads}
-    for measure, protocol in _protocols(results).items():
-        for pair in _compared_pairs(results.plan):
-            yield known.get((measure, frozenset(pair))) or _lead(protocol, families, pair)
+    for protocol, pair in product(_protocols(results), _compared_pairs(results.plan)):
+        yield known.get((protocol.plan.measure, frozenset(pair))) or _lead(protocol, families, pair)
 
 
 def _lead(results: Results, families: Sequence[Family], labels: Sequence[str]) -> Lead:
@@ -390,11 +397,8 @@ def _lead(results: Results, families: Sequence[Family], labels: Sequence[str]) -
     verdict: Verdict = "tied" if abs(gain.value) < 1e-9 else "noise"
     if direction(interval := (gain.low, gain.high), gain.p_value) == "better":
         verdict = "better" if direction(interval, p_value) == "better" else "better_harnesses"
-    gains = {
-        f: mean_heldout(results, [f], first) - mean_heldout(results, [f], second) for f in families
-    }
-    measure: Literal["final", "mean"] = "final" if plan.runs else "mean"
-    return Lead(measure, first, second, gain, p_value, verdict, _task_error(gains))
+    task_error = _task_error({f: _gain(results, [f], first, second) for f in families})
+    return Lead(plan.measure, first, second, gain, p_value, verdict, task_error)
 
 
 def _sampling_p_value(
@@ -405,8 +409,7 @@ def _sampling_p_value(
     Twins are dealt together, since the same random seeds write their harnesses. An arm without a
     model has no such luck, and enters as copies of its mean. No lead gives 1.
     """
-    plan = results.plan
-    lead = mean_heldout(results, families, first) - mean_heldout(results, families, second)
+    plan, lead = results.plan, _gain(results, families, first, second)
     if lead < 1e-9:
         return 1.0
     if first in plan.unsampled and second in plan.unsampled:
@@ -429,13 +432,13 @@ def _sampling_p_value(
 def paper_figures(families: Sequence[Family], label: str | None) -> dict[str, float]:
     """The paper's means over these families, for the measures that it gives for all of them."""
     role = label and label.casefold()
-    first, *others = each = [_of_family(family, role) for family in families]
-    names = [name for name in first if all(name in other for other in others)]
-    means = {name: fmean(known[name] for known in each) for name in names}
-    if others and all(family.gym in TABLE_9 for family in families):
-        wording, *more = {family.wording for family in families}
-        if role and not more and role in _PAPER["round_5"][wording]:
-            means["round_5"] = _PAPER["round_5"][wording][role]
+    figures = [_of_family(family, role) for family in families]
+    names = [name for name in figures[0] if all(name in own for own in figures)]
+    means = {name: fmean(own[name] for own in figures) for name in names}
+    wordings = {family.wording for family in families}
+    if len(families) > 1 and len(wordings) == 1 and all(f.gym in TABLE_9 for f in families):
+        after_five = _PAPER["round_5"][wordings.pop()]
+        means |= {"round_5": after_five[role]} if role in after_five else {}
     return means
 
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
+from harness_jax.adapt.findings import count
 from harness_jax.evaluate import tables
 from harness_jax.evaluate.measures import CREDIT, Lead, MeanAcrossFamilies, Summaries, Summary
-from harness_jax.evaluate.results import Plan, Results
+from harness_jax.evaluate.results import MainMeasure, Plan, Results
 from harness_jax.evaluate.tables import BASELINES, cell, escape, markdown, sheets
 
 COMPARED = (
@@ -77,12 +78,13 @@ def markdown_report(results: Results, summaries: Summaries) -> str:
     plan, journal = results.plan, results.journal
     keys = [key for label in plan.proposers for key in plan.keys(label)]
     models = [[key, journal.get("proposer", key)["model"]] for key in keys]
-    counts = sorted({len(journal.get("questions", f.spec)["heldout"]) for f in plan.families})
+    sizes = [len(results.questions(family)) for family in plan.families]
+    size = f"{min(sizes)} to {max(sizes)}" if len(set(sizes)) > 1 else sizes[0]
     parts = [
         "# Evaluation",
-        f"Scores are on {' to '.join(map(str, dict.fromkeys([counts[0], counts[-1]])))} held-out "
-        "questions a family, which reached no prompt of a proposer and no selection. Strict scores "
-        "give no partial credit. Constant is the best constant answer found.",
+        f"Scores are on {size} held-out questions a family, which reached no prompt of a proposer "
+        "and no selection. Strict scores give no partial credit. Constant is the best constant "
+        "answer found.",
         markdown([["Proposer", "Model"], *models]),
         *(f"**Warning.** {escape(warning)}" for warning in _all_warnings(results)),
         *(
@@ -115,19 +117,18 @@ def brief_report(results: Results, summaries: Summaries) -> str:
         table[0][0] = group.name
         blocks.append(f"{tables.plain(table)}\n{_baselines(group)}\n{_errors(group)}")
         if len(plan.proposers) > 2:
-            blocks.append(
-                tables.plain(tables.by_comparison(plan, summaries.comparisons[group.name]))
-            )
+            compared = tables.by_comparison(plan, summaries.comparisons[group.name])
+            blocks.append(tables.plain(compared))
         blocks += [tables.one_line(describe_lead(plan, x)) for x in summaries.leads[group.name]]
     warned = (f"Warning: {tables.one_line(each)}" for each in _all_warnings(results))
     return "\n\n".join([*blocks, *warned])
 
 
-def measure_in_words(plan: Plan, measure: str) -> str:
-    """The measure `final` or `mean`, as it ends a sentence."""
+def measure_in_words(plan: Plan, measure: MainMeasure) -> str:
+    """The measure, as it ends a sentence."""
     if measure == "final":
         return f"after round {plan.rounds}"
-    return f"on the mean of {_count(plan.proposals, 'proposal')}"
+    return f"on the mean of {count(plan.proposals, 'proposal')}"
 
 
 def describe_lead(plan: Plan, lead: Lead) -> str:
@@ -168,7 +169,7 @@ def problems(results: Results) -> Iterator[str]:
         failed += [candidate for each in rounds for candidate in each.failed]
         if 2 * sum(failed) > len(failed):
             yield (
-                f"Of {label}'s {_count(len(failed), 'edit')}, {sum(failed)} failed to apply or to "
+                f"Of {label}'s {count(len(failed), 'edit')}, {sum(failed)} failed to apply or to "
                 "load, so its score says little about how well it revises."
             )
     if not any(results.heldout(f, h).score for f in plan.families for h in results.harnesses(f)):
@@ -181,9 +182,8 @@ def warnings(results: Results) -> Iterator[str]:
     if faults["unavailable"]:
         yield f"An outage cost {faults['unavailable']} held-out trials. Run it again for them."
     for family in results.plan.families:
-        asked = results.journal.get("questions", family.spec)["heldout"]
         for place, detail in results.refused(family).items():
-            question = tables.shortened(asked[place]["question"], 80)
+            question = tables.shortened(results.questions(family)[place]["question"], 80)
             yield f"Refused, and left out of {family.name}: {question!r}. {detail}"
     if faults["grader_faults"]:
         yield f"The grader failed on {faults['grader_faults']} held-out answers, which score 0."
@@ -202,8 +202,8 @@ def without_paper(group: Summary) -> Summary:
 def _independent(plan: Plan, summaries: Summaries) -> Iterator[str]:
     yield "## Independent proposals"
     yield (
-        f"Each proposer revises the seed {_count(plan.proposals, 'time')} a family, from "
-        f"{_count(plan.reports, 'report')}. Every proposal counts, and a failed edit "
+        f"Each proposer revises the seed {count(plan.proposals, 'time')} a family, from "
+        f"{count(plan.reports, 'report')}. Every proposal counts, and a failed edit "
         f"{_FAILED_EDITS[plan.rules]}. Oracle@m is the expected best of m, chosen by held-out "
         "score: a diagnostic, which no deployment could reach."
     )
@@ -219,8 +219,8 @@ def _independent(plan: Plan, summaries: Summaries) -> Iterator[str]:
 def _sequential(plan: Plan, summaries: Summaries) -> Iterator[str]:
     yield "## Sequential revision"
     yield (
-        f"Each proposer has {_count(plan.runs, 'run')} a family, of {_count(plan.rounds, 'round')} "
-        f"with {_count(plan.candidates, 'candidate')}. {_SELECTION[plan.rules]} Scores are the "
+        f"Each proposer has {count(plan.runs, 'run')} a family, of {count(plan.rounds, 'round')} "
+        f"with {count(plan.candidates, 'candidate')}. {_SELECTION[plan.rules]} Scores are the "
         "kept harness's, averaged over runs. The first table is after the last round."
     )
     yield markdown(tables.by_family(summaries, {f"round_{plan.rounds}": ""}))
@@ -269,7 +269,3 @@ def _caveats(summaries: Summaries) -> Iterator[str]:
     }
     applies["always"] = any(applies.values())
     return (text for name, text in _CAVEATS.items() if applies[name])
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

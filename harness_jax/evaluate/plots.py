@@ -4,16 +4,17 @@ import io
 import math
 import textwrap
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from harness_jax.evaluate.measures import MeanAcrossFamilies, Summaries, Summary
+from harness_jax.evaluate.measures import CurveKind, MeanAcrossFamilies, Summaries, Summary
 from harness_jax.evaluate.results import Results
 from harness_jax.evaluate.tables import BASELINES, shortened
 from harness_jax.stats import standard_error
@@ -27,6 +28,7 @@ _LINES: dict[str, dict[str, Any]] = {
     "tool_loop": {"color": "0.35", "linestyle": "--", "linewidth": 1.2},
 }
 _PAPER = "Paper (hollow)"
+_KEPT = "Held-out score of the kept harness"
 
 
 def plots(results: Results, summaries: Summaries) -> dict[str, bytes]:
@@ -70,7 +72,8 @@ def family_plot(results: Results, summaries: Summaries) -> Figure:
         axes.grid(axis="x", color="0.88")
     for label in all_axes[0].get_yticklabels()[len(summaries.families) :]:
         label.set_fontweight("bold")
-    _legend(figure, rows, panels)
+    drawn = [own[name] for row in rows for own in row.proposers.values() for name in panels]
+    _legend(figure, rows, drawn)
     return figure
 
 
@@ -81,22 +84,17 @@ def round_plot(results: Results, summaries: Summaries) -> Figure:
         rounds = results.kept(group.families[0], label)
         return [standard_error([each.score for each in runs]) for runs in rounds]
 
-    points = {number: f"round_{number}" for number in range(results.plan.rounds + 1)}
-    across_runs = errors if results.plan.runs > 1 else None
-    return _curves(summaries, points, "Round", "Held-out score of the kept harness", across_runs)
+    return _curves(summaries, "round", "Round", _KEPT, errors if results.plan.runs > 1 else None)
 
 
 def calls_plot(results: Results, summaries: Summaries) -> Figure:
     """The same scores, by the solver calls that the search had made."""
-    points = {number: f"round_{number}" for number in range(1, results.plan.rounds + 1)}
-    labels = "Solver calls to search, for each task", "Held-out score of the kept harness"
-    return _curves(summaries, points, *labels, None, "search_calls_")
+    return _curves(summaries, "search_calls", "Solver calls to search, for each task", _KEPT)
 
 
 def oracle_plot(results: Results, summaries: Summaries) -> Figure:
     """Oracle@m by m."""
-    points = {m: f"oracle_{m}" for m in range(1, results.plan.proposals + 1)}
-    return _curves(summaries, points, "m proposals", "Oracle@m (diagnostic)", None)
+    return _curves(summaries, "oracle", "m proposals", "Oracle@m (diagnostic)")
 
 
 def _row(axes: Axes, y: int, row: Summary, name: str) -> None:
@@ -116,68 +114,58 @@ def _row(axes: Axes, y: int, row: Summary, name: str) -> None:
 
 def _curves(
     summaries: Summaries,
-    points: Mapping[int, str],
+    kind: CurveKind,
     x_label: str,
     y_label: str,
-    across_runs: Callable[[Summary, str], list[float | None]] | None,
-    x_measure: str = "",
+    across_runs: Callable[[Summary, str], list[float | None]] | None = None,
 ) -> Figure:
-    """A panel for each group, with a curve for each arm through the measures in `points`.
-
-    With `x_measure`, a point's place is the measure of that name and the point's number.
-    """
-    groups = summaries.groups
+    """A panel for each group, with a curve for each arm. `across_runs` gives one family's band."""
+    groups, drawn = summaries.groups, list[MeanAcrossFamilies]()
     columns = min(len(groups), 3)
     rows = math.ceil(len(groups) / columns)
     figure = Figure((max(7.5, 4 * columns), 3.8 * rows), layout="constrained")
     for place, group in enumerate(groups):
         axes = figure.add_subplot(rows, columns, place + 1)
-        alone = len({family.source for family in group.families}) == 1
         for baseline, style in _LINES.items():
             if fixed := group.baselines.get(baseline):
                 axes.axhline(fixed.value, **style)
-        for number, (label, own) in enumerate(group.proposers.items()):
-            curve = {
-                own[f"{x_measure}{x}"].value if x_measure else x: own[name]
-                for x, name in points.items()
-            }
-            errors = [each.error for each in curve.values()]
+        note = "Bands: one standard error across families"
+        if len({family.source for family in group.families}) == 1:
+            note = "One task: no error across families"
+        for number, label in enumerate(group.proposers):
+            curve = group.curve(label, kind)
+            errors = [each.error for _, each in curve]
             if len(group.families) == 1 and across_runs:
-                errors = across_runs(group, label)
+                errors, note = across_runs(group, label), "Bands: one standard error across runs"
             _curve(axes, curve, errors, *_style(number))
-        band = f"Bands: one standard error across {'runs' if alone else 'families'}"
-        has_band = not alone or (across_runs and len(group.families) == 1)
-        note = band if has_band else "One task: no error across families"
-        axes.set(
-            title=f"{_wrapped(group.name, 40)}\n", ylabel=y_label if place % columns == 0 else ""
-        )
+            drawn += [each for _, each in curve]
+        axes.set_title(f"{_wrapped(group.name, 40)}\n")
+        axes.set_ylabel(y_label if place % columns == 0 else "")
         axes.text(0.5, 1.02, note, transform=axes.transAxes, ha="center", color="0.4", size=8)
         axes.set(xlabel=x_label, ylim=(-0.02, min(max(axes.get_ylim()[1], 0.1), 1.02)))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
         axes.grid(color="0.92")
-    _legend(figure, groups, points.values())
+    _legend(figure, groups, drawn)
     return figure
 
 
 def _curve(
     axes: Axes,
-    curve: Mapping[float, MeanAcrossFamilies],
+    curve: Sequence[tuple[float, MeanAcrossFamilies]],
     errors: Sequence[float | None],
     colour: str,
     marker: str,
 ) -> None:
-    values, every = [each.value for each in curve.values()], math.ceil(len(curve) / 12)
-    axes.plot(list(curve), values, color=colour, marker=marker, markersize=4.5, markevery=every)
-    low, high = (
-        [x + sign * (e or 0) for x, e in zip(values, errors, strict=True)] for sign in (-1, 1)
-    )
-    axes.fill_between(list(curve), low, high, color=colour, alpha=0.15, linewidth=0)
-    for x, each in curve.items():
+    x, y = [x for x, _ in curve], np.array([each.value for _, each in curve])
+    margins, every = np.array([error or 0 for error in errors]), math.ceil(len(curve) / 12)
+    axes.plot(x, y, color=colour, marker=marker, markersize=4.5, markevery=every)
+    axes.fill_between(x, y - margins, y + margins, color=colour, alpha=0.15, linewidth=0)
+    for place, each in curve:
         if each.paper is not None:
-            axes.plot(x, each.paper, marker, color=colour, mfc="none", markersize=7)
+            axes.plot(place, each.paper, marker, color=colour, mfc="none", markersize=7)
 
 
-def _legend(figure: Figure, shown: Sequence[Summary], measures: Iterable[str]) -> None:
+def _legend(figure: Figure, shown: Sequence[Summary], drawn: Sequence[MeanAcrossFamilies]) -> None:
     """Adds the legend on top, and makes the figure taller to hold it."""
     entries = []
     for place, label in enumerate(shown[0].proposers):
@@ -186,8 +174,7 @@ def _legend(figure: Figure, shown: Sequence[Summary], measures: Iterable[str]) -
     for name, style in _LINES.items():
         if any(name in each.baselines for each in shown):
             entries.append((BASELINES[name], Line2D([], [], **style)))
-    columns = [own for each in shown for own in each.proposers.values()]
-    if any(own[name].paper is not None for name in measures for own in columns):
+    if any(each.paper is not None for each in drawn):
         entries.append((_PAPER, Line2D([], [], color="0.3", marker="o", mfc="white", linestyle="")))
     labels, handles = zip(*entries, strict=True)
     inches = 0.65 + 0.075 * max(len(line) for label in labels for line in label.split("\n"))

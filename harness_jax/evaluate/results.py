@@ -20,6 +20,7 @@ from harness_jax.tasks.task import Split, StartingPoint
 FAILED = "failed edit"
 
 ArmKind = Literal["model", "scripted", "portfolio", "harness"]
+MainMeasure = Literal["final", "mean"]  # Of the sequential and of the independent protocol.
 
 _KEYS = {
     "proposer": ("label",),
@@ -148,15 +149,18 @@ class Plan:
     rounds: int
     candidates: int
     left_out: Sequence[str] = ()  # The names of families that an outage left unfinished.
-    seeds: Mapping[str, Sequence[str]] = field(
-        default_factory=dict
-    )  # Keys, if a label has several.
+    seeds: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Keys, where several.
     controls: Mapping[str, str] = field(default_factory=dict)  # What each is a control of.
     unsampled: Sequence[str] = ()  # The labels of arms that have no model.
 
     def keys(self, label: str) -> Sequence[str]:
         """The journal's name for each seed of a label."""
         return self.seeds.get(label, [label])
+
+    @property
+    def measure(self) -> MainMeasure:
+        """What ranks the arms: the last round, or else the mean proposal."""
+        return "final" if self.runs else "mean"
 
     @property
     def best_of(self) -> int:
@@ -181,17 +185,19 @@ def make_plan(
         loop = folder.save_harness(TOOL_LOOP) if asked.tool_loop and not corpus else None
         families.append(Family(spec, names[spec], corpus, folder.save_harness(start.harness), loop))
     reports = 0 if asked.protocol == "sequential" else asked.reports
-    runs = 0 if asked.protocol == "independent" else asked.runs
-    sizes = reports, reports * asked.proposals, runs, settings.rounds, settings.candidates
     keys = {arm.label: [each.key for each in arms if each.label == arm.label] for arm in arms}
     return Plan(
         families,
-        list(keys),
-        asked.rules,
-        *sizes,
+        proposers=list(keys),
+        rules=asked.rules,
+        reports=reports,
+        proposals=reports * asked.proposals,
+        runs=0 if asked.protocol == "independent" else asked.runs,
+        rounds=settings.rounds,
+        candidates=settings.candidates,
         seeds={label: each for label, each in keys.items() if len(each) > 1},
         controls={arm.label: arm.control_of for arm in arms if arm.control_of},
-        unsampled=list({arm.label: None for arm in arms if arm.kind != "model"}),
+        unsampled=list(dict.fromkeys(arm.label for arm in arms if arm.kind != "model")),
     )
 
 
@@ -295,6 +301,14 @@ class Results:
             self.with_plan(seeds={**self.plan.seeds, label: [k]}) for k in self.plan.keys(label)
         ]
 
+    def questions(self, family: Family) -> list[Record]:
+        """The held-out questions, each with its `question` and `expected`."""
+        return list(self.journal.get("questions", family.spec)["heldout"])
+
+    def constant(self, family: Family) -> Record:
+        """The `score` and `strict` score of the best constant answer."""
+        return dict(self.journal.get("questions", family.spec)["constant"])
+
     def proposals(self, family: Family, label: str) -> Iterator[ProposalResult]:
         for key, report in self._each(label, self.plan.reports):
             candidates = self.journal.get("proposals", family.spec, key, report)["candidates"]
@@ -324,10 +338,9 @@ class Results:
             parent, used, so_far = family.seed, dict[object, int](), [0]
             for number, record in enumerate(self._rounds(family, key, run), 1):
                 used |= self._calls(family, parent, *shown_sample(rules, round_index(run, number)))
+                sample = scoring_sample(rules, number)
                 for harness in (parent, *(each["harness"] for each in record["candidates"])):
-                    used |= self._calls(
-                        family, harness, "scoring", scoring_sample(rules, number), 1
-                    )
+                    used |= self._calls(family, harness, "scoring", sample, passes=1)
                 so_far.append(record.get("calls", sum(used.values())))
                 parent = record["kept"]
             runs.append(so_far)

@@ -190,12 +190,9 @@ def _by_seed(results: Results) -> Iterator[tuple[Family, str, Results, Record]]:
     for family, label in product(results.plan.families, results.plan.proposers):
         for seed, own in enumerate(results.by_seed(label), 1):
             names: Record = {"family": family.name, "proposer": label}
-            yield (
-                family,
-                label,
-                own,
-                names | ({"proposer_seed": seed} if results.plan.seeds else {}),
-            )
+            if results.plan.seeds:
+                names["proposer_seed"] = seed
+            yield family, label, own, names
 
 
 def _proposals(results: Results) -> Iterator[Record]:

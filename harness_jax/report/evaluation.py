@@ -8,6 +8,7 @@ from statistics import fmean
 from harness_jax.evaluate import tables
 from harness_jax.evaluate.measures import (
     BASELINES,
+    CurveKind,
     Lead,
     Summaries,
     Summary,
@@ -25,7 +26,7 @@ from harness_jax.evaluate.outputs import (
     warnings,
     without_paper,
 )
-from harness_jax.evaluate.results import Family, JournalIndex, Plan, Results
+from harness_jax.evaluate.results import Family, JournalIndex, Plan, Results, scoring_sample
 from harness_jax.harness.trial import at_least
 from harness_jax.report import data
 from harness_jax.report.data import (
@@ -99,14 +100,15 @@ class _TaskTrees:
         return Lineage(f"{self._name}, {label}: independent proposals", nodes)
 
     def _sequential(self, label: str, run: int, rounds: Sequence[Record]) -> Lineage:
-        qa, parent = self._run.config["evaluate"]["rules"] == "qa", self._seed
-        first = self._trials(parent, "scoring", int(qa))
+        rules, parent = self._run.config["evaluate"]["rules"], self._seed
+        first = self._trials(parent, "scoring", scoring_sample(rules, 1))
         nodes = [data.start_node("Seed", self._run.harness(parent), first, self.heldout(parent))]
         for record in rounds:
             number, candidates = record["number"], record["candidates"]
             winner = data.kept_index(candidates, parent, record["kept"])
+            sample = scoring_sample(rules, number)
             played = [
-                self._revision(f"Revision {number}.{n + 1}", label, parent, each, number * qa)
+                self._revision(f"Revision {number}.{n + 1}", label, parent, each, sample)
                 for n, each in enumerate(candidates)
             ]
             if winner is not None:
@@ -196,9 +198,9 @@ def _with_results(
         own = filter(None, counted_harnesses(results, family, best))
         both = Batch("Seed", "", trials([family.seed])), Batch(best, "", trials(own))
         fields += confusion_tables(both, short_name(family.name))
-    current = plan.rounds == run.config["rounds"]
+    # A resume that adds rounds or arms has the old plan until it ends.
     listed = sum(1 if label in plan.controls else len(plan.keys(label)) for label in plan.proposers)
-    current &= listed == len(run.config["proposers"])
+    current = plan.rounds == run.config["rounds"] and listed == len(run.config["proposers"])
     return replace(
         report,
         finished=current and not plan.left_out,
@@ -216,9 +218,9 @@ def _conclusion(
 ) -> Conclusion:
     """The conclusion, by the last round or else by the mean proposal."""
     plan = results.plan
-    measure = measure_in_words(plan, "final" if plan.runs else "mean")
+    measure = measure_in_words(plan, plan.measure)
     seed = mean_heldout(results, families, BASELINES)
-    constant = fmean(_constant(results, family) for family in families)
+    constant = fmean(results.constant(family)["score"] for family in families)
     scores = {label: mean_heldout(results, families, label) for label in plan.proposers}
     gains = {
         label: Gain(
@@ -259,41 +261,31 @@ def _lead_headline(lead: Lead, scores: Mapping[str, float], seed: float) -> str:
     }[lead.verdict]
 
 
-def _constant(results: Results, family: Family) -> float:
-    return results.journal.get("questions", family.spec).get("constant", {}).get("score", 0.0)
-
-
 def _charts(plan: Plan, summaries: Summaries) -> Iterator[Chart]:
     for group in summaries.groups:
         where = f"{short_name(group.name)}: " * (len(summaries.groups) > 1)
         if plan.runs:
-            series = _curves(group, {n: f"round_{n}" for n in range(plan.rounds + 1)})
-            yield Chart(f"{where}Held-out score of the kept harness", "Round", series, wide=True)
+            title = f"{where}Held-out score of the kept harness"
+            yield Chart(title, "Round", _curves(group, "round"), wide=True)
             title = f"{where}Held-out score by the solver calls of the search"
             note = "Each point is a round. Calls are for one task, and cached replies count."
-            yield Chart(title, "Solver calls", _by_calls(group, plan.rounds), note, wide=True)
+            yield Chart(title, "Solver calls", _curves(group, "search_calls"), note, wide=True)
         if plan.reports:
-            series = _curves(group, {m: f"oracle_{m}" for m in range(1, plan.proposals + 1)})
+            title = f"{where}Best of m proposals (Oracle@m)"
             note = "It chooses by held-out score, so no deployment could reach it."
-            yield Chart(f"{where}Best of m proposals (Oracle@m)", "m", series, note, wide=True)
+            yield Chart(title, "m", _curves(group, "oracle"), note, wide=True)
 
 
-def _curves(group: Summary, points: Mapping[int, str]) -> list[ChartSeries]:
-    seed = [(x, group.baselines["seed"].value) for x in points]
+def _curves(group: Summary, kind: CurveKind) -> list[ChartSeries]:
+    """Each arm's curve, and a level line for the seed."""
     curves = [
-        ChartSeries(label, [(x, own[name].value) for x, name in points.items()])
-        for label, own in group.proposers.items()
+        ChartSeries(label, [(x, score.value) for x, score in group.curve(label, kind)])
+        for label in group.proposers
     ]
-    return [*curves, ChartSeries("Seed", seed, "baseline")]
-
-
-def _by_calls(group: Summary, rounds: int) -> list[ChartSeries]:
-    curves = []
-    for label, own in group.proposers.items():
-        named = ((f"search_calls_{n}", f"round_{n}") for n in range(1, rounds + 1))
-        curves.append(ChartSeries(label, [(own[x].value, own[y].value) for x, y in named]))
-    most, seed = max(each.points[-1][0] for each in curves), group.baselines["seed"].value
-    return [*curves, ChartSeries("Seed", [(0, seed), (most, seed)], "baseline")]
+    places = [x for curve in curves for x, _ in curve.points]
+    ends = 0 if kind == "search_calls" else min(places), max(places)
+    seed = group.baselines["seed"].value
+    return [*curves, ChartSeries("Seed", [(x, seed) for x in ends], "baseline")]
 
 
 def _score_tables(plan: Plan, summaries: Summaries, leads: Sequence[Lead]) -> Iterator[ReportTable]:
@@ -310,9 +302,8 @@ def _score_tables(plan: Plan, summaries: Summaries, leads: Sequence[Lead]) -> It
         yield ReportTable(f"Mean of {plan.proposals} proposals", rows, notes.get("mean", errors))
     for group in groups:
         where = f"{short_name(group.name)}: " * (len(groups) > 1)
-        yield ReportTable(
-            f"{where}Scores and costs", tables.by_measure(group, tables.main_titles(plan))
-        )
+        rows = tables.by_measure(group, tables.main_titles(plan))
+        yield ReportTable(f"{where}Scores and costs", rows)
         if len(plan.proposers) > 2:
             rows = tables.by_comparison(plan, summaries.comparisons[group.name])
             yield ReportTable(f"{where}Comparisons", rows, COMPARED, labels=3)

@@ -105,11 +105,8 @@ class Predictions:
         task_file, local = self._task_file, Path(path)
         if task_file and local.exists() and task_file.exists() and task_file.samefile(local):
             return "is the task's own file"
-        old, new, prediction = (
-            self._parse(contents),
-            self._parse(self._render(trials)),
-            self._added[0],
-        )
+        old, new = self._parse(contents), self._parse(self._render(trials))
+        prediction = self._added[0]
         columns = dict.fromkeys(column for row in old for column in row)
         if prediction not in columns:
             return "exists, and holds no earlier predictions"
@@ -118,10 +115,8 @@ class Predictions:
             return f"has columns that this run would not write: {others!r:.200}"
         if len(old) > len(new):
             return f"holds {len(old)} rows, and this run has {len(new)}"
-        if lacking := (
-            Counter(map(self._question, old)) - Counter(map(self._question, new))
-        ).total():
-            return f"holds questions that this run lacks, in {lacking} of its rows"
+        if lacking := Counter(map(self._question, old)) - Counter(map(self._question, new)):
+            return f"holds questions that this run lacks, in {lacking.total()} of its rows"
         if (digests := _digests(path)) and _digest(contents) not in digests:
             return "was edited after `run` wrote it"
         if trials is None:
