@@ -101,6 +101,15 @@ class JournaledReviser(Reviser):
     def drafter(self) -> Drafter:
         return scripted if self.arm.kind == "scripted" else single_revisions
 
+    def own_index(self, index: int) -> int:
+        """The index that seeds the proposer on this task and its twins.
+
+        With one index for all, a proposer's luck would repeat in every task, and pass for evidence.
+        """
+        tasks = list(dict.fromkeys(start.entry.task for start in self.starts.values()))
+        place = tasks.index(self.start.entry.task)
+        return stable_hash(index, place) if place else index
+
     async def trials(
         self, task: Task, source: str, split: Split, index: int = 0, repeat: int = 0
     ) -> list[Trial]:
@@ -185,7 +194,7 @@ async def independent(reviser: JournaledReviser, report: int, bar: Bar) -> None:
     else:
         index, members = report_index(report), range(reviser.settings.evaluate.proposals)
         context = await reviser.report(reviser.start.harness, index)
-        drafts = await reviser.drafter(reviser, context, index, members)
+        drafts = await reviser.drafter(reviser, context, reviser.own_index(index), members)
     records = []
     for draft in drafts:
         ending = draft.completions[-1].finish_reason if draft.completions else "stop"
@@ -212,6 +221,7 @@ async def sequential(reviser: JournaledReviser, run: int, bar: Bar) -> None:
             index = round_index(run, number)
             context = await reviser.report(parent, index, read_history(last.get("history", ())))
             score = score_in_full(reviser, scoring_sample(rules, number), always_move=rules == "qa")
+            index = reviser.own_index(index)
             scored = await run_round(reviser, [context], index, score, reviser.drafter)
             require_scores(trial for each in scored.candidates for trial in each.trials)
         reviser.put(

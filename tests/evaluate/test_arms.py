@@ -136,6 +136,15 @@ def test_controls_change_only_what_the_harness_did(tmp_path, sums):
     assert prompts["blank"] == [own, "\n".join(kept)]
 
 
+def test_each_task_has_its_own_sampling_seeds_which_its_twin_and_all_arms_share(tmp_path, sums):
+    other = Sums(tmp_path / "other.jsonl", first=2000)
+    with models(a=lambda _: "NO CHANGE", b=lambda _: "NO CHANGE", terse=lambda _: "?") as server:
+        tasks = [sums.path, {"task": sums.path, "solver": f"terse@{server.url}"}, other.path]
+        evaluate(tmp_path, server, tasks, [f"{name}@{server.url}" for name in "ab"], rounds=1)
+    a, b = ([json.loads(each)[1] for each in asked(server, name)] for name in "ab")
+    assert a == b and (len(a), len(set(a))) == (3 * 3, 2 * 3)  # Two proposals and one round.
+
+
 def test_a_resume_adds_a_seed_and_a_greedy_control_which_asks_once(tmp_path, sums):
     def sampled(request):
         return program(ADDS) if request["temperature"] == 0 else "NO CHANGE"
