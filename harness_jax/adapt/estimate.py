@@ -33,7 +33,7 @@ class Estimate:
     prompt_tokens: int
     most_completion_tokens: int
     replies_in_turn: int  # The run's time, in units of one reply's.
-    least_calls: int  # A budget needs this for one round of one candidate, and the comparison.
+    least_calls: int  # A budget needs this to score one candidate, and for the comparison.
     least_tokens: int
     rehearsal_error: str  # If there was one, the calls that come after it are not counted.
 
@@ -87,7 +87,8 @@ def estimate(
         unrun = min(prompt.UNRUN_ROWS * row, prompt.UNRUN_CHARS)
         proposal += report.failures * (unrun + report.excerpt_chars)
     prompts = candidates * sum(range(replies + 1)) * proposal  # Each test adds about as much again.
-    proposals, reply = rounds * candidates * replies, settings.proposer_sampling.max_tokens
+    tries = replies if settings.environment else settings.revision.attempts
+    proposals, reply = rounds * candidates * tries, settings.proposer_sampling.max_tokens
 
     # The least run has short replies, and needs room to book the largest requests.
     short = sum(sizes) // BYTES_PER_TOKEN + sum(min(limit, _SHORT_REPLY) for limit in limits)

@@ -16,7 +16,12 @@ from harness_jax.adapt.search import Search
 from harness_jax.chat import Completion, Feature, Message, Sampling, stable_hash
 from harness_jax.concurrency import map_concurrently
 from harness_jax.errors import BudgetExceeded, InputError, UnavailableError
-from harness_jax.harness.examples import EXAMPLES_FILE, ExampleStore, task_examples, uses_examples
+from harness_jax.harness.examples import (
+    EXAMPLES_FILE,
+    ExampleStore,
+    may_use_examples,
+    task_examples,
+)
 from harness_jax.harness.runner import TrialRunner
 from harness_jax.harness.trial import Trial, refused_if_cut_off
 from harness_jax.revise.reviser import Reviser
@@ -205,7 +210,7 @@ class Adaptation:
             if not folder.has_harness(edited):
                 path.replace(path.parent / f"{path.stem}.edited-{edited}.py")
         folder.write(name, source)
-        if uses_examples(source) and (examples := self.reviser.runner.examples(self.start.task)):
+        if may_use_examples(source) and (examples := self.reviser.runner.examples(self.start.task)):
             beside = name.removesuffix(path.name) + EXAMPLES_FILE
             if not (len(folder.journal) and (folder.path / beside).exists()):
                 folder.write(beside, examples.jsonl())

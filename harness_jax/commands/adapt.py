@@ -192,7 +192,15 @@ async def _estimate(
     start: StartingPoint, found: ResolvedModels, sandbox: Sandbox, settings: Settings
 ) -> Estimate:
     await check_starts([start], sandbox, settings)
-    return estimate(start, await rehearse(start, sandbox, settings), settings, "judge" in found)
+    rehearsal, judged = await rehearse(start, sandbox, settings), "judge" in found
+    expected = least = estimate(start, rehearsal, settings, judged)
+    # A larger budget would hold out more rows, and so need more calls again.
+    if settings.questions.heldout == _heldout_rows(settings):
+        while 0 < settings.budget.calls < least.least_calls:
+            settings = with_fields(settings, {"budget.calls": least.least_calls})
+            settings = with_fields(settings, {"questions.heldout": _heldout_rows(settings)})
+            least = estimate(start, rehearsal, settings, judged)
+    return replace(expected, least_calls=least.least_calls)
 
 
 async def _warn_of_leak(start: StartingPoint, settings: Settings) -> None:
@@ -229,9 +237,6 @@ def adapt_settings(config: UserConfig, workdir: str | None) -> Settings:
 def _sized(settings: Settings) -> dict[str, Any]:
     """The defaults that depend on the budget, the task and the proposer, by dotted name."""
     usual, halving = QuestionSettings(), settings.halving and settings.drop_early
-    calls = settings.budget.calls or default_calls(settings)
-    heldout = min(default_heldout(calls), _HELDOUT_ROWS)
-    heldout = min(heldout, max(calls // 4, 1)) if settings.budget.calls else heldout
     rows = is_table(settings.task) or settings.task == "rows"
     scoring = _SCORING_ROWS if rows else _GENERATED_SCORING
     full = settings.revision.prompt != "brief"
@@ -242,11 +247,18 @@ def _sized(settings: Settings) -> dict[str, Any]:
     return {
         "halving": halving,
         "questions.scoring": scoring if halving else usual.scoring,
-        "questions.heldout": heldout if halving else usual.heldout,
+        "questions.heldout": _heldout_rows(settings) if halving else usual.heldout,
         "revision.attempts": 3 if full else 1,
         "revision.branches": full,
         "proposer_sampling.max_tokens": reply,
     }
+
+
+def _heldout_rows(settings: Settings) -> int:
+    """How many held-out rows suit the budget."""
+    calls = settings.budget.calls or default_calls(settings)
+    rows = min(default_heldout(calls), _HELDOUT_ROWS)
+    return min(rows, max(calls // 4, 1)) if settings.budget.calls else rows
 
 
 _SEES = {

@@ -9,7 +9,13 @@ from typing import Any
 
 from harness_jax.errors import InputError
 from harness_jax.formats.records import files_of
-from harness_jax.harness.examples import EXAMPLES_FILE, ExampleStore, read_examples, uses_examples
+from harness_jax.harness.examples import (
+    EXAMPLES_FILE,
+    ExampleStore,
+    may_use_examples,
+    needs_examples,
+    read_examples,
+)
 from harness_jax.harness.seeds import ONE_LINE_SEEDS, Template, seed_harness
 from harness_jax.harness.source import read_harness
 from harness_jax.runs import upgrade
@@ -111,15 +117,15 @@ def saved_examples(
     """The labelled rows of a saved harness: those that were named, or those beside it."""
     if settings.examples_file:
         return read_examples(Path(settings.examples_file).expanduser(), settings, asked)
-    if not uses_examples(start.harness):
-        return None
     file = Path(settings.harness).expanduser().parent / EXAMPLES_FILE
-    if not file.is_file():
+    if may_use_examples(start.harness) and file.is_file():
+        return read_examples(file, settings, asked)
+    if needs_examples(start.harness):
         raise InputError(
             f"{settings.harness} uses model.examples, and there is no {file}. Put the file "
             "that `adapt` wrote there, or name labelled rows with --examples=FILE."
         )
-    return read_examples(file, settings, asked)
+    return None
 
 
 async def contents(

@@ -2,13 +2,15 @@
 
 A row with a gold answer must not learn that answer from the examples, nor from the gap that it
 leaves in them. So the rows are split into five folds, near-duplicates together, and a trial on one
-of them sees the other folds. Every such view has the same number of rows for each label.
+of them sees the other folds. Every such view has the same number of rows of each *stratum*: a
+label, another answer that recurs, or the labels among a JSON answer's fields.
 """
 
 import ast
 import asyncio
 import functools
 import importlib
+import itertools
 import json
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping, Sequence
@@ -22,6 +24,7 @@ from harness_jax.errors import BadRequestError, InputError
 from harness_jax.harness import syntax
 from harness_jax.settings import Settings
 from harness_jax.tasks.duplicates import duplicate_groups
+from harness_jax.tasks.graders.fields import gold_fields
 from harness_jax.tasks.graders.numeric import as_number
 from harness_jax.tasks.rows import Reading, RowsTask, splits_of
 from harness_jax.tasks.task import Question, Task
@@ -122,32 +125,37 @@ class ExampleStore:
         return {self._groups[row.text] for row in self.rows[: self._feedback]}
 
     @functools.cached_property
+    def _strata(self) -> list[str]:
+        """Each row's stratum. Answers that share nothing with another are together in one."""
+        if self.labels:
+            return self.answers
+        kinds = _label_fields(self.answers) or self.answers
+        counts = Counter(kinds)
+        return [kind if counts[kind] > 1 else "" for kind in kinds]
+
+    @functools.cached_property
     def _folds(self) -> dict[int, int]:
-        """Each group's fold. Labels are spread evenly, and other answers play no part."""
+        """Each group's fold. Every stratum is spread evenly."""
         first: dict[int, tuple[str, int]] = {}
-        for row, answer in zip(self.rows, self.answers, strict=True):
-            label = answer if self.labels else ""
-            first.setdefault(self._groups[row.text], (label, stable_hash(row.text)))
+        for row, stratum in zip(self.rows, self._strata, strict=True):
+            first.setdefault(self._groups[row.text], (stratum, stable_hash(row.text)))
         return {group: n % _FOLDS for n, group in enumerate(sorted(first, key=first.__getitem__))}
 
     def _visible(self, part: _Part | None) -> list[int]:
-        """The places of the rows outside a fold, with as many of each label as any fold leaves."""
+        """The places of the rows outside a fold: as many of each stratum as any fold leaves."""
         if part is None:
             return list(range(len(self.rows)))
         folds = [self._folds[self._groups[row.text]] for row in self.rows[: part.reach]]
-        outside = [place for place, own in enumerate(folds) if own != part.hidden]
-        if not self.labels:
-            return outside
-        answers = self.answers[: part.reach]
-        sizes = Counter(zip(answers, folds, strict=True))
+        strata = self._strata[: part.reach]
+        sizes = Counter(zip(strata, folds, strict=True))
         room = {
-            label: count - max(sizes[label, each] for each in range(_FOLDS))
-            for label, count in Counter(answers).items()
+            stratum: count - max(sizes[stratum, each] for each in range(_FOLDS))
+            for stratum, count in Counter(strata).items()
         }
         visible = []
-        for place in outside:
-            room[self.answers[place]] -= 1
-            if room[self.answers[place]] >= 0:
+        for place, (stratum, fold) in enumerate(zip(strata, folds, strict=True)):
+            if fold != part.hidden and room[stratum]:
+                room[stratum] -= 1
                 visible.append(place)
         return visible
 
@@ -214,8 +222,14 @@ def read_examples(path: Path, settings: Settings, asked: Sequence[Question]) -> 
     return ExampleStore(rows, groups, are_labels=are_labels)
 
 
-def uses_examples(source: str) -> bool:
-    """Whether a harness reads an attribute `examples` that it does not define itself."""
+def may_use_examples(source: str) -> bool:
+    """Whether a harness names `examples` as an attribute, or as a string for `getattr`."""
+    nodes = ast.walk(syntax.parse(source))
+    return any(getattr(node, "attr", getattr(node, "value", "")) == "examples" for node in nodes)
+
+
+def needs_examples(source: str) -> bool:
+    """Whether a harness reads an attribute `examples` that cannot be one of its own."""
     nodes = list(ast.walk(syntax.parse(source)))
     named = [n for n in nodes if isinstance(n, ast.Attribute) and n.attr == "examples"]
     if any(getattr(node.value, "id", "") == "model" for node in named):
@@ -247,6 +261,20 @@ def _as_graded(task: Task, rows: Sequence[Question], are_labels: bool) -> list[Q
     if not _label_counts(usual, are_labels):
         return answered
     return [Question(row.text, answer) for row, answer in zip(answered, usual, strict=True)]
+
+
+def _label_fields(answers: Sequence[str]) -> list[str]:
+    """Each JSON answer with only the fields whose values are labels. Empty if there are none."""
+    try:
+        objects = [{name: str(x) for name, x in gold_fields(each).items()} for each in answers]
+    except ValueError:
+        return []
+    values = defaultdict(list)
+    for name, value in itertools.chain.from_iterable(each.items() for each in objects):
+        values[name].append(value)
+    if not (names := {name for name in values if _label_counts(values[name], False)}):
+        return []
+    return [str(sorted((name, each[name]) for name in names & each.keys())) for each in objects]
 
 
 def _label_counts(answers: Sequence[str], are_labels: bool) -> dict[str, int]:

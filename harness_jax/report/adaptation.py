@@ -8,7 +8,7 @@ from dataclasses import replace
 from harness_jax.adapt import findings
 from harness_jax.adapt.findings import HeldoutRows, source_leak
 from harness_jax.adapt.records import Finalist, ResultRecord, RoundRecord, candidate_name
-from harness_jax.harness.examples import EXAMPLES_FILE, uses_examples
+from harness_jax.harness.examples import EXAMPLES_FILE, may_use_examples
 from harness_jax.harness.trial import read_trial
 from harness_jax.report import data
 from harness_jax.report.data import (
@@ -329,7 +329,7 @@ def _final_harness(
         note += " It is the seed, unchanged."
     if trials and not trials.used["model"]:
         note += f" It never called the model in its {count(len(trials.trials), 'trial')}."
-    if uses_examples(source):
+    if may_use_examples(source):
         note += f" It reads your labelled rows, so keep the workdir's {EXAMPLES_FILE} beside it."
     title = "Final harness" if finished else "Best harness so far"
     return FinalHarness(title, source, note) if source else None

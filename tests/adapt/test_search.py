@@ -65,6 +65,46 @@ def test_without_a_proposer_the_result_travels_with_its_rows(adapt, tmp_path):
     assert "Score against cost" in (tmp_path / "run" / "report.html").read_text()
 
 
+@pytest.mark.parametrize("examples", ["self.model.examples", "getattr(self.model, 'examples')"])
+def test_the_rows_travel_however_the_harness_reaches_them(examples, tmp_path):
+    source = (
+        "class Router:\n"
+        "    def __init__(self, model):\n"
+        "        self.model = model\n"
+        "    def route(self, question):\n"
+        f"        return {examples}.predict(question)[0][0]\n"
+        "def solve(model, question):\n"
+        "    return Router(model).route(question)\n"
+    )
+    api.adapt_harness(
+        requests(60),
+        solver=lambda _: "no idea",
+        proposer=lambda _: f"```python\n{source}```",
+        workdir=tmp_path / "run",
+        rounds=1,
+        candidates=1,
+        overrides={"portfolio": False, "questions.heldout": 2},
+    )
+    with api.load_harness(tmp_path / "run") as harness:
+        assert harness("my parcel and its courier") == "shipping"
+
+
+def test_the_budget_that_a_refusal_asks_for_is_accepted(adapt):
+    with models(None, copies_an_example) as server:
+        refused = harness_jax(*adapt(server, "--budget_calls=30"))
+        least = int(re.search(r"--budget_calls=(\d+)", refused.stderr)[1])
+        assert harness_jax(*adapt(server, f"--budget_calls={least - 1}")).status == 2
+        assert result_of(*adapt(server, f"--budget_calls={least}"))["verdict"] == "better"
+
+
+def test_the_estimate_counts_the_retries_of_a_proposer_that_writes_nothing_that_loads(adapt):
+    with models(lambda _: "```python\ndef solve(:\n```") as server:
+        command = adapt(server, "--rounds=1", "--config.portfolio=false", proposer=True)
+        result_of(*command, FEW_HELDOUT)
+        estimate = result_of(*command, FEW_HELDOUT, "--estimate")
+    assert estimate["proposer_calls"] == len(sent(server, "proposer")) == 3
+
+
 def test_without_a_budget_it_spends_no_more_than_the_papers_search_could(tmp_path):
     task = write_requests(tmp_path, 600, telling=0.3)
     asks = "def solve(model, q):\n    return model.choose('{} ' + q, model.examples.labels)\n"

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from collections import Counter
 
 import pytest
 
@@ -63,15 +62,30 @@ def test_a_trial_gets_no_held_out_row_nor_its_own_nor_a_near_duplicate(tmp_path)
         assert not seen & {plain(each.text) for each in (question, *held_out)}
 
 
-def test_every_scored_row_sees_the_same_count_of_each_label():
-    rows = requests(90)
-    labels = "a" * 47 + "b" * 31 + "c" * 9 + "d" * 2 + "e"
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{label}",
+        "{label}" + " Thank you for writing." * 10,
+        '{{"team": "{label}"}}',
+        '{{"to": {{"team": "{label}"}}, "order": "no. {number}"}}',
+    ],
+    ids=["label", "long text", "JSON", "JSON with a free field"],
+)
+def test_every_scored_row_sees_the_same_count_of_each_label(form):
+    labels = "A" * 47 + "B" * 31 + "C" * 9 + "D" * 2 + "E"
     examples = examples_of(
-        (row["question"], label) for row, label in zip(rows, labels, strict=True)
+        (row["question"], form.format(label=label, number=number))
+        for number, (row, label) in enumerate(zip(requests(90), labels, strict=True))
     )
     views = (nearest(examples, row.text, gold=row.expected) for row in examples.rows)
-    counts = {tuple(sorted(Counter(answer for _, answer, _ in view).items())) for view in views}
-    assert counts == {(("a", 37), ("b", 24), ("c", 7), ("d", 1))}  # Less a fifth, rounded up.
+    counts = {tuple(sum(x in answer for _, answer, _ in view) for x in "ABCDE") for view in views}
+    assert counts == {(37, 24, 7, 1, 0)}  # Less a fifth, rounded up.
+
+
+def test_answers_that_never_recur_are_still_shown():
+    examples = examples_of((row["question"], f"town {n}") for n, row in enumerate(requests(20)))
+    assert {len(nearest(examples, row.text, gold=row.expected)) for row in examples.rows} == {16}
 
 
 @pytest.mark.parametrize("cheat", CHEATS)

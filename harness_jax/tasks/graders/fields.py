@@ -30,10 +30,11 @@ def fields(golds: Collection[str]) -> Comparison:
     for gold in golds:
         for name, value in _leaves(_decoded(gold)):
             texts[name].add(as_it_looks(value))
-    return Comparison(JSON_RULE, lambda answer, gold: _compare(answer, gold, texts), _gold_fields)
+    return Comparison(JSON_RULE, lambda answer, gold: _compare(answer, gold, texts), gold_fields)
 
 
-def _gold_fields(gold: str) -> dict[str, Any]:
+def gold_fields(gold: str) -> dict[str, Any]:
+    """A gold object's values by field, nested ones too. Raises `ValueError` for other text."""
     if isinstance(value := _decoded(gold), dict) and value:
         return dict(_flattened(value))
     raise ValueError(
@@ -46,7 +47,7 @@ def commonest_fields(golds: Iterable[str]) -> str:
     """An object with the commonest value of each field, which may beat every whole gold answer."""
     values: dict[str, list[Any]] = defaultdict(list)
     for gold in golds:
-        for name, value in _gold_fields(gold).items():
+        for name, value in gold_fields(gold).items():
             values[name].append(value)
     best = {}
     for name, some in values.items():
@@ -110,7 +111,7 @@ _DECODER = json.JSONDecoder(
 
 
 def _compare(answer: str, gold: str, texts: _Texts) -> Grade:
-    wanted = _gold_fields(gold)
+    wanted = gold_fields(gold)
     found = _last_object(answer, wanted)
     marks = []
     for name, value in wanted.items():
