@@ -342,6 +342,8 @@ def _describe(record: RoundRecord) -> str:
 
 def _outcome(candidate: CandidateRecord) -> str:
     scores = [trial.score for trial in candidate.trials if trial.score is not None]
+    if candidate.error == edits.CUT_OFF:
+        return "cut off at --config.proposer_sampling.max_tokens"
     if not candidate.harness:
         return candidate.status.replace("_", " ")
     if candidate.error:

@@ -53,7 +53,7 @@ _FENCE = re.compile(
 )
 _DEF = re.compile(r"^def (\w+)", re.MULTILINE)
 _NO_CHANGE = re.compile(r"^[ \t*`#]*NO[ _]CHANGE[ \t*`.]*$", re.MULTILINE)
-_CUT_OFF = (
+CUT_OFF = (
     "The response was cut off at its token limit (proposer_sampling.max_tokens), so none of it "
     "is applied."
 )
@@ -96,7 +96,7 @@ def apply(parent: str, response: str, entry: Entry = "solve", *, cut_off: bool =
     diagnosis = answer[: min((m.start() for m in openings if m), default=None)].strip()
     original = parent.replace("\r\n", "\n")
     if cut_off:
-        return Revision("malformed", None, _CUT_OFF, diagnosis)
+        return Revision("malformed", None, CUT_OFF, diagnosis)
     try:
         status, source = _revise(original, answer, entry)
     except _EditError as error:

@@ -105,6 +105,13 @@ def test_the_estimate_counts_the_retries_of_a_proposer_that_writes_nothing_that_
     assert estimate["proposer_calls"] == len(sent(server, "proposer")) == 3
 
 
+def test_a_response_that_ran_out_of_tokens_is_logged_with_that_cause(adapt):
+    with models(lambda _: Response(200, completion("The fault is in", "length"))) as server:
+        flags = "--rounds=1", "--config.portfolio=false", "--config.revision.attempts=1"
+        finished = harness_jax(*adapt(server, *flags, FEW_HELDOUT, proposer=True))
+    assert re.search(r"1\.1: .*proposer_sampling\.max_tokens", finished.stderr)
+
+
 def test_without_a_budget_it_spends_no_more_than_the_papers_search_could(tmp_path):
     task = write_requests(tmp_path, 600, telling=0.3)
     asks = "def solve(model, q):\n    return model.choose('{} ' + q, model.examples.labels)\n"
