@@ -10,7 +10,6 @@ import ast
 import asyncio
 import functools
 import importlib
-import itertools
 import json
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping, Sequence
@@ -270,8 +269,9 @@ def _label_fields(answers: Sequence[str]) -> list[str]:
     except ValueError:
         return []
     values = defaultdict(list)
-    for name, value in itertools.chain.from_iterable(each.items() for each in objects):
-        values[name].append(value)
+    for each in objects:
+        for name, value in each.items():
+            values[name].append(value)
     if not (names := {name for name in values if _label_counts(values[name], False)}):
         return []
     return [str(sorted((name, each[name]) for name in names & each.keys())) for each in objects]
