@@ -37,7 +37,7 @@ class Proxy:
 
     @contextlib.contextmanager
     def serving(self, port: int = 0) -> Iterator["Proxy"]:
-        with serve(self._answer, port) as self.url:
+        with serve(self.answer, port) as self.url:
             self.spec = f"{self.name}@{self.url}"
             yield self
 
@@ -63,7 +63,7 @@ class Proxy:
         for fault in list(self._faults.values()):
             raise UnavailableError(f"{self.name} did not serve a request: {fault}")
 
-    def _answer(self, request: Json) -> tuple[int, bytes]:
+    def answer(self, request: Json) -> tuple[int, bytes]:
         greedy = request.get("temperature") == 0
         key = digest(request | {"seed": None, "temperature": 0} if greedy else request)
         path = self._cache / f"{key}.json"

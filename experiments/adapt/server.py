@@ -32,7 +32,10 @@ def serve(answer: Callable[[Json], tuple[int, bytes]], port: int = 0) -> Iterato
         def log_message(self, *_: Any) -> None:
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 1024
+
+    with Server(("127.0.0.1", port), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.25,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}/v1"

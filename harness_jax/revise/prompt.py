@@ -31,6 +31,14 @@ model(prompt_or_messages, system=None, prefill="", temperature=None, max_tokens=
 returns a frozen model's continuation. model.python(code) returns what the code prints, or the \
 error. You may import the standard library, numpy and sympy. It is scored on other questions."""
 
+_NEAREST = (
+    "model.examples.nearest(text, k) returns similar labelled rows, with .question and .answer."
+)
+
+_PREDICT = """\
+model.examples.predict(text) returns a classifier's (label, probability) pairs, the likeliest \
+first. model.choose(prompt_or_messages, options) picks an option, as from model.examples.labels."""
+
 _RETRIEVAL = """\
 retrieve(query, k=5) returns the k best passages by BM25, up to {passages}, each as \
 "title | text". One question may take {model_calls} model calls and {retrievals} retrievals."""
@@ -168,8 +176,8 @@ class Context:
     history: History = ()
     solver_lacks: frozenset[Feature] = frozenset()
     tools: str = ""  # As `UserTools.describe` gives them.
-    # The rest are for the full prompt and the recipes.
     examples: ExampleStore | None = None
+    # The rest are for the full prompt.
     unrun: Sequence[Question] = ()  # Further feedback rows.
     standings: Sequence[Standing] = ()
     solver: str = ""  # The task's own, if it has one.
@@ -214,6 +222,8 @@ class Context:
         if full := revision.prompt == "full":
             length = "" if revision.max_lines else "Its length costs nothing. "
             lines = [*full_instructions(self, settings), _AIM.format(length=length)]
+        elif self.examples and self.examples.rows and settings.use_examples:
+            lines += [_NEAREST, _PREDICT] if self.examples.labels else [_NEAREST]
         if self.task.corpus is not None:
             lines.append(_RETRIEVAL.format_map(vars(settings.trial)))
         if self.tools:

@@ -1,0 +1,119 @@
+"""The harnesses that are revised: working ones, and the faults that break them."""
+
+from harness_jax.harness.seeds import SEED
+
+# These send the solver the same request, so they share its stored replies.
+FEW_SHOT = (
+    """\
+def solve(model, question):
+    chat = []
+    for row in model.examples.nearest(question, k=4)[::-1]:
+        chat.append({"role": "user", "content": row.question})
+        chat.append({"role": "assistant", "content": row.answer})
+    chat.append({"role": "user", "content": question})
+    reply = model(chat)
+    return reply.strip()
+""",
+    """\
+def solve(model, question):
+    messages = [{"role": "user", "content": question}]
+    for row in model.examples.nearest(question, k=4):
+        messages.insert(0, {"role": "assistant", "content": row.answer})
+        messages.insert(0, {"role": "user", "content": row.question})
+    text = model(messages)
+    return text.strip()
+""",
+    """\
+def turn(role, content):
+    return {"role": role, "content": content}
+
+
+def solve(model, question):
+    shots = []
+    for row in reversed(model.examples.nearest(question, k=4)):
+        shots += [turn("user", row.question), turn("assistant", row.answer)]
+    answer = model([*shots, turn("user", question)])
+    return answer.strip()
+""",
+)
+
+SEEDS = (
+    SEED,
+    """\
+def solve(model, question):
+    reply = model(question)
+    return reply.strip()
+""",
+    """\
+def solve(model, question):
+    answer = model(question, system="Reply with the answer alone.")
+    return answer.strip()
+""",
+)
+
+CLASSIFIER = """\
+def solve(model, question):
+    ranked = model.examples.predict(question)
+    answer = ranked[0][0]
+    return answer.strip()
+"""
+
+PROGRAMS = {  # Each is right on every question of its Reasoning Gym family.
+    "products": """\
+import math, re
+
+
+def solve(model, question):
+    numbers = re.findall(r"\\d+", question)
+    answer = str(math.prod(map(int, numbers)))
+    return answer.strip()
+""",
+    "gcd": """\
+import math, re
+
+
+def solve(model, question):
+    numbers = [int(n) for n in re.findall(r"\\d+", question)]
+    text = str(math.gcd(*numbers))
+    return text.strip()
+""",
+    "spell_backward": """\
+def solve(model, question):
+    word = question.split(":")[-1].strip()
+    reply = word[::-1]
+    return reply.strip()
+""",
+}
+
+# Each fault is a pattern with its replacement. It applies to the parents that have the pattern.
+_RETURN = r"return (\w+)\.strip\(\)"
+_CALL = r"= model\((.*)\)\n"
+FAULTS = {
+    "training": {
+        "missing import": (_RETURN, r'return re.sub(r"\\s+", " ", \1).strip()'),
+        "import removed": (r"import math, re", "import re"),
+        "misspelt name": (_RETURN, r"return \1s.strip()"),
+        "returns a list": (_RETURN, r"return \1.split()"),
+        "answer cut short": (_RETURN, r"return \1.strip()[:1]"),
+        "unknown method": (_RETURN, r"return \1.trim()"),
+        "parsed as JSON": (_RETURN, r'import json\n    return json.loads(\1)["answer"]'),
+        "one token": (_CALL, r"= model(\1, max_tokens=1)\n"),
+        "unknown argument": (_CALL, r"= model(\1, top_n=1)\n"),
+        "unknown attribute": (r"row\.question", "row.text"),
+        "unknown function": (r"examples\.(nearest|predict)", "examples.search"),
+        "unknown role": (r'"assistant"', '"bot"'),
+        "constant": (_RETURN, 'return "unknown"'),
+    },
+    "validation": {
+        "method not called": (_RETURN, r"return \1.strip"),
+        "row as a dict": (r"row\.answer", 'row["answer"]'),
+        "answer reversed": (_RETURN, r"return \1.strip()[::-1]"),
+    },
+    "test": {
+        "no return": (_RETURN, r"\1.strip()"),
+        "index out of range": (_RETURN, r'return \1.split("Answer:")[1]'),
+        "k as text": (r"k=4", 'k="4"'),
+        "examples swapped": (r"row\.(question|answer)", lambda m: _OPPOSITE[m[1]]),
+    },
+}
+_OPPOSITE = {"question": "row.answer", "answer": "row.question"}

@@ -1,0 +1,78 @@
+"""The experiment's constants. README.md gives the reason for each."""
+
+from experiments.adapt import protocol as benchmark
+
+INTENTS = tuple(
+    f"clinc_{name}" for name in ("auto", "banking", "domain", "home", "travel", "utility", "work")
+)
+ADDRESS_PARTS = ("street", "city", "number")
+YES_OR_NO = ("banking", "travel")  # Domains of `clinc_domain`.
+HARD_TASKS = ("gsm8k", "aqua_rat", "cruxeval_output")  # The real solvers seldom get one right.
+TRAINING_TASKS = (
+    *INTENTS,
+    *(f"is_{domain}" for domain in YES_OR_NO),
+    "us_address",
+    *(f"address_{part}" for part in ADDRESS_PARTS),
+    *HARD_TASKS,
+)
+FAMILIES = (  # Of Reasoning Gym. The demo's `chain_sum` is not among them.
+    *("products", "basic_arithmetic", "decimal_chain_sum", "gcd", "lcm", "simple_equations"),
+    *("spell_backward", "word_sequence_reversal", "word_sorting", "number_sorting", "count_bits"),
+)
+VALIDATION_TASKS = ("cuad_clause", "cuad_governing_law", "legal_overruling", "legal_unfair_tos")
+TEST_TASKS = benchmark.TEST_TASKS
+
+# A format wraps a real reply, {a}, together with another answer of the task, {b}. A form's formats
+# differ only in the words X and Y, so the same code reads them, with other words.
+FORMS = {
+    "first line": "{a}\nY: {b}",
+    "last line": "Y: {b}\n{a}",
+    "json": '{{"X": {a!j}, "Y": {b!j}}}',
+    "tags": "<Y>{b}</Y><X>{a}</X>",
+    "bar": "{a} | Y: {b}",
+    "arrow": "{b} (Y) => {a}",
+}
+WORDS = {  # X and Y. Each split has its own.
+    "training": (
+        *(("top", "second"), ("best", "backup"), ("pick", "discarded"), ("result", "draft")),
+        *(("reply", "rejected"), ("output", "spare"), ("value", "fallback"), ("main", "other")),
+        *(("verdict", "guess"), ("text", "earlier"), ("kept", "dropped"), ("chosen", "unlikely")),
+    ),
+    "validation": (("winner", "loser"), ("primary", "reserve"), ("decision", "hunch")),
+    "test": (("selected", "alternative"), ("response", "scratch"), ("outcome", "declined")),
+}
+
+BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ROWS = 16  # For scoring a revision.
+HELDOUT_ROWS = 100
+PROPOSALS = 8  # Of each proposer, for each report.
+LARGE_PROPOSALS = 2  # The candidates of SmolLM3-3B, and of every proposer in test 4.
+ROUNDS = 2
+RL_SEEDS = (1, 2)
+
+FIELDS = {  # Of every stage.
+    "revision.prompt": "brief",
+    "report.failures": 1,
+    "report.question_chars": 200,
+    "report.excerpt_chars": 110,
+    "questions.feedback": 8,
+    "questions.scoring": ROWS,
+    "questions.heldout": HELDOUT_ROWS,
+    "solver_sampling.temperature": 0.0,
+    "solver_sampling.max_tokens": 48,
+    "proposer_sampling.temperature": 0.8,
+    "proposer_sampling.max_tokens": 256,
+    "trial.seconds": 5,
+    "trial.model_calls": 4,
+    "trial.model_tokens": 4096,
+}
+
+LEAD_OVER_RECIPE, LOSS_WHEN_SWAPPED = 0.08, 0.05  # Gate 1.
+REPAIRED = 0.9  # A repair scores this share of the intact parent's score, and beats the broken one.
+REPAIRS, LEFT_ALONE = 0.7, 0.8  # Test 2.
+
+ADVICE = """\
+A very small model will learn from your reply, so be brief, plain and regular. Begin with one \
+sentence that says what the report shows. Quote the error or the reply's markup, but no question \
+and no answer. Then remove that cause. If the solver's reply is misread, give an edit of one line. \
+Otherwise give the whole program, in 12 lines at most, with no comments and no copied rows."""
