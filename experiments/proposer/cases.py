@@ -3,13 +3,14 @@
 import itertools
 import random
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from experiments.adapt.server import digest
 from experiments.proposer import parents, protocol
 from experiments.proposer.tasks import Task
+from harness_jax.chat import stable_hash
 from harness_jax.commands.starts import load_starts
 from harness_jax.harness import edits
 from harness_jax.harness.examples import task_examples
@@ -33,6 +34,15 @@ class Case:
     @property
     def id(self) -> str:
         return f"{self.task} {self.solver} {digest(self.parent)[:6]}"
+
+    @property
+    def index(self) -> int:
+        """Draws its report's rows. Twins that are not trained on have the same."""
+        return stable_hash(self.task if self.unseen else self.id)
+
+    @property
+    def unseen(self) -> bool:
+        return self.task in (*protocol.VALIDATION_TASKS, *protocol.TEST_TASKS)
 
     def entry(self, tasks: Mapping[str, Task], url: str, folder: Path) -> dict[str, str]:
         """The case as an entry of a config's `tasks`."""
@@ -97,6 +107,10 @@ def unseen_cases(split: str) -> list[Case]:
         for fault, parent in zip(parents.FAULTS[split], few_shot, strict=False):
             cases.append(Case(f"broken: {fault}", name, "360m", broken(parent, split)[fault]))
     return cases
+
+
+def twins(cases: Sequence[Case]) -> dict[Case, Case]:
+    return {a: b for a in cases for b in cases if a != b and a.pair and a.pair == b.pair}
 
 
 def _model_twins(kind: str, task: str, parent: str) -> list[Case]:

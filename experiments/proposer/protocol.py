@@ -45,9 +45,10 @@ WORDS = {  # X and Y. Each split has its own.
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROWS = 16  # For scoring a revision.
 HELDOUT_ROWS = 100
-PROPOSALS = 8  # Of each proposer, for each report.
-LARGE_PROPOSALS = 2  # The candidates of SmolLM3-3B, and of every proposer in test 4.
-ROUNDS = 2
+PROPOSALS = {"validation": 4, "test": 8}  # For a case with a twin.
+REPAIR_PROPOSALS = 4  # For a broken or a perfect parent.
+ROUNDS, CANDIDATES = 2, 2  # Test 4.
+LARGE_TOKENS = 768  # For a reply of SmolLM3-3B, which was not taught to be brief.
 RL_SEEDS = (1, 2)
 
 FIELDS = {  # Of every stage.
@@ -65,6 +66,29 @@ FIELDS = {  # Of every stage.
     "trial.seconds": 5,
     "trial.model_calls": 4,
     "trial.model_tokens": 4096,
+}
+
+SFT = {
+    "method": "sft",
+    "lora_rank": 8,
+    "contexts": 4,
+    "steps": 1000,
+    "sft.epochs": 3,
+    "sft.max_tokens": 800,
+    "learner.learning_rate": 3e-3,
+    "learner.schedule": "cosine",
+    "learner.warmup": 0.05,
+    "learner.micro_batch_tokens": 128,
+}
+GRPO = {
+    "steps": 20,
+    "contexts": 4,
+    "group_size": 8,
+    "fixed_scoring": True,
+    "learner.learning_rate": 3e-4,
+    "learner.schedule": "cosine",
+    "learner.warmup": 0.15,
+    "learner.micro_batch_tokens": 128,
 }
 
 LEAD_OVER_RECIPE, LOSS_WHEN_SWAPPED = 0.08, 0.05  # Gate 1.

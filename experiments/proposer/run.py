@@ -11,22 +11,27 @@ from pathlib import Path
 
 from experiments.adapt.proxy import Proxy
 from experiments.adapt.server import serve
-from experiments.proposer import corpus
+from experiments.proposer import corpus, measure, training
 from experiments.proposer.bench import Bench
 from experiments.proposer.solvers import Solvers
 from experiments.proposer.tasks import load_tasks
 
-STAGES: dict[str, Callable[[Bench], None]] = {
+STAGES: dict[str, Callable[..., None]] = {
     "requests": corpus.write_requests,
     "replies": corpus.read_replies,
     "corpus": corpus.make_corpus,
     "recipes": corpus.score_recipes,
+    "sft": training.sft,
+    "grpo": training.grpo,  # :SEED
+    "propose": measure.propose,  # :SPLIT:ARM, as are the next two.
+    "score": measure.score,
+    "rounds": measure.rounds,
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("stages", nargs="+", choices=["serve", *STAGES])
+    parser.add_argument("stages", nargs="+", help=f"serve, {', '.join(STAGES)}")
     parser.add_argument("--data", type=Path, required=True, help="The tasks' folder.")
     parser.add_argument("--workdir", type=Path, default=Path("runs/proposer"))
     parser.add_argument("--port", type=int, default=8300, help="That of `serve`.")
@@ -43,8 +48,9 @@ def main() -> None:
         models = {name: Proxy(f"{name}@{url}", folder / "replies") for name, url in urls.items()}
         with serve(Solvers(models, tasks).answer, flags.port):
             threading.Event().wait()
-    for stage in flags.stages:
-        STAGES[stage](Bench(tasks, f"http://127.0.0.1:{flags.port}/v1", folder))
+    bench = Bench(tasks, f"http://127.0.0.1:{flags.port}/v1", folder)
+    for stage, *arguments in (each.split(":") for each in flags.stages):
+        STAGES[stage](bench, *arguments)
 
 
 if __name__ == "__main__":

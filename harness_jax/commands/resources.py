@@ -3,8 +3,8 @@
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 
 from harness_jax.chat import LanguageModel, Sampling
 from harness_jax.commands.models import (
@@ -145,25 +145,7 @@ def bind_runner(
         judge.model = models["judge"]
     roles = ((start.task, solver_role(start.entry, settings)) for start in starts)
     own = [(task, models[role]) for task, role in roles if role != "solver"]
-    rows = examples or (_shared_examples(starts, settings) if settings.use_examples else None)
-    return make_runner(sandbox, models.get("solver"), settings, tools, rows, own_solvers=own)
-
-
-def _shared_examples(
-    starts: Collection[StartingPoint], settings: Settings
-) -> Callable[[Task], ExampleStore]:
-    """Each task's labelled rows. Entries that differ only in harness or solver index them once."""
-    entries = {id(start.task): start.entry for start in starts}
-    stores: dict[object, ExampleStore] = {}
-
-    def examples(task: Task) -> ExampleStore:
-        entry = entries.get(id(task))
-        key = replace(entry, harness="", solver="") if entry and entry.task else id(task)
-        if key not in stores:
-            stores[key] = task_examples(task, settings)
-        return stores[key]
-
-    return examples
+    return make_runner(sandbox, models.get("solver"), settings, tools, examples, own_solvers=own)
 
 
 async def _try_graders(starts: Iterable[StartingPoint], sandbox: Sandbox) -> None:
@@ -180,7 +162,7 @@ def make_runner(
     solver: LanguageModel | None,
     settings: Settings,
     tools: UserTools | None = None,
-    examples: ExampleStore | Callable[[Task], ExampleStore] | None = None,
+    examples: ExampleStore | None = None,
     in_process: InProcess | None = None,
     own_solvers: Sequence[tuple[Task, LanguageModel]] = (),
 ) -> TrialRunner:

@@ -1,5 +1,6 @@
 """A command's starting points: its tasks with their harnesses, and what identifies them."""
 
+import copy
 import hashlib
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -49,13 +50,19 @@ def load_starts(
     tasks: Iterable[str | TaskEntry], settings: Settings, blanks: bool = False
 ) -> dict[str, StartingPoint]:
     """Loads each distinct task with its harness, by name. The run's grader and columns apply to
-    the tasks of rows.
+    the tasks of rows. Entries that differ only in harness or solver share their rows and splits.
     """
     entries, starts = dict(named_entries(tasks)), {}
+    loaded: dict[tuple[str, Settings], Task] = {}
     for name, entry in entries.items():
         if not is_table(entry.task):
             _refuse_unused(entry.task, Reading(entry.applied_to(Settings())))
-        start = _load_one(entry.task, Reading(entry.applied_to(settings), blanks=blanks))
+        own = entry.applied_to(settings)
+        rows = entry.task, replace(own, harness="", solver="", solver_key_variable="")
+        twin = copy.copy(loaded.get(rows))  # A task's identity selects its solver.
+        start = _load_one(entry.task, Reading(own, blanks=blanks), twin)
+        if isinstance(start.task, RowsTask):
+            loaded[rows] = start.task
         if splits := splits_of(start.task):
             splits.fixed_seed = settings.split_seed
         starts[name] = replace(start, entry=entry)
@@ -81,7 +88,7 @@ def load_start(
     return start
 
 
-def _load_one(spec: str, reading: Reading) -> StartingPoint:
+def _load_one(spec: str, reading: Reading, task: Task | None = None) -> StartingPoint:
     settings, template = reading.settings, None
     if settings.template:
         template = Template.read(Path(settings.template).expanduser())
@@ -91,7 +98,7 @@ def _load_one(spec: str, reading: Reading) -> StartingPoint:
                 "Both --harness and --template give the starting harness. Beside --harness, write "
                 f"--question_columns='{','.join(reading.template_columns)}' for the template."
             )
-    task = load_task(
+    task = task or load_task(
         spec,
         settings.description or None,
         corpus=settings.corpus,

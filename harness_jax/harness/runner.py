@@ -43,6 +43,7 @@ from harness_jax.runs.progress import TRIALS
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.sandbox.process import Result
 from harness_jax.settings import Settings, TrialLimits
+from harness_jax.tasks.rows import splits_of
 from harness_jax.tasks.task import Corpus, Question, StartingPoint, Task
 
 _KEPT_TRIALS = 2048
@@ -160,13 +161,13 @@ class TrialRunner:
         return next((model for each, model in self._own_solvers if each is task), None)
 
     def examples(self, task: Task | None) -> ExampleStore | None:
-        """The labelled rows behind `model.examples` for this task, made once."""
+        """The labelled rows behind `model.examples` for this task, made once for its splits."""
         if not callable(self._examples):
             return self._examples
         assert task is not None
-        if id(task) not in self._examples_by_task:
-            self._examples_by_task[id(task)] = task, self._examples(task)
-        return self._examples_by_task[id(task)][1]
+        if (key := id(splits_of(task) or task)) not in self._examples_by_task:
+            self._examples_by_task[key] = task, self._examples(task)
+        return self._examples_by_task[key][1]
 
     async def load_error(self, source: str, task: Task) -> str | None:
         """Why `source` is no harness for `task`, or None if it is. Its top level runs, confined."""

@@ -1,0 +1,157 @@
+"""The gates and the tests, from the results: `python -m experiments.proposer.tables [SPLIT]`."""
+
+import math
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from statistics import fmean, stdev
+
+from scipy import stats
+
+from experiments.proposer import protocol
+from experiments.proposer.bench import read_results
+from harness_jax.runs.journal import Record
+
+ByTask = dict[str, float]
+Measure = Callable[[Record], float]
+
+ARMS = {  # Each with its seeds' results.
+    "Base": ("base",),
+    "SFT": ("sft",),
+    "Greedy SFT": ("greedy_sft",),
+    "RL": ("rl1", "rl2"),
+    "RL, seed 1": ("rl1",),
+    "RL, seed 2": ("rl2",),
+}
+
+
+def by_task(rows: Iterable[Record], measure: Measure) -> ByTask:
+    values = defaultdict(list)
+    for row in rows:
+        values[row["task"]].append(measure(row))
+    return {task: fmean(each) for task, each in values.items()}
+
+
+def lead(ours: ByTask, theirs: ByTask) -> tuple[float, float, float]:
+    """The mean difference, and the ends of Student's 95% interval over tasks."""
+    gaps = [ours[task] - theirs[task] for task in ours]
+    half = stats.t.ppf(0.975, len(gaps) - 1) * stdev(gaps) / math.sqrt(len(gaps))
+    return fmean(gaps), fmean(gaps) - half, fmean(gaps) + half
+
+
+def mean_revision(row: Record) -> float:
+    return fmean(row["scores"])
+
+
+def chosen(row: Record) -> float:
+    """The held-out score of the revision that is best on the scoring rows. Ties are averaged."""
+    pairs = zip(row["scoring"], row["scores"], strict=True)
+    return fmean(score for on_scoring, score in pairs if on_scoring == max(row["scoring"]))
+
+
+def repaired(row: Record) -> float:
+    bar = protocol.REPAIRED * row["intact"]
+    return fmean(score > row["parent"] and score >= bar for score in row["scores"])
+
+
+def left_alone(row: Record) -> float:
+    return fmean(status == "no_change" for status in row["statuses"])
+
+
+def tables(split: str) -> dict[str, str]:
+    """Each table by its name, in Markdown. An arm without results is left out."""
+    rows = {
+        arm: [row for seed in seeds for row in read_results(f"{split}/{seed}")]
+        for arm, seeds in ARMS.items()
+    }
+    rows = {arm: each for arm, each in rows.items() if each}
+    whole = {arm: each for arm, each in rows.items() if arm not in ("Base", "Greedy SFT")}
+    made = {
+        "gate": _gate(),
+        "twins": _twins(whole),
+        "repairs": _repairs(whole),
+        "training": _training(rows),
+        "rounds": _rounds(split),
+    }
+    return {name: _markdown(list(lines)) for name, lines in made.items()}
+
+
+def _gate() -> Iterator[Sequence[object]]:
+    """Gate 1, on the training cases whose solver is a real model."""
+    real = [row for row in read_results("corpus") if " ideal/" not in row["case"]]
+    yield "Cases", "Count", "Teacher", "Against", "Its score", "Lead"
+    for name, kinds in ("Model twins", ("seed", "plain")), ("Format twins", ("format",)):
+        own = [row for row in real if row["kind"] in kinds and row["swapped"] is not None]
+        ours, theirs = (fmean(row[key] for row in own) for key in ("score", "swapped"))
+        yield name, len(own), ours, "The twin's revision", theirs, f"{ours - theirs:+.2f}"
+    recipes = {row["case"].split()[0]: row["recipes"] for row in read_results("recipes")}
+    for name, labels in ("Format twins, labels", True), ("Format twins, text", False):
+        scores = {task: x for task, x in recipes.items() if ("classifier" in x) == labels}
+        own = [x for x in real if x["kind"] == "format" and x["case"].split()[0] in scores]
+        tasks = [scores[row["case"].split()[0]] for row in own]
+        means = {recipe: fmean(x.get(recipe, 0) for x in tasks) for recipe in tasks[0]}
+        ours, best = fmean(row["score"] for row in own), max(means, key=means.__getitem__)
+        yield name, len(own), ours, f"`{best}`", means[best], f"{ours - means[best]:+.2f}"
+
+
+def _twins(arms: dict[str, list[Record]]) -> Iterator[Sequence[object]]:
+    yield "Twins", "Proposer", "Parent", "Own traces", "Twin's traces", "Lead (95%)"
+    for name, kind in ("Format", "format"), ("Model", "seed"):
+        for arm, rows in arms.items():
+            own = [row for row in rows if row["kind"] == kind]
+            ours, theirs = by_task(own, mean_revision), by_task(own, lambda x: fmean(x["twin"]))
+            parent = by_task(own, lambda row: row["parent"])
+            yield name, arm, parent, ours, theirs, _interval(ours, theirs)
+
+
+def _repairs(arms: dict[str, list[Record]]) -> Iterator[Sequence[object]]:
+    kinds = {row["kind"]: None for rows in arms.values() for row in rows}
+    faults = [kind for kind in kinds if kind.startswith("broken")]
+    names = (kind.removeprefix("broken: ").capitalize() for kind in faults)
+    yield "Proposer", *names, "All broken parents", "Perfect ones left alone"
+    for arm, rows in arms.items():
+        shares = [fmean(repaired(x) for x in rows if x["kind"] == kind) for kind in faults]
+        alone = fmean(left_alone(row) for row in rows if row["kind"] == "perfect")
+        yield arm, *(f"{share:.0%}" for share in (*shares, fmean(shares), alone))
+
+
+def _training(arms: dict[str, list[Record]]) -> Iterator[Sequence[object]]:
+    yield "Proposer", "Failed edits", "One revision", "Best of all", "Compared with", "Lead (95%)"
+    cases = {
+        arm: [row for row in rows if "twin" in row and row["solver"] != "135m"]
+        for arm, rows in arms.items()
+    }
+    means = {arm: by_task(rows, mean_revision) for arm, rows in cases.items()}
+    for arm, rows in cases.items():
+        failed = fmean(status == "failed" for row in rows for status in row["statuses"])
+        before = {"Base": "The parent", "SFT": "Base"}.get(arm, "SFT")
+        theirs = means.get(before) or by_task(rows, lambda row: row["parent"])
+        best = by_task(rows, chosen)
+        yield arm, f"{failed:.0%}", means[arm], best, before, _interval(means[arm], theirs)
+
+
+def _rounds(split: str) -> Iterator[Sequence[object]]:
+    numbers = range(1, protocol.ROUNDS + 1)
+    yield "Proposer", *(name for n in numbers for name in (f"Round {n}", "Calls"))
+    for arm, seeds in {"SmolLM3-3B": ("3b",), **ARMS}.items():
+        if rows := [row for row in read_results(f"{split}/rounds") if row["arm"] in seeds]:
+            scores = [f"{fmean(row[f'round_{n}'] for row in rows):.3f}" for n in numbers]
+            calls = [round(fmean(row[f"search_calls_{n}"] for row in rows)) for n in numbers]
+            yield arm, *(cell for pair in zip(scores, calls, strict=True) for cell in pair)
+
+
+def _interval(ours: ByTask, theirs: ByTask) -> str:
+    return "{:+.3f} ({:+.3f} to {:+.3f})".format(*lead(ours, theirs))
+
+
+def _markdown(rows: Sequence[Sequence[object]]) -> str:
+    def cell(value: object) -> str:
+        value = fmean(value.values()) if isinstance(value, dict) else value
+        return f"{value:.2f}" if isinstance(value, float) else str(value)
+
+    head, *body = (f"| {' | '.join(map(cell, row))} |" for row in rows)
+    return "\n".join([head, "|---" * len(rows[0]) + "|", *body])
+
+
+if __name__ == "__main__":
+    print(*tables(sys.argv[1] if sys.argv[1:] else "test").values(), sep="\n\n")
