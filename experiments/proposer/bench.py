@@ -37,6 +37,8 @@ class Bench:
     def config(self, cases: Sequence[Case], fields: Mapping[str, Any]) -> dict[str, Any]:
         """The protocol's config for these cases, with further fields."""
         entries = [case.entry(self.tasks, self.url, self.folder / "parents") for case in cases]
+        if cases[0].task in protocol.VALIDATION_TASKS:
+            fields = {"questions.heldout": protocol.VALIDATION_ROWS, **fields}
         return {**protocol.FIELDS, "tasks": entries, **fields}
 
     def save(self, kind: str, key: object, value: object) -> None:

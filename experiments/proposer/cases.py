@@ -18,7 +18,7 @@ from harness_jax.revise import portfolio
 from harness_jax.revise.prompt import Context
 from harness_jax.settings import Settings, TaskEntry
 
-_PAIRS, _BROKEN = 5, 4  # For each training task.
+_PAIRS, _BROKEN, _MORE_PAIRS, _MORE_BROKEN = 5, 4, 8, 6  # For each training task.
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,11 @@ class Case:
         return own
 
 
-def training_cases(tasks: Mapping[str, Task]) -> list[Case]:
+def training_cases(tasks: Mapping[str, Task], corpus: str = "first") -> list[Case]:
+    """The cases of the corpus `first`, or of `more`."""
     rng = random.Random(0)
+    if corpus == "more":
+        return [case for name in protocol.TRAINING_TASKS for case in _more(tasks[name], rng)]
     cases = [case for name in protocol.TRAINING_TASKS for case in _of_task(tasks[name], rng)]
     cases += [case for name in protocol.FAMILIES for case in _of_family(name, rng)]
     return list({case.id: case for case in cases}.values())
@@ -79,6 +82,18 @@ def _of_task(task: Task, rng: random.Random) -> Iterator[Case]:
     choices = [each for parent in intact for each in broken(parent, "training").items()]
     for fault, source in rng.sample(choices, _BROKEN):
         yield Case(f"broken: {fault}", name, plain, source)
+
+
+def _more(task: Task, rng: random.Random) -> Iterator[Case]:
+    """Further formats and faults."""
+    name, model = task.name, "ideal" if task.name in protocol.HARD_TASKS else "135m"
+    words = iter(rng.sample(protocol.WORDS["more"], 2 * _MORE_PAIRS))
+    for _ in range(_MORE_PAIRS):
+        forms, parent = rng.sample([*protocol.FORMS], 2), rng.choice(parents.FEW_SHOT)
+        yield from _format_twins(name, model, parent, forms, [next(words), next(words)])
+    choices = [each for parent in parents.FEW_SHOT for each in broken(parent, "more").items()]
+    for fault, source in rng.sample(choices, _MORE_BROKEN):
+        yield Case(f"broken: {fault}", name, f"{model}/{name}", source)
 
 
 def _of_family(family: str, rng: random.Random) -> Iterator[Case]:

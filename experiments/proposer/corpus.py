@@ -17,23 +17,24 @@ _RULES = CollectSettings(min_score=0.0)  # So small a solver seldom reaches the 
 _QUOTED = 24  # Characters of a question that a reply may not repeat.
 
 
-def write_requests(bench: Bench) -> None:
+def write_requests(bench: Bench, corpus: str) -> None:
     """Writes the prompt of each case that has no revision yet to requests/ID.request.txt."""
     answered, folder = {row["case"] for row in read_results("teacher")}, bench.folder / "requests"
     folder.mkdir(exist_ok=True)
 
     async def write(reviser: Reviser, case: Case, context: Context) -> None:
-        messages = context.messages(reviser.settings, protocol.ADVICE)
+        messages = context.messages(reviser.settings, protocol.ADVICE[corpus])
         text = "\n\n".join(f"[{each['role']}]\n{each['content']}" for each in messages)
         (folder / f"{digest(case.id)}.request.txt").write_text(f"{text}\n")
 
-    bench.visit([case for case in training_cases(bench.tasks) if case.id not in answered], write)
+    cases = training_cases(bench.tasks, corpus)
+    bench.visit([case for case in cases if case.id not in answered], write)
 
 
-def read_replies(bench: Bench) -> None:
+def read_replies(bench: Bench, corpus: str) -> None:
     """Adds each requests/ID.reply.txt to the results, unless it quotes a row."""
     rows = {row["case"]: row for row in read_results("teacher")}
-    for case in training_cases(bench.tasks):
+    for case in training_cases(bench.tasks, corpus):
         file = bench.folder / "requests" / f"{digest(case.id)}.reply.txt"
         if case.id not in rows and file.exists():
             reply = file.read_text().strip()
@@ -50,14 +51,14 @@ def quotes_a_row(bench: Bench, task: str, text: str) -> bool:
     return any(piece in questions for piece in pieces)
 
 
-def make_corpus(bench: Bench) -> None:
+def make_corpus(bench: Bench, corpus: str) -> None:
     """Scores each revision on its own case and on its twin, and writes SFT's examples.
 
     The rules are those of `collect`. A pair of formats is kept only if each twin's revision does
     worse on the other.
     """
     replies = {row["case"]: row["response"] for row in read_results("teacher")}
-    cases = [case for case in training_cases(bench.tasks) if case.id in replies]
+    cases = [case for case in training_cases(bench.tasks, corpus) if case.id in replies]
     twin = twins(cases)
 
     async def score(reviser: Reviser, case: Case, context: Context) -> Record:
@@ -83,9 +84,9 @@ def make_corpus(bench: Bench) -> None:
         if case.kind == "format" and not all((x["swapped"] or 0) < x["score"] for x in pair):
             row["objection"] = row["objection"] or "twins are alike"
         if (messages := row.pop("messages")) and not row["objection"]:
-            examples.append({"task": case.task, "messages": messages})
-    write_results("corpus", [*rows.values()])
-    (bench.folder / "examples.jsonl").write_text("".join(f"{json.dumps(x)}\n" for x in examples))
+            examples.append({"task": case.task, "kind": case.kind, "messages": messages})
+    write_results(f"corpus/{corpus}", [*rows.values()])
+    (bench.folder / f"{corpus}.jsonl").write_text("".join(f"{json.dumps(x)}\n" for x in examples))
 
 
 def score_recipes(bench: Bench) -> None:

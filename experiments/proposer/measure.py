@@ -1,7 +1,6 @@
 """Measures a proposer on tasks that it never saw: its single revisions, and its rounds."""
 
 import functools
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -18,7 +17,7 @@ from harness_jax.runs.journal import Record
 from harness_jax.tasks.task import Split
 
 
-def propose(bench: Bench, split: str, arm: str) -> None:
+def propose(bench: Bench, split: str, arm: str, *kinds: str) -> None:
     """Stores an arm's responses to each of its cases. They may quote rows."""
 
     async def ask(reviser: Reviser, case: Case, context: Context) -> None:
@@ -36,14 +35,14 @@ def propose(bench: Bench, split: str, arm: str) -> None:
         ]
         bench.save("responses", (split, arm, case.id), stored)
 
-    cases = [x for x in _cases(split, arm) if not bench.load("responses", (split, arm, x.id))]
-    if cases:
+    wanted = _cases(split, arm, kinds)
+    if cases := [x for x in wanted if not bench.load("responses", (split, arm, x.id))]:
         bench.visit(cases, ask, _model(bench, arm))
 
 
-def score(bench: Bench, split: str, arm: str) -> None:
-    """Runs an arm's revisions on the held-out rows, and writes its results."""
-    cases = _cases(split, arm)
+def score(bench: Bench, split: str, arm: str, *kinds: str) -> None:
+    """Runs an arm's revisions on the held-out rows, and adds them to its results."""
+    cases = _cases(split, arm, kinds)
     twin = twins(cases)
 
     async def score_case(reviser: Reviser, case: Case, context: Context) -> Record:
@@ -63,7 +62,8 @@ def score(bench: Bench, split: str, arm: str) -> None:
             row["scoring"] = [await run(each["program"], "scoring") for each in own]
         return row
 
-    write_results(f"{split}/{arm}", [*bench.visit(cases, score_case).values()])
+    rows = [*read_results(f"{split}/{arm}"), *bench.visit(cases, score_case).values()]
+    write_results(f"{split}/{arm}", [*{row["case"]: row for row in rows}.values()])
 
 
 def _model(bench: Bench, arm: str) -> str:
@@ -73,9 +73,9 @@ def _model(bench: Bench, arm: str) -> str:
     return adapter(arm.removeprefix("greedy_"))
 
 
-def _cases(split: str, arm: str) -> Sequence[Case]:
-    """The untrained and the greedy arm are only in test 3."""
-    cases = unseen_cases(split)
+def _cases(split: str, arm: str, kinds: tuple[str, ...]) -> Sequence[Case]:
+    """Those of these kinds, or all. The untrained and the greedy arm are only in test 3."""
+    cases = [case for case in unseen_cases(split) if case.kind.startswith(kinds or "")]
     if arm == "base" or arm.startswith("greedy"):
         return [case for case in cases if case.pair and case.solver != "135m"]
     return cases
@@ -104,7 +104,6 @@ def rounds(bench: Bench, split: str, arm: str) -> None:
         workdir=bench.folder / f"rounds {split} {arm}",
         proposers={arm: _model(bench, arm)},
     )
-    print(json.dumps(result.json)[:3000])
     rows = [row for row in read_results(f"{split}/rounds") if row["arm"] != arm]
     for task, measures in result.json["proposers"][arm]["families"].items():
         kept = {k: x for k, x in measures.items() if k.startswith(("round_", "search_calls_"))}

@@ -1,5 +1,7 @@
 """The experiment's constants. README.md gives the reason for each."""
 
+from typing import Any
+
 from experiments.adapt import protocol as benchmark
 
 INTENTS = tuple(
@@ -38,13 +40,20 @@ WORDS = {  # X and Y. Each split has its own.
         *(("reply", "rejected"), ("output", "spare"), ("value", "fallback"), ("main", "other")),
         *(("verdict", "guess"), ("text", "earlier"), ("kept", "dropped"), ("chosen", "unlikely")),
     ),
+    "more": (
+        *(("final", "initial"), ("answer", "maybe"), ("label", "runner"), ("choice", "skipped")),
+        *(("head", "tail"), ("good", "bad"), ("keep", "ignore"), ("content", "notes")),
+        *(("solution", "attempt"), ("accepted", "refused"), ("prediction", "distractor")),
+        *(("current", "previous"), ("sure", "unsure"), ("message", "debug"), ("lead", "extra")),
+        *(("correct", "wrong"), ("data", "meta"), ("favourite", "outsider"), ("new", "old")),
+    ),
     "validation": (("winner", "loser"), ("primary", "reserve"), ("decision", "hunch")),
     "test": (("selected", "alternative"), ("response", "scratch"), ("outcome", "declined")),
 }
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROWS = 16  # For scoring a revision.
-HELDOUT_ROWS = 100
+HELDOUT_ROWS, VALIDATION_ROWS = 100, 32
 PROPOSALS = {"validation": 4, "test": 8}  # For a case with a twin.
 REPAIR_PROPOSALS = 4  # For a broken or a perfect parent.
 ROUNDS, CANDIDATES = 2, 2  # Test 4.
@@ -53,6 +62,7 @@ RL_SEEDS = (1, 2)
 
 FIELDS = {  # Of every stage.
     "revision.prompt": "brief",
+    "revision.examples": True,
     "report.failures": 1,
     "report.question_chars": 200,
     "report.excerpt_chars": 110,
@@ -68,7 +78,7 @@ FIELDS = {  # Of every stage.
     "trial.model_tokens": 4096,
 }
 
-SFT = {
+SFT: dict[str, Any] = {
     "method": "sft",
     "lora_rank": 8,
     "contexts": 4,
@@ -80,12 +90,13 @@ SFT = {
     "learner.warmup": 0.05,
     "learner.micro_batch_tokens": 128,
 }
-GRPO = {
-    "steps": 20,
+MORE_SFT = SFT | {"sft.epochs": 1, "sft.max_tokens": 640, "learner.learning_rate": 2e-3}
+GRPO: dict[str, Any] = {
+    "steps": 12,
     "contexts": 4,
     "group_size": 8,
     "fixed_scoring": True,
-    "learner.learning_rate": 3e-4,
+    "learner.learning_rate": 5e-4,
     "learner.schedule": "cosine",
     "learner.warmup": 0.15,
     "learner.micro_batch_tokens": 128,
@@ -95,8 +106,15 @@ LEAD_OVER_RECIPE, LOSS_WHEN_SWAPPED = 0.08, 0.05  # Gate 1.
 REPAIRED = 0.9  # A repair scores this share of the intact parent's score, and beats the broken one.
 REPAIRS, LEFT_ALONE = 0.7, 0.8  # Test 2.
 
-ADVICE = """\
+_OPENING = """\
 A very small model will learn from your reply, so be brief, plain and regular. Begin with one \
 sentence that says what the report shows. Quote the error or the reply's markup, but no question \
-and no answer. Then remove that cause. If the solver's reply is misread, give an edit of one line. \
-Otherwise give the whole program, in 12 lines at most, with no comments and no copied rows."""
+and no answer. Then remove that cause."""
+ADVICE = {  # To the teacher, for each corpus.
+    "first": f"{_OPENING} If the solver's reply is misread, give an edit of one line. Otherwise "
+    "give the whole program, in 12 lines at most, with no comments and no copied rows.",
+    "more": f"{_OPENING} If the solver's reply has markup, copy that markup with ... for each "
+    "answer, and read it by an edit of one line, even if its answer is wrong. If the program is at "
+    "fault, do not patch it. Write one standard program anew, always with the same names, that "
+    "works as the parent was meant to.",
+}

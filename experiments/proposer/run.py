@@ -17,15 +17,17 @@ from experiments.proposer.solvers import Solvers
 from experiments.proposer.tasks import load_tasks
 
 STAGES: dict[str, Callable[..., None]] = {
-    "requests": corpus.write_requests,
+    "requests": corpus.write_requests,  # :CORPUS, as are the next two.
     "replies": corpus.read_replies,
     "corpus": corpus.make_corpus,
     "recipes": corpus.score_recipes,
     "sft": training.sft,
+    "more_sft": training.more_sft,
     "grpo": training.grpo,  # :SEED
-    "propose": measure.propose,  # :SPLIT:ARM, as are the next two.
-    "score": measure.score,
-    "rounds": measure.rounds,
+    "keep": training.keep,  # :RUN, if it was trained by other means.
+    "propose": measure.propose,  # :SPLIT:ARM, and perhaps :KIND:KIND...
+    "score": measure.score,  # The same.
+    "rounds": measure.rounds,  # :SPLIT:ARM
 }
 
 

@@ -1,22 +1,26 @@
-"""The gates and the tests, from the results: `python -m experiments.proposer.tables [SPLIT]`."""
+"""Writes the gates and the tests into README.md: `python -m experiments.proposer.tables`."""
 
 import math
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from statistics import fmean, stdev
 
 from scipy import stats
 
+from experiments import pages
 from experiments.proposer import protocol
 from experiments.proposer.bench import read_results
 from harness_jax.runs.journal import Record
+
+PAGE = Path(__file__).with_name("README.md")
 
 ByTask = dict[str, float]
 Measure = Callable[[Record], float]
 
 ARMS = {  # Each with its seeds' results.
     "Base": ("base",),
+    "SFT, first corpus": ("first",),
     "SFT": ("sft",),
     "Greedy SFT": ("greedy_sft",),
     "RL": ("rl1", "rl2"),
@@ -76,9 +80,15 @@ def tables(split: str) -> dict[str, str]:
     return {name: _markdown(list(lines)) for name, lines in made.items()}
 
 
+def page_tables() -> dict[str, str]:
+    """Those that README.md has a place for, named as in `test_twins`."""
+    made = {f"{split}_{k}": x for split in ("validation", "test") for k, x in tables(split).items()}
+    return {name: table for name, table in made.items() if f"<!-- {name} -->" in PAGE.read_text()}
+
+
 def _gate() -> Iterator[Sequence[object]]:
     """Gate 1, on the training cases whose solver is a real model."""
-    real = [row for row in read_results("corpus") if " ideal/" not in row["case"]]
+    real = [row for row in read_results("corpus/first") if " ideal/" not in row["case"]]
     yield "Cases", "Count", "Teacher", "Against", "Its score", "Lead"
     for name, kinds in ("Model twins", ("seed", "plain")), ("Format twins", ("format",)):
         own = [row for row in real if row["kind"] in kinds and row["swapped"] is not None]
@@ -98,7 +108,8 @@ def _twins(arms: dict[str, list[Record]]) -> Iterator[Sequence[object]]:
     yield "Twins", "Proposer", "Parent", "Own traces", "Twin's traces", "Lead (95%)"
     for name, kind in ("Format", "format"), ("Model", "seed"):
         for arm, rows in arms.items():
-            own = [row for row in rows if row["kind"] == kind]
+            if not (own := [row for row in rows if row["kind"] == kind]):
+                continue
             ours, theirs = by_task(own, mean_revision), by_task(own, lambda x: fmean(x["twin"]))
             parent = by_task(own, lambda row: row["parent"])
             yield name, arm, parent, ours, theirs, _interval(ours, theirs)
@@ -120,11 +131,13 @@ def _training(arms: dict[str, list[Record]]) -> Iterator[Sequence[object]]:
     cases = {
         arm: [row for row in rows if "twin" in row and row["solver"] != "135m"]
         for arm, rows in arms.items()
+        if any(row["kind"] == "seed" for row in rows)
     }
     means = {arm: by_task(rows, mean_revision) for arm, rows in cases.items()}
     for arm, rows in cases.items():
         failed = fmean(status == "failed" for row in rows for status in row["statuses"])
-        before = {"Base": "The parent", "SFT": "Base"}.get(arm, "SFT")
+        before = "SFT" if arm.startswith(("RL", "Greedy")) else "Base"
+        before = before if before in means and before != arm else "The parent"
         theirs = means.get(before) or by_task(rows, lambda row: row["parent"])
         best = by_task(rows, chosen)
         yield arm, f"{failed:.0%}", means[arm], best, before, _interval(means[arm], theirs)
@@ -145,13 +158,10 @@ def _interval(ours: ByTask, theirs: ByTask) -> str:
 
 
 def _markdown(rows: Sequence[Sequence[object]]) -> str:
-    def cell(value: object) -> str:
-        value = fmean(value.values()) if isinstance(value, dict) else value
-        return f"{value:.2f}" if isinstance(value, float) else str(value)
-
-    head, *body = (f"| {' | '.join(map(cell, row))} |" for row in rows)
-    return "\n".join([head, "|---" * len(rows[0]) + "|", *body])
+    """A cell that has a value for each task shows their mean."""
+    cells = ([fmean(x.values()) if isinstance(x, dict) else x for x in row] for row in rows[1:])
+    return pages.table([*map(str, rows[0])], cells)
 
 
 if __name__ == "__main__":
-    print(*tables(sys.argv[1] if sys.argv[1:] else "test").values(), sep="\n\n")
+    PAGE.write_text(pages.fill(PAGE.read_text(), page_tables()))

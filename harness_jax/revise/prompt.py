@@ -1,6 +1,6 @@
 """The proposer's prompts: the brief one, the full one, and the one that revises an instruction.
 
-The starter adapter was trained on the brief prompt, and must be rebuilt if its wording changes.
+Adapters, `starter` too, were trained on the brief prompt's wording, so it must not change.
 `report.failures` sets the size of every part, so that halving it makes a prompt fit.
 """
 
@@ -177,7 +177,7 @@ class Context:
     solver_lacks: frozenset[Feature] = frozenset()
     tools: str = ""  # As `UserTools.describe` gives them.
     examples: ExampleStore | None = None
-    # The rest are for the full prompt.
+    # The rest are for the full prompt and the recipes.
     unrun: Sequence[Question] = ()  # Further feedback rows.
     standings: Sequence[Standing] = ()
     solver: str = ""  # The task's own, if it has one.
@@ -222,7 +222,7 @@ class Context:
         if full := revision.prompt == "full":
             length = "" if revision.max_lines else "Its length costs nothing. "
             lines = [*full_instructions(self, settings), _AIM.format(length=length)]
-        elif self.examples and self.examples.rows and settings.use_examples:
+        elif revision.examples and self.examples and self.examples.rows:
             lines += [_NEAREST, _PREDICT] if self.examples.labels else [_NEAREST]
         if self.task.corpus is not None:
             lines.append(_RETRIEVAL.format_map(vars(settings.trial)))

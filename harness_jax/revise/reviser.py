@@ -106,11 +106,11 @@ class Reviser:
         solver_lacks: frozenset[Feature],
     ) -> Context:
         """The context of a parent whose `trials` have been run."""
-        tools, examples = self.runner.tools.describe(), self.runner.examples(task)
-        context = Context(task, parent, trials, history, solver_lacks, tools, examples)
+        context = Context(task, parent, trials, history, solver_lacks, self.runner.tools.describe())
         if self.settings.revision.prompt != "full":
-            return context
-        examples = examples or task_examples(task, self.settings)
+            named = self.settings.revision.examples
+            return replace(context, examples=self.runner.examples(task)) if named else context
+        examples = self.runner.examples(task) or task_examples(task, self.settings)
         asked = {trial.question for trial in trials}
         count = UNRUN_ROWS * self.settings.report.failures
         more = task.sample("feedback", count, self.settings.seed, index)

@@ -142,6 +142,7 @@ class RevisionSettings:
     """`auto` is `full` in `adapt`, unless the proposer is an adapter, and otherwise `brief`."""
     form: Literal["any", "edits", "program", "instruction"] = "any"
     """The form of revision that the prompt asks for."""
+    examples: bool = False  # The brief prompt also names `model.examples` and `model.choose`.
     manifest: bool = False  # The proposer must list what its revision should fix, and may break.
     history: CountOrZero = 0  # Earlier revisions that the prompt shows.
     directive: Literal["none", "plain", "specific", "guarded"] = "none"

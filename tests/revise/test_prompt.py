@@ -149,3 +149,17 @@ def test_each_directive_asks_for_something_else():
     )
     assert len(set(others)) == 3 and "helper" not in plain
     assert all("helper" in other.removeprefix(plain) for other in others)
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        (("revision.examples=true", "use_examples=true"), True),
+        (("revision.examples=true", "use_examples=false"), False),
+        (("use_examples=true",), False),
+    ],
+)
+def test_the_brief_prompt_names_the_examples_if_asked_to_and_if_there_are_any(adapt, fields, named):
+    ((system, _),) = adapt(lambda request: "NO CHANGE", *fields)
+    assert ("model.examples.nearest" in system["content"]) == named
+    assert "predict" not in system["content"]  # Sums are not labels.
