@@ -7,7 +7,7 @@ DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 # Bytecode is kept, since the tests start many interpreters.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses=3 --dist=loadgroup --no-loadscope-reorder
 
-.PHONY: install demo check-accelerator test test-fast ruff lint format reference laptop starter
+.PHONY: install demo check-accelerator test test-fast ruff lint format reference
 
 install: $(VENV)/.installed
 
@@ -18,8 +18,10 @@ $(VENV)/.installed: setup.py constraints.txt
 	touch $@
 
 demo: install
-	$(BIN)/harness-jax train --config=quickstart --workdir=$(DEMO)/train
-	$(BIN)/harness-jax adapt --config=quickstart --proposer=$(DEMO)/train --workdir=$(DEMO)/adapt
+	$(BIN)/harness-jax train --config=examples/demo.py --workdir=$(DEMO)/train
+	$(BIN)/harness-jax adapt --config=examples/demo.py --proposer=$(DEMO)/train --workdir=$(DEMO)/adapt \
+		--task=examples/tickets/tickets.csv --question_columns=ticket --answer_columns=team \
+		--description="Name the team for a support ticket." --harness=examples/tickets/broken.py
 
 check-accelerator: install
 	$(BIN)/python experiments/benchmarks/accelerator.py $(FLAGS)
@@ -44,10 +46,3 @@ format: install
 
 reference: install
 	$(BIN)/python docs/make_reference.py
-
-laptop: install
-	$(BIN)/python -m experiments.laptop.run
-
-starter: install
-	$(BIN)/python -m experiments.laptop.run parents corpus sft corpus2 sft2 rl1
-	$(BIN)/python -m experiments.laptop.ship

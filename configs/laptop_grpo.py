@@ -8,7 +8,7 @@ from harness_jax.cli.configs import base_config
 def get_config() -> ConfigDict:
     config = base_config("laptop_sft")
     config.method = "grpo"
-    config.proposer = "starter"
+    config.proposer = "starter#1"
     config.steps = 40
     config.contexts = 4
     config.group_size = 8

@@ -4,7 +4,7 @@ from ml_collections import ConfigDict
 
 from harness_jax.cli.configs import base_config
 
-_FAMILIES = (  # experiments/laptop adds generated ones to these.
+_FAMILIES = (
     "basic_arithmetic",
     "simple_equations",
     "gcd",

@@ -1,4 +1,4 @@
-"""The demo, sized for two CPU cores: SmolLM2-135M is the solver, and the proposer's base."""
+"""Reasoning Gym on two CPU cores: SmolLM2-135M is the solver, and the proposer's base."""
 
 from ml_collections import ConfigDict
 
@@ -7,7 +7,7 @@ from harness_jax.cli.configs import base_config
 
 def get_config() -> ConfigDict:
     config = base_config()
-    config.proposer = "starter"
+    config.proposer = "starter#1"  # It writes better programs for these puzzles.
     config.solver = "HuggingFaceTB/SmolLM2-135M-Instruct"
     config.use_examples = config.portfolio = config.halving = False
     config.revision.prompt = "brief"

@@ -17,7 +17,7 @@ from typing import Any
 
 from etils import epath
 
-from experiments.laptop.families import FAMILIES
+from experiments.proposer.protocol import FAMILIES
 from harness_jax.audit.auditor import audit
 from harness_jax.audit.questions import QuestionSubject
 from harness_jax.commands.resources import make_runner, make_sandbox
@@ -39,8 +39,8 @@ Result = Mapping[str, Any]
 
 
 def specs() -> list[str]:
-    """With the generator's settings that we use, in the canonical wording."""
-    used = [family.task for family in FAMILIES.values()] + ["gym:puzzle24?grader=package"]
+    """Those that we use, in the canonical wording, and any others that have been audited."""
+    used = [f"gym:{family}" for family in FAMILIES] + [x["task"] for x in read_results(RESULTS)]
     for config in (ROOT / "configs").glob("*.py"):
         settings = read_settings(str(config), {})
         used += [settings.task, *settings.task_names]

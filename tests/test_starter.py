@@ -1,22 +1,67 @@
-"""The shipped adapter, on the real SmolLM2-135M."""
+"""The shipped adapters, on the real SmolLM2-135M."""
 
+import hashlib
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from harness_jax.commands.local_models import STARTER, find_adapter
+from harness_jax.runs.folder import RunFolder
+from harness_jax.runs.resume import open_workdir, stored_form
+from harness_jax.runs.upgrade import with_own_starter
+from harness_jax.settings import Settings
 from tests.commands import COMMAND, journal
 
 pytestmark = pytest.mark.slow
 
 
-def test_the_starter_writes_a_revision_that_loads_for_todays_prompt(tmp_path):
+TICKETS = Path(__file__).parents[1] / "examples" / "tickets"
+DEMO = [f"--config={TICKETS.parent}/demo.py", f"--task={TICKETS}/tickets.csv"]
+DEMO += ["--question_columns=ticket", "--answer_columns=team", f"--harness={TICKETS}/broken.py"]
+
+
+@pytest.mark.parametrize("flags", [DEMO, ["--config=quickstart", "--task=gym:lcm"]])
+def test_each_starter_writes_a_revision_that_runs_for_todays_prompt(flags, tmp_path):
     sizes = ["questions.feedback=2", "questions.scoring=1", "questions.heldout=1"]
-    sizes += ["sampler.max_batch=1", "proposer_sampling.temperature=0", "task=gym:lcm"]
-    flags = ["--config=quickstart", "--candidates=1", *(f"--config.{field}" for field in sizes)]
+    sizes += ["sampler.max_batch=1", "proposer_sampling.temperature=0"]
+    flags = [*flags, "--candidates=1", *(f"--config.{field}" for field in sizes)]
     # This model is not tiny, so it is compiled as a user's is.
     optimised = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "0", "XLA_FLAGS": ""}
     subprocess.run([*COMMAND, "adapt", f"--workdir={tmp_path}", *flags], env=optimised, check=True)
     ((candidate,),) = [record["candidates"] for record in journal(tmp_path, "round")]
     assert candidate["status"] in ("edited", "rewritten")
     assert [trial["outcome"] for trial in candidate["trials"]] == ["ok"]
+
+
+def test_the_first_starter_is_the_one_that_was_released():
+    weights = STARTER / "1" / "adapter_model.safetensors"
+    assert hashlib.sha256(weights.read_bytes()).hexdigest().startswith("ebe23601d1c10789")
+
+
+@pytest.mark.parametrize(("stored", "resumed"), [("starter", "#1"), ("starter#2", "")])
+def test_a_stored_run_resumes_with_its_own_starter(stored, resumed, tmp_path):
+    arms = (stored, f"Before={stored}", "After=runs/grpo")
+    config = stored_form(Settings(solver="small")) | {"proposer": stored, "proposers": arms}
+    config["contents"] = {}
+    with (folder := RunFolder.open(tmp_path, "evaluate", config)).in_use():
+        folder.journal.append("proposer", label="Before")
+    arms = ("starter", "Before=starter", "After=runs/grpo", "New=starter")
+    given = Settings(solver="small", proposer="starter", proposers=arms)
+
+    for _ in range(2):  # A resume stores its config.
+        settings = with_own_starter(given, str(tmp_path))
+        assert settings.proposer == f"starter{resumed}"
+        models = [arm.rpartition("=")[2] for arm in settings.proposers]
+        assert models == [f"starter{resumed}", f"starter{resumed}", "runs/grpo", "starter"]
+        with open_workdir(str(tmp_path), "evaluate", settings, {}).in_use():
+            pass
+
+
+def test_the_names_of_the_starters_give_their_weights():
+    bare, first, second = (
+        {key: tensor.tobytes() for key, tensor in find_adapter(name)[1].items()}
+        for name in ("starter", "starter#1", "starter#2")
+    )
+    assert bare == second != first

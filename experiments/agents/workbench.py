@@ -1,4 +1,4 @@
-"""A short real run at the workbench: `starter` may test one revision before it submits."""
+"""A short real run at the workbench: `starter#1` may test one revision before it submits."""
 
 from ml_collections import ConfigDict
 

@@ -1,7 +1,7 @@
 """Times the decoding of real revisions, with speculation and without.
 
 The prompts are those of the laptop recipe: the solver has really run the seed harness of each task.
-They go to the shipped `starter`, which has memorised its replies, and then to its base model, which
+They go to `starter#1`, which has memorised its replies, and then to its base model, which
 has not. Each run has a new engine, so it can copy only from its own prompts and responses. Reading
 the prompts is not timed. The last line is JSON.
 """

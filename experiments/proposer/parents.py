@@ -1,5 +1,8 @@
 """The harnesses that are revised: working ones, and the faults that break them."""
 
+import re
+from collections.abc import Callable
+
 from harness_jax.harness.seeds import SEED
 
 # These send the solver the same request, so they share its stored replies.
@@ -88,7 +91,8 @@ def solve(model, question):
 # Each fault is a pattern with its replacement. It applies to the parents that have the pattern.
 _RETURN = r"return (\w+)\.strip\(\)"
 _CALL = r"= model\((.*)\)\n"
-FAULTS = {
+_OPPOSITE = {"question": "row.answer", "answer": "row.question"}
+FAULTS: dict[str, dict[str, tuple[str, str | Callable[[re.Match[str]], str]]]] = {
     "training": {
         "missing import": (_RETURN, r'return re.sub(r"\\s+", " ", \1).strip()'),
         "import removed": (r"import math, re", "import re"),
@@ -131,4 +135,3 @@ FAULTS = {
         "examples swapped": (r"row\.(question|answer)", lambda m: _OPPOSITE[m[1]]),
     },
 }
-_OPPOSITE = {"question": "row.answer", "answer": "row.question"}

@@ -67,8 +67,8 @@ def tables(split: str) -> dict[str, str]:
     rows = {
         arm: [row for seed in seeds for row in read_results(f"{split}/{seed}")]
         for arm, seeds in ARMS.items()
+        if all(read_results(f"{split}/{seed}") for seed in seeds)
     }
-    rows = {arm: each for arm, each in rows.items() if each}
     whole = {arm: each for arm, each in rows.items() if arm not in ("Base", "Greedy SFT")}
     made = {
         "gate": _gate(),

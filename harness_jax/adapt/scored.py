@@ -15,6 +15,7 @@ from harness_jax.formats.table import cell_text, column_key, plain, question_tex
 from harness_jax.formats.text import MAX_PYTHON_BYTES, read_text
 from harness_jax.harness.source import tools_need
 from harness_jax.runs.folder import RunFolder, is_run_folder
+from harness_jax.runs.upgrade import stored_model
 from harness_jax.settings import Settings
 from harness_jax.settings.load import UserConfig, dotted, with_fields
 from harness_jax.tasks.load import is_table
@@ -73,7 +74,7 @@ def _is_its_solver(solver: str, run: RunFolder) -> bool:
     if is_endpoint(solver):
         return split_spec(solver)[0] == run.config.get("solver")
     place = run.config.get("places", {}).get("solver")
-    return solver == run.config.get("solver") or os.path.realpath(solver) == place
+    return stored_model(solver) == run.config.get("solver") or os.path.realpath(solver) == place
 
 
 def _stored_corpus(run: RunFolder) -> str:

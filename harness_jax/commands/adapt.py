@@ -12,7 +12,13 @@ from harness_jax.adapt.budget import BudgetTracker, default_calls, default_heldo
 from harness_jax.adapt.estimate import Estimate, estimate
 from harness_jax.adapt.findings import HeldoutRows, find_leak, outage
 from harness_jax.adapt.loop import Adaptation
-from harness_jax.adapt.records import CopyFindings, Finalist, HeldoutFindings, ResultRecord
+from harness_jax.adapt.records import (
+    CopyFindings,
+    Finalist,
+    HeldoutFindings,
+    ResultRecord,
+    RoundRecord,
+)
 from harness_jax.agents.workbench import tested_revisions
 from harness_jax.commands import CommandResult
 from harness_jax.commands.models import ResolvedModels, adapter_digests, find_models, is_local
@@ -35,7 +41,7 @@ from harness_jax.report.page import write_report
 from harness_jax.revise.reviser import Reviser
 from harness_jax.revise.round import Drafter, single_revisions
 from harness_jax.runs import upgrade
-from harness_jax.runs.folder import started_config
+from harness_jax.runs.folder import RunFolder, started_config
 from harness_jax.runs.journal import Record
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import QuestionSettings, Settings
@@ -64,6 +70,7 @@ class AdaptResult(CommandResult):
     endpoints: Mapping[str, str] = field(repr=False)  # Each one's name, by role.
     record: ResultRecord = field(repr=False)
     edit: str = field(repr=False)  # The diff from the starting harness.
+    diagnosis: str = field(repr=False)  # The proposer's, if it wrote the final harness.
 
     @property
     def json(self) -> Record:
@@ -152,7 +159,15 @@ async def adapt(
         endpoints=endpoints,
         record=result,
         edit=diff(start.harness, folder.harness(result.final)),
+        diagnosis=_diagnosis(folder, result.final),
     )
+
+
+def _diagnosis(folder: RunFolder, harness: str) -> str:
+    """What the proposer said of the parent when it first wrote this harness."""
+    rounds = map(RoundRecord.from_json, folder.journal.read("round"))
+    said = (x.diagnosis for each in rounds for x in each.candidates if x.harness == harness)
+    return next(said, "")
 
 
 async def estimate_adapt(settings: Settings) -> EstimateResult:
@@ -220,7 +235,7 @@ def adapt_settings(config: UserConfig, workdir: str | None) -> Settings:
 
     A resume keeps the sizes that its run began with, so a larger budget keeps the same rows.
     """
-    settings = config.settings
+    settings = upgrade.with_own_starter(config.settings, workdir)
     require("adapt", task=settings.task, solver=settings.solver)
     fields = _sized(settings)
     if stored := dotted(started_config(workdir)):
@@ -304,6 +319,8 @@ def _summary(result: AdaptResult) -> Iterator[str]:
     """The lines that the command prints."""
     record, scoring = result.record, result.record.scoring
     yield result.edit or "No revision scored above the starting harness, so it is unchanged.\n"
+    if result.edit and result.diagnosis:
+        yield f"Diagnosis {excerpt(' '.join(result.diagnosis.split()), 300)}"
     if interval := scoring.final_scoring_interval:
         change = _change(scoring.seed_scoring, scoring.final_scoring, interval)
         yield f"Scoring   {change}, on the questions that chose it"

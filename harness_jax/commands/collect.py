@@ -11,6 +11,7 @@ from harness_jax.commands.starts import load_starts, with_tasks
 from harness_jax.hosts import ONE_HOST, Hosts
 from harness_jax.revise.reviser import Reviser
 from harness_jax.runs.journal import Record
+from harness_jax.runs.upgrade import with_own_starter
 from harness_jax.settings import Settings
 from harness_jax.settings.flags import require
 from harness_jax.train.collect import CorpusSummary, check_parents, make_corpus, read_parents
@@ -49,7 +50,7 @@ async def collect(
 
     `teacher` is a model that is ready, in place of the one that the settings name.
     """
-    settings = with_tasks("collect", settings)
+    settings = with_own_starter(with_tasks("collect", settings), workdir)
     require("collect", teacher=settings.teacher, solver=settings.solver, workdir=workdir)
     starts = load_starts(settings.tasks, settings)
     parents = read_parents(settings.collect.parents, settings.task_names, "collect.parents")

@@ -25,6 +25,7 @@ from harness_jax.hosts import ONE_HOST, Hosts
 from harness_jax.report.page import write_report
 from harness_jax.runs.folder import RunFolder, digest, is_run_folder, started_config
 from harness_jax.runs.journal import Record
+from harness_jax.runs.upgrade import with_own_starter
 from harness_jax.settings import Settings
 from harness_jax.settings.flags import require
 from harness_jax.tasks.task import StartingPoint
@@ -85,8 +86,8 @@ async def evaluate(
     listed = settings.proposers or ((settings.proposer,) if settings.proposer else ())
     require("evaluate", proposers=listed, solver=settings.solver, workdir=workdir)
     settings = replace(settings, proposers=listed, proposer="")  # So that a resume may add some.
-    ready = ready or {}
-    entries, stored = _by_label(listed, ready), started_config(workdir)
+    settings, ready = with_own_starter(settings, workdir), ready or {}
+    entries, stored = _by_label(settings.proposers, ready), started_config(workdir)
     starts = {k: as_stored(x, stored) for k, x in load_starts(settings.tasks, settings).items()}
     arms, found = await _read_arms(entries, ready, starts, settings)
     _check_labels(workdir, arms)

@@ -27,6 +27,7 @@ from harness_jax.stats import best_validation
 logger = logging.getLogger(__name__)
 
 STARTER = Path(__file__).parents[1] / "starter"
+_STARTERS = {"starter": STARTER, "starter#2": STARTER, "starter#1": STARTER / "1"}
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ def serve(specs: Mapping[str, LocalModelSpec], settings: Settings) -> dict[str, 
 
 def find_adapter(name: str) -> tuple[str, lora.Tensors] | None:
     """The base's name and the tensors, if `name` is `starter`, a PEFT folder, RUN or RUN#STEP."""
-    path = epath.Path(STARTER if name == "starter" else name).expanduser()
+    path = epath.Path(_STARTERS.get(name, name)).expanduser()
     if (path / lora.CONFIG).exists():
         return lora.read_peft(path)
     run, step = (str(path), "") if is_run_folder(path) else str(path).rpartition("#")[::2]

@@ -15,6 +15,7 @@ from harness_jax.errors import InputError
 from harness_jax.hosts import ONE_HOST, Hosts
 from harness_jax.report.training import listed
 from harness_jax.runs.journal import Record
+from harness_jax.runs.upgrade import with_own_starter
 from harness_jax.settings import PoolSettings, Settings, TaskEntry, named_entries
 from harness_jax.settings.credit import CreditSettings
 from harness_jax.tasks.load import task_identity
@@ -48,7 +49,7 @@ async def train(
     settings: Settings, workdir: str, hosts: Hosts = ONE_HOST, on_metrics: "Listener | None" = None
 ) -> TrainResult:
     """Trains the proposer in `workdir`, or resumes the run there."""
-    settings = with_solver(settings)
+    settings = with_own_starter(with_solver(settings), workdir)
     check(settings, workdir)
     from harness_jax.commands import training  # JAX, which a wrong config need not wait for.
 

@@ -123,8 +123,11 @@ def stored_form(settings: Settings) -> dict[str, Any]:
         del config[f"{role}_endpoint"]["headers"]
         if is_endpoint(config[role]):  # The same model may come back at another address.
             config[role], urls[role] = split_spec(config[role])
+        else:
+            config[role] = upgrade.stored_model(config[role])
     config["proposers"] = [
-        "@".join(split_spec(each)) if is_endpoint(each) else each for each in settings.proposers
+        "@".join(split_spec(each)) if is_endpoint(each) else upgrade.stored_arm(each)
+        for each in settings.proposers
     ]
     config["tasks"], config["task_settings"] = _stored_tasks(settings.tasks)
     validation = config["validation"]

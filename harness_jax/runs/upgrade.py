@@ -1,12 +1,13 @@
 """All that this version needs to know to open the run folders of release 3d5bb96.
 
-Such a run differs from a new one in four ways:
+Such a run differs from a new one in five ways:
 
 - Its config lacks the fields that choose `adapt`'s search.
 - Its splits follow `seed` and do not group near-duplicates, and its seed harness reads no tags.
 - It scored a refusal, a filtered reply and a reply that was all reasoning as wrong answers, and its
   graders had other rules. A resume withdraws those records, and so repeats their work.
 - Its result was judged by other rules, and is judged again from the stored trials.
+- Its `starter` is the adapter that is now `starter#1`.
 
 No stored record is changed. tests/runs/format_1/ holds runs that the release made.
 """
@@ -14,12 +15,15 @@ No stored record is changed. tests/runs/format_1/ holds runs that the release ma
 import logging
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from harness_jax.chat import stable_hash
 from harness_jax.endpoint import is_too_long
-from harness_jax.runs.folder import RunFolder
+from harness_jax.runs.folder import RunFolder, started_config
 from harness_jax.runs.journal import Entry, Record
+from harness_jax.settings import ROLES, Settings
+from harness_jax.settings.load import with_fields
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +64,35 @@ def dealt_apart(seed: int, split_seed: int | None) -> dict[str, object]:
 def has_untagged_seed(config: Mapping[str, Any]) -> bool:
     """Whether a stored run began from a seed harness that reads no `<answer>` tags."""
     return "seeds" not in config.get("contents", {})
+
+
+def stored_model(name: str) -> str:
+    """A local model's name as run.json has it, where a bare `starter` is the release's."""
+    return {"starter": "starter#2", "starter#1": "starter"}.get(name, name)
+
+
+def stored_arm(arm: str) -> str:
+    """The same for an entry of `proposers`, which may have a label."""
+    label, equals, model = arm.rpartition("=")
+    return f"{label}{equals}{stored_model(model.strip())}" if "starter" in model else arm
+
+
+def with_own_starter(settings: Settings, workdir: str | None) -> Settings:
+    """The settings with `starter#1` wherever the stored run has the release's `starter`."""
+    stored = started_config(workdir)
+    roles = [role for role in ROLES if getattr(settings, role) == stored.get(role) == "starter"]
+    labels = {_starter_label(arm) for arm in stored.get("proposers", ())} - {""}
+    arms = (
+        f"{label}=starter#1" if (label := _starter_label(arm)) in labels else arm
+        for arm in settings.proposers
+    )
+    return replace(with_fields(settings, dict.fromkeys(roles, "starter#1")), proposers=tuple(arms))
+
+
+def _starter_label(arm: str) -> str:
+    """The label of an arm whose model is a bare `starter`, or else an empty string."""
+    label, _, model = (part.strip() for part in arm.rpartition("="))
+    return (label or model) if model == "starter" else ""
 
 
 def is_released_result(result: Record) -> bool:

@@ -10,7 +10,7 @@ import pytest
 import harness_jax as api
 from tests.adapt.adapting import models, program, sent
 from tests.adapt.requests import TOPICS, copies_an_example, requests, write_requests
-from tests.commands import harness_jax, journal, result_of, write_jsonl
+from tests.commands import harness_jax, journal, result_of, write_jsonl, write_sums
 from tests.endpoint.providers import error, prompt_of
 from tests.mock_endpoint import Response, completion, no_back_off
 
@@ -305,3 +305,18 @@ def test_every_recipe_runs_on_its_kind_of_task(answer, recipes, tmp_path):
     common = {"nearest answer", "nearest examples", "own with examples", "own with voting"}
     assert {each["name"] for each in record["candidates"]} == common | recipes
     assert {t["outcome"] for each in record["candidates"] for t in each["trials"]} == {"ok"}
+
+
+def test_the_summary_gives_the_diagnosis_of_the_kept_revision_on_one_line(tmp_path):
+    solve = "```python\ndef solve(model, question):\n    return {}\n```".format
+    replies = iter(["Give up.\n" + solve("'0'"), "It\nguesses.\n" + solve("str(eval(question))")])
+    result = api.adapt_harness(
+        write_sums(tmp_path / "sums.jsonl"),
+        workdir=tmp_path / "run",
+        solver=lambda messages: "no idea",
+        proposer=lambda messages: next(replies),
+        rounds=1,
+        candidates=2,
+        overrides={"portfolio": False},
+    )
+    assert "\nDiagnosis It guesses.\nScoring" in result.text

@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 import harness_jax
 from harness_jax.api.functions import training_settings
 from harness_jax.cli.configs import base_config
+from harness_jax.commands.starts import load_starts
 from harness_jax.settings import TaskEntry
 from harness_jax.settings.load import read_settings
 from tests.commands import write_jsonl, write_sums
@@ -179,3 +180,13 @@ def test_a_config_builds_on_the_file_beside_it(tmp_path):
     )
     settings = read_settings(child, {})
     assert (settings.steps, settings.seed) == (7, 3)
+
+
+def test_twins_share_their_splits_and_another_grader_does_not(tmp_path):
+    sums = str(write_sums(tmp_path / "sums.jsonl"))
+    (own := tmp_path / "own.py").write_text(ADDS)
+    entries = [TaskEntry(sums), TaskEntry(sums, solver="other", harness=str(own))]
+    entries.append(TaskEntry(sums, grader="exact"))
+    one, twin, exact = load_starts(entries, read_settings({}, {})).values()
+    assert one.task.splits is twin.task.splits is not exact.task.splits
+    assert one.task is not twin.task and one.harness != twin.harness == ADDS

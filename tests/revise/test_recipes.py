@@ -1,22 +1,37 @@
 """The scripted teacher through `collect`, on families whose answers are worked out apart."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 
-from experiments.laptop import drills, faults
 from harness_jax.harness import edits
 from harness_jax.harness.seeds import SEED
 from harness_jax.revise import recipes
 from tests.commands import result_of, write_jsonl
 from tests.mock_endpoint import completion, serve
+from tests.revise import drills
 
 pytestmark = pytest.mark.slow
 
 
 def program(recipe):
     return edits.apply(SEED, recipes.PROGRAMS[recipe]).source
+
+
+def broken(source):
+    """The harness with each fault that it can have, one at a time."""
+    body, _, result = source.rstrip().rpartition("    return ")
+    answered = f"{body}    answer = {result}\n    return "
+    limit = r'max_tokens=\d+|stop="\\n"(?=\))'
+    faults = {
+        "crash": source.replace("import re, sympy", "import sympy"),
+        "cut off": re.sub(limit, "max_tokens=1", source),
+        "truncated": f"{answered}answer[:1]\n",
+        "wrapped": f'{answered}"I think that it is " + answer + "!"\n',
+    }
+    return {fault: faulty for fault, faulty in faults.items() if faulty != source}
 
 
 def solver(request):
@@ -73,7 +88,7 @@ def test_each_recipe_solves_its_own_kind_of_family_and_no_other(tasks, perfect):
 
 def test_each_fault_gets_the_one_mend_that_undoes_it(tasks, perfect, tmp_path):
     sums, trades = f"{tasks}/fraction_sums.jsonl", f"{tasks}/trades.jsonl"
-    calculator, focus = faults.broken(program("calculator")), faults.broken(program("focus"))
+    calculator, focus = broken(program("calculator")), broken(program("focus"))
     parents = [(sums, calculator["crash"]), (sums, calculator["truncated"])]
     parents += [(trades, focus["cut off"]), (trades, focus["wrapped"])]
     file = write_jsonl(tmp_path / "p.jsonl", [{"task": t, "harness": h} for t, h in parents])

@@ -153,7 +153,7 @@ _DETAILS = {
 
 def describe(family: str) -> str:
     """The family's description for the proposer."""
-    opening = (  # The starter adapter was trained on these words.
+    opening = (  # Adapters were trained on these words.
         f"Reasoning Gym's {family.replace('_', ' ')} questions. "
         "The grader reads the returned string as the final answer."
     )
