@@ -27,6 +27,7 @@ OTHERS = (
     ("train", "laptop_sft", "runs/laptop_sft"),
     ("train", "laptop_grpo", "runs/laptop_grpo"),
     ("train", "quickstart", "runs/quickstart"),
+    ("train", "starter", "runs/starter"),
 )
 SIZES = (
     *("steps=1", "contexts=1", "group_size=2", "lora_rank=4", "rounds=1", "candidates=1"),
@@ -128,6 +129,7 @@ def test_the_laptop_configs_take_a_step_on_qwen3_5(home, tmp_path):
     models = (f"proposer={write_model(tmp_path, 'qwen3_5')}", f"solver={home['QA_SOLVER']}")
     for command, config, workdir in OTHERS:
         flags = [f"--config.{field}" for field in (*SIZES, *models, "sft.folds=0")]
+        flags += ["--task=gym:products"] * (config == "starter")  # It names no task.
         take_a_step([command, f"--config={config}", f"--workdir={workdir}", *flags])
 
 
