@@ -147,7 +147,8 @@ def _rounds(split: str) -> Iterator[Sequence[object]]:
     numbers = range(1, protocol.ROUNDS + 1)
     yield "Proposer", *(name for n in numbers for name in (f"Round {n}", "Calls"))
     for arm, seeds in {"SmolLM3-3B": ("3b",), **ARMS}.items():
-        if rows := [row for row in read_results(f"{split}/rounds") if row["arm"] in seeds]:
+        rows = [row for row in read_results(f"{split}/rounds") if row["arm"] in seeds]
+        if {row["arm"] for row in rows} == {*seeds}:
             scores = [f"{fmean(row[f'round_{n}'] for row in rows):.3f}" for n in numbers]
             calls = [round(fmean(row[f"search_calls_{n}"] for row in rows)) for n in numbers]
             yield arm, *(cell for pair in zip(scores, calls, strict=True) for cell in pair)
