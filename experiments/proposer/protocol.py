@@ -58,7 +58,6 @@ PROPOSALS = {"validation": 4, "test": 8}  # For a case with a twin.
 REPAIR_PROPOSALS = 4  # For a broken or a perfect parent.
 ROUNDS, CANDIDATES = 2, 2  # Test 4.
 LARGE_TOKENS = 768  # For a reply of SmolLM3-3B, which was not taught to be brief.
-RL_SEEDS = (1, 2)
 
 FIELDS = {  # Of every stage.
     "revision.prompt": "brief",
@@ -102,9 +101,7 @@ GRPO: dict[str, Any] = {
     "learner.micro_batch_tokens": 128,
 }
 
-LEAD_OVER_RECIPE, LOSS_WHEN_SWAPPED = 0.08, 0.05  # Gate 1.
 REPAIRED = 0.9  # A repair scores this share of the intact parent's score, and beats the broken one.
-REPAIRS, LEFT_ALONE = 0.7, 0.8  # Test 2.
 
 _OPENING = """\
 A very small model will learn from your reply, so be brief, plain and regular. Begin with one \
