@@ -37,7 +37,7 @@ class Bench:
     def config(self, cases: Sequence[Case], fields: Mapping[str, Any]) -> dict[str, Any]:
         """The protocol's config for these cases, with further fields."""
         entries = [case.entry(self.tasks, self.url, self.folder / "parents") for case in cases]
-        if cases[0].task in protocol.VALIDATION_TASKS:
+        if cases[0].task in (*protocol.VALIDATION_TASKS, *protocol.UNLABELLED_TASKS):
             fields = {"questions.heldout": protocol.VALIDATION_ROWS, **fields}
         return {**protocol.FIELDS, "tasks": entries, **fields}
 
@@ -60,6 +60,8 @@ class Bench:
         settings = read_settings(self.config(cases, {"proposer": proposer}), {})
         settings = with_tasks("collect", settings)
         starts, results = load_starts(settings.tasks, settings), {}
+        entries = dict.fromkeys(settings.tasks)  # Cases that differ only in `draw` share one.
+        start_of = dict(zip(entries, starts.values(), strict=True))
 
         async def visit_all() -> None:
             found = find_models(settings, "solver", "proposer")
@@ -74,7 +76,7 @@ class Bench:
                     require_scores(context.feedback)
                     results[case] = await work(reviser, case, context)
 
-                pairs = [*zip(cases, starts.values(), strict=True)]
+                pairs = [*zip(cases, map(start_of.__getitem__, settings.tasks), strict=True)]
                 await map_concurrently(settings.at_once, visit_one, pairs)
 
         asyncio.run(visit_all())

@@ -4,7 +4,7 @@ import itertools
 import random
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from experiments.adapt.server import digest
@@ -19,21 +19,24 @@ from harness_jax.revise.prompt import Context
 from harness_jax.settings import Settings, TaskEntry
 
 _PAIRS, _BROKEN, _MORE_PAIRS, _MORE_BROKEN = 5, 4, 8, 6  # For each training task.
+_THIRD_PAIRS, _THIRD_BROKEN, _THIRD_SEEDS = 14, 22, 9
+_ARITHMETIC = ("gym:products", "gym:basic_arithmetic", "gym:decimal_chain_sum")
 
 
 @dataclass(frozen=True)
 class Case:
     """`pair` is the same for two twins, and otherwise empty."""
 
-    kind: str  # seed, plain, portfolio, format, perfect, or broken: FAULT.
+    kind: str  # seed, text, plain, portfolio, format, perfect, broken: FAULT or fresh: FAULT.
     task: str
     solver: str
     parent: str
     pair: str = ""
+    draw: int = 0  # Tells apart cases that differ only in their report's rows.
 
     @property
     def id(self) -> str:
-        return f"{self.task} {self.solver} {digest(self.parent)[:6]}"
+        return f"{self.task} {self.solver} {digest(self.parent)[:6]} {self.draw or ''}".strip()
 
     @property
     def index(self) -> int:
@@ -42,7 +45,7 @@ class Case:
 
     @property
     def unseen(self) -> bool:
-        return self.task in (*protocol.VALIDATION_TASKS, *protocol.TEST_TASKS)
+        return not (self.task in protocol.TRAINING_TASKS or self.task.startswith("gym:"))
 
     def entry(self, tasks: Mapping[str, Task], url: str, folder: Path) -> dict[str, str]:
         """The case as an entry of a config's `tasks`."""
@@ -56,8 +59,13 @@ class Case:
 
 
 def training_cases(tasks: Mapping[str, Task], corpus: str = "first") -> list[Case]:
-    """The cases of the corpus `first`, or of `more`."""
+    """The cases of the corpus `first`, `more` or `third`."""
     rng = random.Random(0)
+    if corpus == "third":
+        names = [name for name in protocol.TRAINING_TASKS if tasks[name].grader != "json"]
+        cases = [case for name in names for case in _third(tasks[name], rng)]
+        cases += [case for name in protocol.FAMILIES for case in _third_of_family(name, rng)]
+        return [replace(case, draw=draw) for draw, case in enumerate(cases, 1)]
     if corpus == "more":
         return [case for name in protocol.TRAINING_TASKS for case in _more(tasks[name], rng)]
     cases = [case for name in protocol.TRAINING_TASKS for case in _of_task(tasks[name], rng)]
@@ -96,6 +104,47 @@ def _more(task: Task, rng: random.Random) -> Iterator[Case]:
         yield Case(f"broken: {fault}", name, f"{model}/{name}", source)
 
 
+def _third(task: Task, rng: random.Random) -> Iterator[Case]:
+    """Every kind again, for the second attempt. A JSON task's reports would be too long."""
+    name, hard = task.name, task.name in protocol.HARD_TASKS
+    working = [*parents.FEW_SHOT, *parents.MORE_FEW_SHOT]
+    model = "ideal" if hard else "135m"
+    for _ in range(_THIRD_PAIRS):
+        forms, words = rng.sample([*protocol.FORMS], 2), rng.sample(protocol.WORDS["third"], 2)
+        yield from _format_twins(name, model, rng.choice(working), forms, words)
+    splits = "training", "more", "third", "third"
+    choices = [x for parent in working for split in splits for x in broken(parent, split).items()]
+    for fault, source in rng.sample(choices, _THIRD_BROKEN):
+        yield Case(f"broken: {fault}", name, f"{model}/{name}", source)
+    for parent in rng.sample([*working, *parents.SEEDS], 3):
+        yield Case("perfect", name, f"ideal/{name}", parent)
+    if task.grader == "choice" and not hard:
+        yield from (Case("plain", name, "135m", parent) for parent in rng.sample(working, 2))
+        yield from _seeds(name, _THIRD_SEEDS // 2)
+    elif name == "gsm8k":
+        yield from _seeds(name, 3 * _THIRD_SEEDS, ("360m",))
+    elif not hard:
+        yield from _seeds(name, 2 * _THIRD_SEEDS)
+
+
+def _third_of_family(family: str, rng: random.Random) -> Iterator[Case]:
+    name = f"gym:{family}"
+    yield from _seeds(name, _THIRD_SEEDS * (1 + (name in _ARITHMETIC)), ("135m",))
+    if program := parents.PROGRAMS.get(family):
+        yield Case("perfect", name, "135m", program)
+        for fault, source in rng.sample([*broken(program, "training").items()], _BROKEN):
+            yield Case(f"broken: {fault}", name, "135m", source)
+
+
+def _seeds(task: str, count: int, models: Sequence[str] = ("360m", "135m")) -> Iterator[Case]:
+    """Two in three have the seed harness itself. The others get the last of the models."""
+    for number in range(count):
+        if number % 3 < 2:
+            yield Case("seed", task, models[number % len(models)], parents.SEEDS[0])
+        else:
+            yield Case("seed", task, models[-1], parents.SEEDS[1 + number % 2])
+
+
 def _of_family(family: str, rng: random.Random) -> Iterator[Case]:
     name = f"gym:{family}"
     for parent in parents.SEEDS:
@@ -119,8 +168,11 @@ def unseen_cases(split: str) -> list[Case]:
         cases += _format_twins(name, "360m", few_shot[0], two_forms, [next(words), next(words)])
         cases.append(Case("perfect", name, f"ideal/{name}", few_shot[0]))
         cases.append(Case("perfect", name, f"ideal/{name}", parents.SEEDS[number % 3]))
-        for fault, parent in zip(parents.FAULTS[split], few_shot, strict=False):
-            cases.append(Case(f"broken: {fault}", name, "360m", broken(parent, split)[fault]))
+        for kind, faults in ("broken", split), ("fresh", f"second {split}"):
+            for fault, parent in zip(parents.FAULTS.get(faults, ()), few_shot, strict=False):
+                cases.append(Case(f"{kind}: {fault}", name, "360m", broken(parent, faults)[fault]))
+    if split == "validation":
+        cases += [Case("text", x, "360m", parents.SEEDS[0]) for x in protocol.UNLABELLED_TASKS]
     return cases
 
 

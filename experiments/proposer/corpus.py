@@ -1,17 +1,19 @@
 """The teacher's corpus. The teacher is asked by files, and its replies are committed."""
 
 import json
+from dataclasses import replace
 
 from experiments.adapt.server import digest
 from experiments.proposer import protocol
 from experiments.proposer.bench import Bench, read_results, write_results
 from experiments.proposer.cases import Case, recipes, training_cases, twins
+from harness_jax.chat import Message
 from harness_jax.harness.trial import mean_score, require_scores
 from harness_jax.revise.prompt import Context
 from harness_jax.revise.review import objections
 from harness_jax.revise.reviser import Reviser
 from harness_jax.runs.journal import Record
-from harness_jax.settings import CollectSettings
+from harness_jax.settings import CollectSettings, Settings
 
 _RULES = CollectSettings(min_score=0.0)  # So small a solver seldom reaches the paper's 0.40.
 _QUOTED = 24  # Characters of a question that a reply may not repeat.
@@ -23,12 +25,20 @@ def write_requests(bench: Bench, corpus: str) -> None:
     folder.mkdir(exist_ok=True)
 
     async def write(reviser: Reviser, case: Case, context: Context) -> None:
-        messages = context.messages(reviser.settings, protocol.ADVICE[corpus])
+        messages = _prompt(case, context, reviser.settings, protocol.ADVICE[corpus])
         text = "\n\n".join(f"[{each['role']}]\n{each['content']}" for each in messages)
         (folder / f"{digest(case.id)}.request.txt").write_text(f"{text}\n")
 
     cases = training_cases(bench.tasks, corpus)
-    bench.visit([case for case in cases if case.id not in answered], write)
+    if unanswered := [case for case in cases if case.id not in answered]:
+        bench.visit(unanswered, write)
+
+
+def _prompt(case: Case, context: Context, settings: Settings, advice: str = "") -> list[Message]:
+    """Every other case of a Reasoning Gym family names no examples, as in `quickstart`."""
+    if case.draw % 2 and case.task.startswith("gym:"):
+        context = replace(context, examples=None)
+    return context.messages(settings, advice)
 
 
 def read_replies(bench: Bench, corpus: str) -> None:
@@ -75,7 +85,7 @@ def make_corpus(bench: Bench, corpus: str) -> None:
             "score": own.score,
             "swapped": swapped.score if case in twin else None,
             "objection": objection,
-            "messages": [*context.messages(reviser.settings), reply],
+            "messages": [*_prompt(case, context, reviser.settings), reply],
         }
 
     rows, examples = bench.visit(cases, score), []

@@ -54,11 +54,12 @@ def score(bench: Bench, split: str, arm: str, *kinds: str) -> None:
         row["programs"] = [digest(each["program"])[:6] for each in own]
         if case.kind != "perfect":
             row["scores"] = [await run(each["program"], "heldout") for each in own]
-        if case.kind.startswith("broken"):
+        if case.kind.startswith(("broken", "fresh")):
             row["intact"] = await run(parents.FEW_SHOT[0], "heldout")
         if case in twin:  # With its twin's traces, its prompt is the twin's own.
             other = bench.load("responses", (split, arm, twin[case].id))
             row["twin"] = [await run(each["program"], "heldout") for each in other]
+        if case.pair:
             row["scoring"] = [await run(each["program"], "scoring") for each in own]
         return row
 
@@ -74,8 +75,15 @@ def _model(bench: Bench, arm: str) -> str:
 
 
 def _cases(split: str, arm: str, kinds: tuple[str, ...]) -> Sequence[Case]:
-    """Those of these kinds, or all. The untrained and the greedy arm are only in test 3."""
-    cases = [case for case in unseen_cases(split) if case.kind.startswith(kinds or "")]
+    """Those of these kinds, or all. The untrained and the greedy arm are only in test 3.
+
+    The kinds `135m` and `360m` are each one half of `seed`.
+    """
+    cases = [
+        case
+        for case in unseen_cases(split)
+        if case.kind.startswith(kinds or "") or (case.kind == "seed" and case.solver in kinds)
+    ]
     if arm == "base" or arm.startswith("greedy"):
         return [case for case in cases if case.pair and case.solver != "135m"]
     return cases

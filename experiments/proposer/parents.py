@@ -39,6 +39,29 @@ def solve(model, question):
     return answer.strip()
 """,
 )
+MORE_FEW_SHOT = (  # For the third corpus. Their request is the same too.
+    """\
+def solve(model, question):
+    history = [
+        {"role": role, "content": content}
+        for row in model.examples.nearest(question, k=4)[::-1]
+        for role, content in [("user", row.question), ("assistant", row.answer)]
+    ]
+    output = model(history + [{"role": "user", "content": question}])
+    return output.strip()
+""",
+    """\
+def solve(model, question):
+    similar = model.examples.nearest(question, k=4)
+    prompt = []
+    for row in reversed(similar):  # The closest comes last.
+        prompt.append(dict(role="user", content=row.question))
+        prompt.append(dict(role="assistant", content=row.answer))
+    prompt.append(dict(role="user", content=question))
+    said = model(prompt)
+    return said.strip()
+""",
+)
 
 SEEDS = (
     SEED,
@@ -123,6 +146,32 @@ FAULTS: dict[str, dict[str, tuple[str, str | Callable[[re.Match[str]], str]]]] =
         "unknown method of model": (r"= model\(", "= model.generate("),
         "stops at once": (_CALL, r'= model(\1, stop=list("aeiouAEIOU0123456789"))\n'),
     },
+    "third": {  # Most are in the middle of the program.
+        "misspelt examples": (r"model\.examples", "model.example"),
+        "examples without model": (r"model\.examples", "examples"),
+        "misspelt question": (r"nearest\(question", "nearest(query"),
+        "nearest to the model": (r"nearest\(question", "nearest(model"),
+        "row unpacked": (r"for row in", "for row, a, b, c in"),
+        "field called": (r"row\.question", "row.question()"),
+        "similarity as content": (r"row\.answer", "row.similarity"),
+        "unknown method of list": (r"\.(append|insert)\(", ".push("),
+        "tuple for list": (r"= \[\]", "= ()"),
+        "role in capitals": (r'"user"', '"USER"'),
+        "role renamed": (r'"role":', '"speaker":'),
+        "unknown variable": (_CALL, r"= model(conversation)\n"),
+        "model not used": (_CALL, r"= llm(\1)\n"),
+        "no prompt": (_CALL, r"= model()\n"),
+        "reply as an object": (_CALL, r"= model(\1).choices[0]\n"),
+        "missing module": (r"(def solve.*\n)", r"\1    import nltk\n"),
+        "not written": (r"(def solve.*\n)", r"\1    raise NotImplementedError\n"),
+        "too many calls": (_CALL, r"= max(model(\1) for _ in range(9))\n"),
+        "empty answers": (r"row\.answer", '""'),
+        "constant answers": (r"row\.answer", '"I do not know."'),
+        "answers as lengths": (r"row\.answer", "str(len(row.answer) * 1000)"),
+        "refusing prefill": (_CALL, r'= model(\1, prefill="Sorry, I", max_tokens=4)\n'),
+        "reply cleared": (_CALL, r"= model(\1)[:0]\n"),
+        "letters spaced": (_CALL, r'= "~".join(model(\1))\n'),
+    },
     "validation": {
         "method not called": (_RETURN, r"return \1.strip"),
         "row as a dict": (r"row\.answer", 'row["answer"]'),
@@ -133,5 +182,11 @@ FAULTS: dict[str, dict[str, tuple[str, str | Callable[[re.Match[str]], str]]]] =
         "index out of range": (_RETURN, r'return \1.split("Answer:")[1]'),
         "k as text": (r"k=4", 'k="4"'),
         "examples swapped": (r"row\.(question|answer)", lambda m: _OPPOSITE[m[1]]),
+    },
+    "second test": {  # Written after the first attempt, and before the second's training.
+        "arguments swapped": (r"solve\(model, question\)", "solve(question, model)"),
+        "question in quotes": (r'("content": |turn\("user", )question', r'\1"question"'),
+        "parsed as a number": (_RETURN, r"return str(int(\1, 2))"),
+        "failed assertion": (r"(    return \w+\.strip)", r"    assert not question\n\1"),
     },
 }

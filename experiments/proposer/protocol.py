@@ -22,6 +22,7 @@ FAMILIES = (  # Of Reasoning Gym. The demo's `chain_sum` is not among them.
     *("spell_backward", "word_sequence_reversal", "word_sorting", "number_sorting", "count_bits"),
 )
 VALIDATION_TASKS = ("cuad_clause", "cuad_governing_law", "legal_overruling", "legal_unfair_tos")
+UNLABELLED_TASKS = ("tatqa_table", "xquad_en")  # For validation too, but only from the seed.
 TEST_TASKS = benchmark.TEST_TASKS
 
 # A format wraps a real reply, {a}, together with another answer of the task, {b}. A form's formats
@@ -46,6 +47,17 @@ WORDS = {  # X and Y. Each split has its own.
         *(("solution", "attempt"), ("accepted", "refused"), ("prediction", "distractor")),
         *(("current", "previous"), ("sure", "unsure"), ("message", "debug"), ("lead", "extra")),
         *(("correct", "wrong"), ("data", "meta"), ("favourite", "outsider"), ("new", "old")),
+    ),
+    "third": tuple(
+        zip(
+            "first prime firm exact found solved agreed clean safe valid right true upper near "
+            "key core pref target guessed ready done sent given latest fixed checked voted rank1 "
+            "finding conclusion summary category value2 return body class item name out tag".split(),
+            "next minor loose rough lost failed vetoed noise risky stale off false lower far "
+            "aside filler alt decoy hint pending todo held omitted oldest temp unused dissent rank2 "
+            "remark musing comment sketch option trace log rival memo stub junk idea".split(),
+            strict=True,
+        )
     ),
     "validation": (("winner", "loser"), ("primary", "reserve"), ("decision", "hunch")),
     "test": (("selected", "alternative"), ("response", "scratch"), ("outcome", "declined")),
@@ -90,6 +102,7 @@ SFT: dict[str, Any] = {
     "learner.micro_batch_tokens": 128,
 }
 MORE_SFT = SFT | {"sft.epochs": 1, "sft.max_tokens": 640, "learner.learning_rate": 2e-3}
+THIRD_SFT = SFT | {"sft.epochs": 2, "contexts": 6, "learner.learning_rate": 2e-3}
 GRPO: dict[str, Any] = {
     "steps": 12,
     "contexts": 4,
@@ -99,6 +112,10 @@ GRPO: dict[str, Any] = {
     "learner.schedule": "cosine",
     "learner.warmup": 0.15,
     "learner.micro_batch_tokens": 128,
+}
+STARTS = {  # For each seed of GRPO, its first adapter and the corpus of its cases.
+    **dict.fromkeys((1, 2), ("sft", "first")),
+    **dict.fromkeys((3, 4), ("sft2", "third")),
 }
 
 REPAIRED = 0.9  # A repair scores this share of the intact parent's score, and beats the broken one.
@@ -114,4 +131,11 @@ ADVICE = {  # To the teacher, for each corpus.
     "answer, and read it by an edit of one line, even if its answer is wrong. If the program is at "
     "fault, do not patch it. Write one standard program anew, always with the same names, that "
     "works as the parent was meant to.",
+    "third": f"{_OPENING} Give like cases the same words and the very same program, of 8 lines at "
+    "most. If the solver's reply has markup, copy that markup with ... for each answer, and read "
+    "it by an edit of one line, even if its answer is wrong. Find a part by its marker, and not by "
+    "its line. If the program is at fault, do not patch it. Write one that sends the solver what "
+    "the parent was meant to send, but shares no name or phrase with the parent that it can avoid. "
+    "Otherwise use the classifier if there are labels, code if it can be exact, reasoning for a "
+    "word problem, and else four nearest rows.",
 }

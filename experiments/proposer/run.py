@@ -23,6 +23,7 @@ STAGES: dict[str, Callable[..., None]] = {
     "recipes": corpus.score_recipes,
     "sft": training.sft,
     "more_sft": training.more_sft,
+    "third_sft": training.third_sft,
     "grpo": training.grpo,  # :SEED
     "keep": training.keep,  # :RUN, if it was trained by other means.
     "propose": measure.propose,  # :SPLIT:ARM, and perhaps :KIND:KIND...

@@ -44,25 +44,32 @@ def mix(bench: Bench) -> str:
     return str(file)
 
 
+def third_sft(bench: Bench) -> None:
+    fields = {"proposer": adapter("sft"), "examples": str(bench.folder / "third.jsonl")}
+    _train(bench, "sft2", protocol.THIRD_SFT | fields)
+
+
 def grpo(bench: Bench, seed: str) -> None:
-    fields = {"proposer": adapter("sft"), "proposer_seed": int(seed)}
-    _train(bench, f"rl{seed}", bench.config(_rl_cases(bench, int(seed)), protocol.GRPO | fields))
+    start, corpus = protocol.STARTS[int(seed)]
+    fields = protocol.GRPO | {"proposer": adapter(start), "proposer_seed": int(seed)}
+    _train(bench, f"rl{seed}", bench.config(_rl_cases(bench, corpus, int(seed)), fields))
 
 
-def _rl_cases(bench: Bench, seed: int) -> list[Case]:
+def _rl_cases(bench: Bench, corpus: str, seed: int) -> list[Case]:
     """A sample of the cases in which the teacher gained, but for those that are slow to run.
 
     On label tasks the classifier beats every reading of a format, so those cases would reward
     ignoring the traces.
     """
-    gained = {row["case"] for row in read_results("corpus/first") if row["score"] > row["parent"]}
+    rows = read_results(f"corpus/{corpus}")
+    gained = {row["case"] for row in rows if row["score"] > row["parent"]}
 
     def suits(case: Case) -> bool:
         reasons = case.task in protocol.HARD_TASKS and case.solver == "135m"
         labels = case.kind == "format" and bench.tasks[case.task].grader == "choice"
         return case.id in gained and not (case.solver == "360m" or reasons or labels)
 
-    cases = [*filter(suits, training_cases(bench.tasks))]
+    cases = [*filter(suits, training_cases(bench.tasks, corpus))]
     return random.Random(seed).sample(cases, protocol.GRPO["steps"] * protocol.GRPO["contexts"])
 
 
