@@ -15,7 +15,6 @@ from harness_jax.revise.reviser import Reviser
 from harness_jax.runs.journal import Record
 from harness_jax.settings import CollectSettings, Settings
 
-_RULES = CollectSettings(min_score=0.0)  # So small a solver seldom reaches the paper's 0.40.
 _QUOTED = 24  # Characters of a question that a reply may not repeat.
 
 
@@ -70,13 +69,15 @@ def make_corpus(bench: Bench, corpus: str) -> None:
     replies = {row["case"]: row["response"] for row in read_results("teacher")}
     cases = [case for case in training_cases(bench.tasks, corpus) if case.id in replies]
     twin = twins(cases)
+    # So small a solver seldom reaches the paper's least score of 0.40.
+    rules = CollectSettings(min_score=0.0, min_gain=protocol.MIN_GAIN[corpus])
 
     async def score(reviser: Reviser, case: Case, context: Context) -> Record:
         responses = ["NO CHANGE", replies[case.id], replies[twin.get(case, case).id]]
         parent, own, swapped = await reviser.score(context, responses, 0)
         require_scores([*parent.trials, *own.trials, *swapped.trials])
         shown, _ = reviser.draw_questions(context.task, "feedback", case.index)
-        (objection,) = objections(parent, [own], shown, context.feedback, _RULES)
+        (objection,) = objections(parent, [own], shown, context.feedback, rules)
         reply = {"role": "assistant", "content": replies[case.id]}
         return {
             "case": case.id,

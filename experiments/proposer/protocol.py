@@ -48,16 +48,17 @@ WORDS = {  # X and Y. Each split has its own.
         *(("current", "previous"), ("sure", "unsure"), ("message", "debug"), ("lead", "extra")),
         *(("correct", "wrong"), ("data", "meta"), ("favourite", "outsider"), ("new", "old")),
     ),
-    "third": tuple(
-        zip(
-            "first prime firm exact found solved agreed clean safe valid right true upper near "
-            "key core pref target guessed ready done sent given latest fixed checked voted rank1 "
-            "finding conclusion summary category value2 return body class item name out tag".split(),
-            "next minor loose rough lost failed vetoed noise risky stale off false lower far "
-            "aside filler alt decoy hint pending todo held omitted oldest temp unused dissent rank2 "
-            "remark musing comment sketch option trace log rival memo stub junk idea".split(),
-            strict=True,
-        )
+    "third": (
+        *(("first", "next"), ("prime", "minor"), ("firm", "loose"), ("exact", "rough")),
+        *(("found", "lost"), ("solved", "failed"), ("agreed", "vetoed"), ("clean", "noise")),
+        *(("safe", "risky"), ("valid", "stale"), ("right", "off"), ("true", "false")),
+        *(("upper", "lower"), ("near", "far"), ("key", "aside"), ("core", "filler")),
+        *(("pref", "alt"), ("target", "decoy"), ("guessed", "hint"), ("ready", "pending")),
+        *(("done", "todo"), ("sent", "held"), ("given", "omitted"), ("latest", "oldest")),
+        *(("fixed", "temp"), ("checked", "unused"), ("voted", "dissent"), ("rank1", "rank2")),
+        *(("finding", "remark"), ("conclusion", "musing"), ("summary", "comment"), ("category", "sketch")),
+        *(("value2", "option"), ("return", "trace"), ("body", "log"), ("class", "rival")),
+        *(("item", "memo"), ("name", "stub"), ("out", "junk"), ("tag", "idea")),
     ),
     "validation": (("winner", "loser"), ("primary", "reserve"), ("decision", "hunch")),
     "test": (("selected", "alternative"), ("response", "scratch"), ("outcome", "declined")),
@@ -65,6 +66,7 @@ WORDS = {  # X and Y. Each split has its own.
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROWS = 16  # For scoring a revision.
+MIN_GAIN = {"first": 0.08, "more": 0.08, "third": 0.05}  # By corpus.
 HELDOUT_ROWS, VALIDATION_ROWS = 100, 32
 PROPOSALS = {"validation": 4, "test": 8}  # For a case with a twin.
 REPAIR_PROPOSALS = 4  # For a broken or a perfect parent.
@@ -102,7 +104,7 @@ SFT: dict[str, Any] = {
     "learner.micro_batch_tokens": 128,
 }
 MORE_SFT = SFT | {"sft.epochs": 1, "sft.max_tokens": 640, "learner.learning_rate": 2e-3}
-THIRD_SFT = SFT | {"sft.epochs": 2, "contexts": 6, "learner.learning_rate": 2e-3}
+THIRD_SFT = SFT | {"sft.epochs": 1.5, "contexts": 6, "learner.learning_rate": 2e-3}
 GRPO: dict[str, Any] = {
     "steps": 12,
     "contexts": 4,
@@ -113,10 +115,7 @@ GRPO: dict[str, Any] = {
     "learner.warmup": 0.15,
     "learner.micro_batch_tokens": 128,
 }
-STARTS = {  # For each seed of GRPO, its first adapter and the corpus of its cases.
-    **dict.fromkeys((1, 2), ("sft", "first")),
-    **dict.fromkeys((3, 4), ("sft2", "third")),
-}
+STARTS = {1: "sft", 2: "sft", 3: "sft2", 4: "sft2"}  # For each seed of GRPO.
 
 REPAIRED = 0.9  # A repair scores this share of the intact parent's score, and beats the broken one.
 

@@ -1,6 +1,7 @@
 """Writes the gates and the tests into README.md: `python -m experiments.proposer.tables`."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -18,14 +19,19 @@ PAGE = Path(__file__).with_name("README.md")
 ByTask = dict[str, float]
 Measure = Callable[[Record], float]
 
-ARMS = {  # Each with its seeds' results.
+ARMS = {  # Each with its seeds' results. The numbers 1 and 2 are the attempts.
     "Base": ("base",),
     "SFT, first corpus": ("first",),
-    "SFT": ("sft",),
-    "Greedy SFT": ("greedy_sft",),
-    "RL": ("rl1", "rl2"),
-    "RL, seed 1": ("rl1",),
-    "RL, seed 2": ("rl2",),
+    "SFT 1": ("sft",),
+    "Greedy SFT 1": ("greedy_sft",),
+    "RL 1": ("rl1", "rl2"),
+    "RL 1, first seed": ("rl1",),
+    "RL 1, second seed": ("rl2",),
+    "SFT 2": ("sft2",),
+    "Greedy SFT 2": ("greedy_sft2",),
+    "RL 2": ("rl3", "rl4"),
+    "RL 2, first seed": ("rl3",),
+    "RL 2, second seed": ("rl4",),
 }
 
 
@@ -69,11 +75,12 @@ def tables(split: str) -> dict[str, str]:
         for arm, seeds in ARMS.items()
         if all(read_results(f"{split}/{seed}") for seed in seeds)
     }
-    whole = {arm: each for arm, each in rows.items() if arm not in ("Base", "Greedy SFT")}
+    whole = {arm: each for arm, each in rows.items() if not arm.startswith(("Base", "Greedy"))}
     made = {
         "gate": _gate(),
         "twins": _twins(whole),
-        "repairs": _repairs(whole),
+        "repairs": _repairs(whole, "broken"),
+        "fresh": _repairs(whole, "fresh"),
         "training": _training(rows),
         "rounds": _rounds(split),
     }
@@ -108,35 +115,39 @@ def _twins(arms: dict[str, list[Record]]) -> Iterator[Sequence[object]]:
     yield "Twins", "Proposer", "Parent", "Own traces", "Twin's traces", "Lead (95%)"
     for name, kind in ("Format", "format"), ("Model", "seed"):
         for arm, rows in arms.items():
-            if not (own := [row for row in rows if row["kind"] == kind]):
+            if not (own := [row for row in rows if row["kind"] == kind and "twin" in row]):
                 continue
             ours, theirs = by_task(own, mean_revision), by_task(own, lambda x: fmean(x["twin"]))
             parent = by_task(own, lambda row: row["parent"])
             yield name, arm, parent, ours, theirs, _interval(ours, theirs)
 
 
-def _repairs(arms: dict[str, list[Record]]) -> Iterator[Sequence[object]]:
+def _repairs(arms: dict[str, list[Record]], group: str) -> Iterator[Sequence[object]]:
     kinds = {row["kind"]: None for rows in arms.values() for row in rows}
-    faults = [kind for kind in kinds if kind.startswith("broken")]
-    names = (kind.removeprefix("broken: ").capitalize() for kind in faults)
-    yield "Proposer", *names, "All broken parents", "Perfect ones left alone"
+    faults = [kind for kind in kinds if kind.startswith(group)]
+    names = (kind.removeprefix(f"{group}: ").capitalize() for kind in faults)
+    yield "Proposer", *names, "All", *["Perfect ones left alone"] * (group == "broken")
     for arm, rows in arms.items():
-        shares = [fmean(repaired(x) for x in rows if x["kind"] == kind) for kind in faults]
-        alone = fmean(left_alone(row) for row in rows if row["kind"] == "perfect")
-        yield arm, *(f"{share:.0%}" for share in (*shares, fmean(shares), alone))
+        if any(row["kind"] in faults for row in rows):
+            shares = [fmean(repaired(x) for x in rows if x["kind"] == kind) for kind in faults]
+            shares.append(fmean(shares))
+            if group == "broken":
+                shares.append(fmean(left_alone(row) for row in rows if row["kind"] == "perfect"))
+            yield arm, *(f"{share:.0%}" for share in shares)
 
 
 def _training(arms: dict[str, list[Record]]) -> Iterator[Sequence[object]]:
-    yield "Proposer", "Failed edits", "One revision", "Best of all", "Compared with", "Lead (95%)"
+    yield "Proposer", "Failed edits", "One revision", "Best of 8", "Compared with", "Lead (95%)"
     cases = {
-        arm: [row for row in rows if "twin" in row and row["solver"] != "135m"]
+        arm: [row for row in rows if "scoring" in row and row["solver"] != "135m"]
         for arm, rows in arms.items()
         if any(row["kind"] == "seed" for row in rows)
     }
     means = {arm: by_task(rows, mean_revision) for arm, rows in cases.items()}
     for arm, rows in cases.items():
         failed = fmean(status == "failed" for row in rows for status in row["statuses"])
-        before = "SFT" if arm.startswith(("RL", "Greedy")) else "Base"
+        attempt = re.match(r"(?:RL|Greedy SFT) (\d)", arm)
+        before = f"SFT {attempt[1]}" if attempt else "Base"
         before = before if before in means and before != arm else "The parent"
         theirs = means.get(before) or by_task(rows, lambda row: row["parent"])
         best = by_task(rows, chosen)

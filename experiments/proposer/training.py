@@ -50,26 +50,24 @@ def third_sft(bench: Bench) -> None:
 
 
 def grpo(bench: Bench, seed: str) -> None:
-    start, corpus = protocol.STARTS[int(seed)]
-    fields = protocol.GRPO | {"proposer": adapter(start), "proposer_seed": int(seed)}
-    _train(bench, f"rl{seed}", bench.config(_rl_cases(bench, corpus, int(seed)), fields))
+    fields = {"proposer": adapter(protocol.STARTS[int(seed)]), "proposer_seed": int(seed)}
+    _train(bench, f"rl{seed}", bench.config(_rl_cases(bench, int(seed)), protocol.GRPO | fields))
 
 
-def _rl_cases(bench: Bench, corpus: str, seed: int) -> list[Case]:
+def _rl_cases(bench: Bench, seed: int) -> list[Case]:
     """A sample of the cases in which the teacher gained, but for those that are slow to run.
 
     On label tasks the classifier beats every reading of a format, so those cases would reward
     ignoring the traces.
     """
-    rows = read_results(f"corpus/{corpus}")
-    gained = {row["case"] for row in rows if row["score"] > row["parent"]}
+    gained = {row["case"] for row in read_results("corpus/first") if row["score"] > row["parent"]}
 
     def suits(case: Case) -> bool:
         reasons = case.task in protocol.HARD_TASKS and case.solver == "135m"
         labels = case.kind == "format" and bench.tasks[case.task].grader == "choice"
         return case.id in gained and not (case.solver == "360m" or reasons or labels)
 
-    cases = [*filter(suits, training_cases(bench.tasks, corpus))]
+    cases = [*filter(suits, training_cases(bench.tasks))]
     return random.Random(seed).sample(cases, protocol.GRPO["steps"] * protocol.GRPO["contexts"])
 
 
