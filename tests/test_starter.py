@@ -59,6 +59,22 @@ def test_a_stored_run_resumes_with_its_own_starter(stored, resumed, tmp_path):
             pass
 
 
+def test_a_released_evaluation_keeps_its_label_when_a_config_names_the_old_starter(tmp_path):
+    config = stored_form(Settings(solver="small")) | {"proposers": ["starter"], "contents": {}}
+    with (folder := RunFolder.open(tmp_path, "evaluate", config)).in_use():
+        folder.journal.append("proposer", label="starter")
+    for _ in range(2):
+        settings = with_own_starter(Settings(solver="small", proposers=("starter#1",)), tmp_path)
+        assert settings.proposers == ("starter=starter#1",)
+        with open_workdir(str(tmp_path), "evaluate", settings, {}).in_use():
+            pass
+
+
+def test_a_new_run_stores_which_starter_it_has():
+    stored = [stored_form(Settings(proposer=name))["proposer"] for name in ("starter", "starter#1")]
+    assert stored == ["starter#2", "starter#1"]
+
+
 def test_the_names_of_the_starters_give_their_weights():
     bare, first, second = (
         {key: tensor.tobytes() for key, tensor in find_adapter(name)[1].items()}

@@ -27,6 +27,7 @@ from harness_jax.errors import BudgetExceeded, Error, UnavailableError
 from harness_jax.harness.trial import Trial
 from harness_jax.runs.folder import RunFolder, digest
 from harness_jax.runs.journal import Record
+from harness_jax.runs.upgrade import is_renamed
 from harness_jax.settings import QuestionSettings, Settings
 from harness_jax.tasks.task import StartingPoint
 
@@ -405,9 +406,9 @@ class _Charged:
         return await self.model.lacks()
 
 
-def _same_model(first: str, second: str) -> bool:
-    names = {split_spec(name)[0] if is_endpoint(name) else name for name in (first, second)}
-    return len(names) == 1
+def _same_model(stored: str, given: str) -> bool:
+    names = {split_spec(name)[0] if is_endpoint(name) else name for name in (stored, given)}
+    return len(names) == 1 or is_renamed(stored, given)
 
 
 def _read(folder: RunFolder) -> tuple[float, dict[str, Account]]:

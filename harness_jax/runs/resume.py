@@ -65,6 +65,7 @@ def open_workdir(
         *MAY_CHANGE,
         *_unread(command, judged or settings.grader.partition("?")[0] == "judge"),
         *(field for field, place in config["places"].items() if before.get(field) == place),
+        *(role for role in ROLES if upgrade.is_renamed(stored.get(role), config[role])),
         *_new_fields(stored, command),
     )
     return RunFolder.open(path, command, config, may_change, stored_form(Settings()), hosts)
@@ -126,7 +127,7 @@ def stored_form(settings: Settings) -> dict[str, Any]:
         else:
             config[role] = upgrade.stored_model(config[role])
     config["proposers"] = [
-        "@".join(split_spec(each)) if is_endpoint(each) else upgrade.stored_arm(each)
+        "@".join(split_spec(each)) if is_endpoint(each) else upgrade.stored_model(each)
         for each in settings.proposers
     ]
     config["tasks"], config["task_settings"] = _stored_tasks(settings.tasks)

@@ -33,6 +33,7 @@ Regrader = Callable[[Sequence[Record]], Awaitable[Sequence[Collection[float]]]]
 RELEASED_SEARCH = {"portfolio": False, "halving": False, "revision.prompt": "brief"}
 """The config fields that make `adapt` search as the release did."""
 
+_OLD_STARTER = ("starter", "starter#1")  # Its name in the release, and today.
 _REFUSAL = re.compile(r" answered HTTP 4\d\d ")
 _SCORED_KINDS = {  # `train` is not here, because an update of the weights cannot be taken back.
     "adapt": ("round", "stop", "heldout", "result"),
@@ -67,32 +68,36 @@ def has_untagged_seed(config: Mapping[str, Any]) -> bool:
 
 
 def stored_model(name: str) -> str:
-    """A local model's name as run.json has it, where a bare `starter` is the release's."""
-    return {"starter": "starter#2", "starter#1": "starter"}.get(name, name)
+    """A model's name, or an arm's, as run.json has it. A bare `starter` there is the release's."""
+    return f"{name}#2" if _label_and_model(name)[1] == "starter" else name
 
 
-def stored_arm(arm: str) -> str:
-    """The same for an entry of `proposers`, which may have a label."""
-    label, equals, model = arm.rpartition("=")
-    return f"{label}{equals}{stored_model(model.strip())}" if "starter" in model else arm
+def is_renamed(stored: object, name: str) -> bool:
+    """Whether a stored model has this name today."""
+    return (stored, name) == _OLD_STARTER
 
 
 def with_own_starter(settings: Settings, workdir: str | None) -> Settings:
     """The settings with `starter#1` wherever the stored run has the release's `starter`."""
     stored = started_config(workdir)
-    roles = [role for role in ROLES if getattr(settings, role) == stored.get(role) == "starter"]
-    labels = {_starter_label(arm) for arm in stored.get("proposers", ())} - {""}
-    arms = (
-        f"{label}=starter#1" if (label := _starter_label(arm)) in labels else arm
-        for arm in settings.proposers
-    )
-    return replace(with_fields(settings, dict.fromkeys(roles, "starter#1")), proposers=tuple(arms))
+    stored_arms = map(_label_and_model, stored.get("proposers", ()))
+    labels = {label for label, model in stored_arms if model in _OLD_STARTER}
+
+    def own_arm(arm: str) -> str:
+        label, model = _label_and_model(arm)
+        if label == "starter#1" and label not in labels:  # A config of the release said `starter`.
+            label = "starter"
+        return f"{label}=starter#1" if label in labels and model in _OLD_STARTER else arm
+
+    roles = [role for role in ROLES if stored.get(role) in _OLD_STARTER]
+    renamed = {role: "starter#1" for role in roles if getattr(settings, role) == "starter"}
+    settings = with_fields(settings, renamed)
+    return replace(settings, proposers=tuple(map(own_arm, settings.proposers)))
 
 
-def _starter_label(arm: str) -> str:
-    """The label of an arm whose model is a bare `starter`, or else an empty string."""
+def _label_and_model(arm: str) -> tuple[str, str]:
     label, _, model = (part.strip() for part in arm.rpartition("="))
-    return (label or model) if model == "starter" else ""
+    return label or model, model
 
 
 def is_released_result(result: Record) -> bool:
