@@ -221,12 +221,12 @@ def evaluate_proposers(
     config: "Config",
     *,
     workdir: PathLike,
-    proposers: Mapping[str, Model | Sequence[Model]] | Sequence[PathLike] | PathLike | None = None,
+    proposers: Mapping[str, Model | Sequence[Model]] | Sequence[Model] | PathLike | None = None,
     overrides: Overrides | None = None,
 ) -> EvaluateResult:
     """Compares arms, as `harness-jax evaluate` does.
 
-    In a dict, a model may be a function, and a list holds the seeds of one proposer.
+    A model may be a function. In a dict, a list holds the seeds of one proposer.
     """
     listed: object = proposers
     pairs: list[tuple[str, Any]] = []
@@ -235,6 +235,9 @@ def evaluate_proposers(
             seeds = given if isinstance(given, list | tuple) else [given]
             pairs += [(label, each) for each in seeds or [""]]
         listed = [f"{label}={name_of(x) if callable(x) else x}" for label, x in pairs]
+    elif isinstance(proposers, list | tuple):
+        pairs = [("", each) for each in proposers]
+        listed = [name_of(x) if callable(x) else x for x in proposers]
     named = {"proposers": listed} if proposers else {}
     settings = training_settings("evaluate", config, _fields(overrides) | named)
     most = settings.proposer_endpoint.max_concurrent

@@ -14,7 +14,7 @@ from harness_jax.api.functions import Overrides, PathLike, training_settings
 from harness_jax.api.service import Service
 from harness_jax.chat import Completion, Message
 from harness_jax.commands.models import find_models
-from harness_jax.commands.resources import open_resources
+from harness_jax.commands.resources import check_examples, open_resources
 from harness_jax.commands.starts import load_starts, with_tasks
 from harness_jax.commands.train import check_groups
 from harness_jax.commands.training import learner_parts, trainable
@@ -135,6 +135,8 @@ class TrainableProposer:
     @contextlib.asynccontextmanager
     async def _open(self) -> AsyncIterator[Reviser]:
         settings = self.settings
+        for each in self._starts.values():
+            check_examples(each, settings)
         found = {"proposer": self._spec, **find_models(settings, "solver")}
         async with open_resources(self._starts.values(), found, settings) as resources:
             learner, start, self._set_adapter = learner_parts(resources, "proposer", settings)

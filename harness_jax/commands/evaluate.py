@@ -1,5 +1,6 @@
 """`evaluate`: reads the arms that `proposers` names, and compares them."""
 
+import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from harness_jax.chat import LanguageModel
 from harness_jax.commands import CommandResult
 from harness_jax.commands.models import ResolvedModels, find_model, find_models, is_local
 from harness_jax.commands.resources import check_starts, check_tools, make_sandbox, open_run
-from harness_jax.commands.starts import as_stored, load_starts, with_tasks
+from harness_jax.commands.starts import as_stored, load_starts, rows_tasks, with_tasks
 from harness_jax.endpoint import is_endpoint, split_spec
 from harness_jax.errors import InputError
 from harness_jax.evaluate import evaluation
@@ -33,8 +34,11 @@ from harness_jax.tasks.task import StartingPoint
 if TYPE_CHECKING:
     from harness_jax.commands.local_models import LocalModelSpec
 
+logger = logging.getLogger(__name__)
+
 _Starts = Mapping[str, StartingPoint]
 
+_ADAPTER = " with the adapter "
 _CONTROLS = {
     "greedy": "greedy",
     "twin": "with a twin's traces",
@@ -91,6 +95,9 @@ async def evaluate(
     starts = {k: as_stored(x, stored) for k, x in load_starts(settings.tasks, settings).items()}
     arms, found = await _read_arms(entries, ready, starts, settings)
     _check_labels(workdir, arms)
+    searches = any(arm.kind == "portfolio" for arm in arms)
+    if searches and rows_tasks(starts.values()) and not settings.use_examples:
+        logger.warning("use_examples is off, so `portfolio` tries no classifier and no examples.")
     roles = {**find_models(settings, "solver"), **found}
 
     async with open_run("evaluate", workdir, starts, roles, settings, hosts) as run:
@@ -165,6 +172,9 @@ async def _read_arms(
                 f"A label that is repeated names the seeds of one proposer, and those of {label!r} "
                 "are not all models or all harnesses. Give each its own label."
             )
+        adapters = [arm.identity for arm in own if _ADAPTER in arm.identity]
+        if len(set(adapters)) < len(adapters):
+            raise InputError(f"Two seeds of {label!r} have the same weights. Remove one.")
     return arms, found
 
 
@@ -267,7 +277,7 @@ def _identity(name: str, model: "LanguageModel | LocalModelSpec") -> str:
     if not is_local(model):
         return split_spec(name)[0] if is_endpoint(name) else name
     base, adapter = model.checkpoint.name, model.adapter_digest()
-    return f"{base} with the adapter {adapter[:12]}" if adapter else base
+    return f"{base}{_ADAPTER}{adapter[:12]}" if adapter else base
 
 
 def _check_labels(workdir: str, arms: Sequence[Arm]) -> None:

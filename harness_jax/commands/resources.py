@@ -19,7 +19,7 @@ from harness_jax.commands.models import (
 )
 from harness_jax.commands.starts import contents, judge_graders, rows_tasks
 from harness_jax.errors import InputError
-from harness_jax.harness.examples import ExampleStore, task_examples
+from harness_jax.harness.examples import ExampleStore, needs_examples, task_examples
 from harness_jax.harness.runner import InProcess, TrialRunner, rehearse
 from harness_jax.harness.source import (
     Need,
@@ -203,10 +203,18 @@ async def check_starts(
     for start in starts:
         await check_loads([start], sandbox, settings)
         own = start.entry.applied_to(settings)
+        check_examples(start, settings)
         if own.harness:
             _refuse(written_need(start.harness, sandbox.confined), own)
         if own.harness and sandbox.confined:
             _refuse(need_behind((await rehearse(start, sandbox, own)).error), own)
+
+
+def check_examples(start: StartingPoint, settings: Settings) -> None:
+    """Refuses a harness that reads labelled rows if they are off."""
+    if needs_examples(start.harness) and not settings.use_examples:
+        name = _name(start.entry.applied_to(settings))
+        raise InputError(f"{name} uses model.examples. Set --config.use_examples=true.")
 
 
 def check_tools(start: StartingPoint, settings: Settings, tools: UserTools | None) -> None:

@@ -55,6 +55,33 @@ def test_a_file_that_holds_held_out_rows_or_does_not_load_is_refused(tmp_path):
     assert not server.requests and not (tmp_path / "run").exists()
 
 
+def test_a_harness_that_reads_examples_is_refused_while_they_are_off(tmp_path, sums):
+    source = "def solve(model, question):\n    return model.examples.nearest(question)[0].answer\n"
+    (file := tmp_path / "nearest.py").write_text(source)
+    with models() as server:
+        for tasks, arm in (
+            ([sums.path], file),
+            ([{"task": sums.path, "harness": file}], "portfolio"),
+        ):
+            with pytest.raises(InputError, match="use_examples"):
+                evaluate(tmp_path, server, tasks, [arm], use_examples=False)
+    assert not server.requests
+
+
+def test_a_function_in_a_list_is_labelled_by_its_name(tmp_path, sums):
+    def adder(messages):
+        return program(ADDS)
+
+    with models() as server:
+        result = evaluate(tmp_path, server, [sums.path], [adder])
+    assert measures(result, "adder")["mean"] == 1
+
+
+def test_two_seeds_with_the_same_weights_are_refused(tmp_path, sums):
+    with models() as server, pytest.raises(InputError, match="same weights"):
+        evaluate(tmp_path, server, [sums.path], {"RL": ["starter", "starter#2"]})
+
+
 def test_a_workdir_brings_its_calls_and_must_have_held_out_the_same_rows(tmp_path, sums):
     with models() as server:
         adapted = adapt_harness(
