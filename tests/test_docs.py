@@ -131,6 +131,16 @@ def test_the_example_of_a_credit_method_gives_the_advantages_that_it_claims():
     assert got == [pytest.approx(row, abs=1e-5) for row in claimed]
 
 
+def test_the_example_of_an_objective_clips_higher_and_takes_a_mean_for_each_response():
+    text = section("extending.md", "Your own functions")
+    exec(re.findall(r"```python\n(.*?)```", text, re.DOTALL)[-1], names := {})
+    mask = np.array([[[1, 1], [1, 0], [0, 0]]], bool)
+    logprobs = np.log([[[2, 1], [0.5, 1], [1, 1]]])
+    advantages = names["centred"](np.array([[3.0, 1, 2]]))[..., None] * mask
+    value = names["by_response"](logprobs, 0 * logprobs, advantages, mask, 0.2)
+    assert value == pytest.approx(((1.28 + 1) / 2 - 0.8) / 2)
+
+
 def section(page, heading):
     return (ROOT / "docs" / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
 
