@@ -7,7 +7,7 @@ from harness_jax.cli.configs import base_config
 
 def get_config() -> ConfigDict:
     config = base_config()
-    config.proposer = "starter#1"  # It writes better programs for these puzzles.
+    config.proposer = "starter#1"  # `starter` would leave GRPO nothing to learn here.
     config.solver = "HuggingFaceTB/SmolLM2-135M-Instruct"
     config.use_examples = config.portfolio = config.halving = False
     config.revision.prompt = "brief"

@@ -14,7 +14,7 @@ def get_config():
     config.questions.heldout = 32
 
     # `train`
-    config.tasks = ("gym:products",)
+    config.tasks = ("gym:number_filtering",)  # It is new to `starter`, so the rewards differ.
     config.steps = config.contexts = 1
     config.learner.learning_rate = 1e-4
 

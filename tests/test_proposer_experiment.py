@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -24,15 +25,27 @@ def test_the_splits_share_no_task_word_or_fault():
 @pytest.mark.parametrize("split", ["validation", "test"])
 def test_twins_differ_only_in_their_solver_and_read_the_same_rows(split):
     cases = unseen_cases(split)
-    assert len(twins(cases)) == 4 * len({case.task for case in cases})
+    assert len(twins(cases)) == 4 * len({case.task for case in cases if case.kind != "text"})
     for one, other in twins(cases).items():
         assert (one.task, one.parent, one.index) == (other.task, other.parent, other.index)
         assert one.solver.split("/")[:3] != other.solver.split("/")[:3]
 
 
-def test_every_unseen_fault_changes_every_parent_that_it_is_put_in():
+@pytest.mark.parametrize("split", ["test", "second test"])
+def test_every_unseen_fault_changes_every_parent_that_it_is_put_in(split):
     for parent in parents.FEW_SHOT:
-        assert broken(parent, "test").keys() == parents.FAULTS["test"].keys()
+        assert broken(parent, split).keys() == parents.FAULTS[split].keys()
+
+
+@pytest.mark.parametrize("parent", [*parents.FEW_SHOT, *parents.MORE_FEW_SHOT])
+def test_every_working_parent_sends_the_same_chat(parent):
+    def model(chat):
+        return " ".join(f"{each['role'][0]}:{each['content']}" for each in chat)
+
+    rows = [SimpleNamespace(question=x, answer=x.upper()) for x in ("near", "far")]
+    model.examples = SimpleNamespace(nearest=lambda text, k: rows)
+    exec(parent, names := {})
+    assert names["solve"](model, "new") == "u:far a:FAR u:near a:NEAR u:new"
 
 
 @pytest.mark.parametrize(

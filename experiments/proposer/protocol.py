@@ -56,7 +56,12 @@ WORDS = {  # X and Y. Each split has its own.
         *(("pref", "alt"), ("target", "decoy"), ("guessed", "hint"), ("ready", "pending")),
         *(("done", "todo"), ("sent", "held"), ("given", "omitted"), ("latest", "oldest")),
         *(("fixed", "temp"), ("checked", "unused"), ("voted", "dissent"), ("rank1", "rank2")),
-        *(("finding", "remark"), ("conclusion", "musing"), ("summary", "comment"), ("category", "sketch")),
+        *(
+            ("finding", "remark"),
+            ("conclusion", "musing"),
+            ("summary", "comment"),
+            ("category", "sketch"),
+        ),
         *(("value2", "option"), ("return", "trace"), ("body", "log"), ("class", "rival")),
         *(("item", "memo"), ("name", "stub"), ("out", "junk"), ("tag", "idea")),
     ),
