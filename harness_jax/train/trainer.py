@@ -309,9 +309,9 @@ class Checkpoints:
         wanted = {part: ocp.args.StandardRestore() for part in parts}
         try:
             args = ocp.args.Composite(about=ocp.args.JsonRestore(), **wanted)
-            _SILENCER.hold(self._path)
+            _SILENCER.hold(self._path / str(step))  # Not the hold that `wait` releases.
             stored = dict(self._manager.restore(step, args=args).items())
-            _SILENCER.release(self._path)
+            _SILENCER.release(self._path / str(step))
             about = stored.pop("about")
             for part, checksum in about["checksums"].items():
                 if part in stored and _checksum(stored[part]) != checksum:
