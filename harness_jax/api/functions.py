@@ -236,8 +236,8 @@ def evaluate_proposers(
             pairs += [(label, each) for each in seeds or [""]]
         listed = [f"{label}={name_of(x) if callable(x) else x}" for label, x in pairs]
     elif isinstance(proposers, list | tuple):
-        pairs = [("", each) for each in proposers]
-        listed = [name_of(x) if callable(x) else x for x in proposers]
+        pairs = [(getattr(each, "__name__", "function"), each) for each in proposers]
+        listed = [f"{label}={name_of(x)}" if callable(x) else x for label, x in pairs]
     named = {"proposers": listed} if proposers else {}
     settings = training_settings("evaluate", config, _fields(overrides) | named)
     most = settings.proposer_endpoint.max_concurrent
