@@ -3,11 +3,13 @@
 import hashlib
 import os
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from harness_jax.commands.local_models import STARTER, find_adapter
+from harness_jax.errors import InputError
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.resume import open_workdir, stored_form
 from harness_jax.runs.upgrade import with_own_starter
@@ -68,6 +70,16 @@ def test_a_released_evaluation_keeps_its_label_when_a_config_names_the_old_start
         assert settings.proposers == ("starter=starter#1",)
         with open_workdir(str(tmp_path), "evaluate", settings, {}).in_use():
             pass
+
+
+def test_a_new_run_on_the_old_starter_does_not_take_one_starter_for_the_other(tmp_path):
+    began = Settings(solver="small", proposer="starter#1", proposers=("RL=starter#1", "RL=starter"))
+    with (folder := open_workdir(str(tmp_path), "evaluate", began, {})).in_use():
+        folder.journal.append("proposer", label="RL")
+    assert with_own_starter(began, tmp_path) == began
+    changed = with_own_starter(replace(began, proposer="starter"), tmp_path)
+    with pytest.raises(InputError, match="proposer was 'starter#1'"):
+        open_workdir(str(tmp_path), "evaluate", changed, {})
 
 
 def test_a_new_run_stores_which_starter_it_has():

@@ -60,12 +60,12 @@ def open_workdir(
     config["places"] = _places(config)
     _check_hosts_agree(config | {"command": command}, hosts)
     stored = RunFolder.read(path).config if is_run_folder(path) else {}
+    config |= upgrade.released_names(config, stored)
     before = stored.get("places", {})  # A field may name the same file by another path.
     may_change = (
         *MAY_CHANGE,
         *_unread(command, judged or settings.grader.partition("?")[0] == "judge"),
         *(field for field, place in config["places"].items() if before.get(field) == place),
-        *(role for role in ROLES if upgrade.is_renamed(stored.get(role), config[role])),
         *_new_fields(stored, command),
     )
     return RunFolder.open(path, command, config, may_change, stored_form(Settings()), hosts)

@@ -33,7 +33,6 @@ Regrader = Callable[[Sequence[Record]], Awaitable[Sequence[Collection[float]]]]
 RELEASED_SEARCH = {"portfolio": False, "halving": False, "revision.prompt": "brief"}
 """The config fields that make `adapt` search as the release did."""
 
-_OLD_STARTER = ("starter", "starter#1")  # Its name in the release, and today.
 _REFUSAL = re.compile(r" answered HTTP 4\d\d ")
 _SCORED_KINDS = {  # `train` is not here, because an update of the weights cannot be taken back.
     "adapt": ("round", "stop", "heldout", "result"),
@@ -74,25 +73,34 @@ def stored_model(name: str) -> str:
 
 def is_renamed(stored: object, name: str) -> bool:
     """Whether a stored model has this name today."""
-    return (stored, name) == _OLD_STARTER
+    return (stored, name) == ("starter", "starter#1")
 
 
 def with_own_starter(settings: Settings, workdir: str | None) -> Settings:
     """The settings with `starter#1` wherever the stored run has the release's `starter`."""
     stored = started_config(workdir)
-    stored_arms = map(_label_and_model, stored.get("proposers", ()))
-    labels = {label for label, model in stored_arms if model in _OLD_STARTER}
+    labels = _starter_labels(stored)
 
     def own_arm(arm: str) -> str:
-        label, model = _label_and_model(arm)
-        if label == "starter#1" and label not in labels:  # A config of the release said `starter`.
-            label = "starter"
-        return f"{label}=starter#1" if label in labels and model in _OLD_STARTER else arm
+        # A config of the release said `starter`, and so gave that label, where it says `starter#1`.
+        label, model = _label_and_model("starter" if arm == "starter#1" else arm)
+        return f"{label}=starter#1" if label in labels and model == "starter" else arm
 
-    roles = [role for role in ROLES if stored.get(role) in _OLD_STARTER]
-    renamed = {role: "starter#1" for role in roles if getattr(settings, role) == "starter"}
-    settings = with_fields(settings, renamed)
+    roles = [role for role in ROLES if getattr(settings, role) == stored.get(role) == "starter"]
+    settings = with_fields(settings, dict.fromkeys(roles, "starter#1"))
     return replace(settings, proposers=tuple(map(own_arm, settings.proposers)))
+
+
+def released_names(config: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, object]:
+    """The fields of a resume's config in which a bare `starter` stays, for the next resume."""
+    kept = {f"{label}=starter#1": f"{label}=starter" for label in _starter_labels(stored)}
+    roles = {role: "starter" for role in ROLES if is_renamed(stored.get(role), config[role])}
+    return {**roles, "proposers": [kept.get(arm, arm) for arm in config["proposers"]]}
+
+
+def _starter_labels(stored: Mapping[str, Any]) -> set[str]:
+    arms = map(_label_and_model, stored.get("proposers", ()))
+    return {label for label, model in arms if model == "starter"}
 
 
 def _label_and_model(arm: str) -> tuple[str, str]:
