@@ -130,10 +130,7 @@ def _third(task: Task, rng: random.Random) -> Iterator[Case]:
 def _third_of_family(family: str, rng: random.Random) -> Iterator[Case]:
     name = f"gym:{family}"
     yield from _seeds(name, _THIRD_SEEDS * (1 + (name in _ARITHMETIC)), ("135m",))
-    if program := parents.PROGRAMS.get(family):
-        yield Case("perfect", name, "135m", program)
-        for fault, source in rng.sample([*broken(program, "training").items()], _BROKEN):
-            yield Case(f"broken: {fault}", name, "135m", source)
+    yield from _of_program(family, rng)
 
 
 def _seeds(task: str, count: int, models: Sequence[str] = ("360m", "135m")) -> Iterator[Case]:
@@ -150,6 +147,12 @@ def _of_family(family: str, rng: random.Random) -> Iterator[Case]:
     for parent in parents.SEEDS:
         yield Case("seed", name, "135m", parent)
     yield Case("seed", name, "360m", parents.SEEDS[0])
+    yield from _of_program(family, rng)
+
+
+def _of_program(family: str, rng: random.Random) -> Iterator[Case]:
+    """The family's perfect program, if it has one, and that program broken."""
+    name = f"gym:{family}"
     if program := parents.PROGRAMS.get(family):
         yield Case("perfect", name, "135m", program)
         for fault, source in rng.sample([*broken(program, "training").items()], _BROKEN):
