@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from harness_jax.adapt.scored import _is_its_solver
 from harness_jax.commands.local_models import STARTER, find_adapter
 from harness_jax.errors import InputError
 from harness_jax.runs.folder import RunFolder
@@ -80,6 +81,12 @@ def test_a_new_run_on_the_old_starter_does_not_take_one_starter_for_the_other(tm
     changed = with_own_starter(replace(began, proposer="starter"), tmp_path)
     with pytest.raises(InputError, match="proposer was 'starter#1'"):
         open_workdir(str(tmp_path), "evaluate", changed, {})
+
+
+@pytest.mark.parametrize(("stored", "own"), [("starter", "starter#1"), ("starter#2", "starter")])
+def test_a_run_knows_which_starter_was_its_solver(stored, own, tmp_path):
+    run = RunFolder(tmp_path, "adapt", {"solver": stored})
+    assert [name for name in ("starter", "starter#1") if _is_its_solver(name, run)] == [own]
 
 
 def test_a_new_run_stores_which_starter_it_has():

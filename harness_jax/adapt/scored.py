@@ -15,7 +15,7 @@ from harness_jax.formats.table import cell_text, column_key, plain, question_tex
 from harness_jax.formats.text import MAX_PYTHON_BYTES, read_text
 from harness_jax.harness.source import tools_need
 from harness_jax.runs.folder import RunFolder, is_run_folder
-from harness_jax.runs.upgrade import stored_model
+from harness_jax.runs.upgrade import is_renamed, stored_model
 from harness_jax.settings import Settings
 from harness_jax.settings.load import UserConfig, dotted, with_fields
 from harness_jax.tasks.load import is_table
@@ -73,8 +73,9 @@ def _is_its_solver(solver: str, run: RunFolder) -> bool:
     """Whether the run used this solver, perhaps at another URL or by another path."""
     if is_endpoint(solver):
         return split_spec(solver)[0] == run.config.get("solver")
-    place = run.config.get("places", {}).get("solver")
-    return stored_model(solver) == run.config.get("solver") or os.path.realpath(solver) == place
+    stored, place = run.config.get("solver"), run.config.get("places", {}).get("solver")
+    same_name = stored_model(solver) == stored or is_renamed(stored, solver)
+    return same_name or os.path.realpath(solver) == place
 
 
 def _stored_corpus(run: RunFolder) -> str:
