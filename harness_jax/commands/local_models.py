@@ -142,7 +142,7 @@ def find_adapter(name: str) -> tuple[str, lora.Tensors] | None:
         if (run or name.startswith("runs/")) and not path.exists():  # No hub id looks so.
             raise InputError(f"There is no run {run or name}. Train it first, or name a model.")
         return None
-    from harness_jax.train.trainer import Checkpoints  # Orbax takes a second to import.
+    from harness_jax.learner.checkpoints import Checkpoints  # Orbax takes a second to import.
 
     if not (epath.Path(run) / "checkpoints").exists():
         raise InputError(f"The run {run} has no checkpoint. Name the workdir of a `train` run.")

@@ -7,12 +7,12 @@ from typing import Any
 
 from harness_jax.advantages import Array, Numbers, group_advantages
 from harness_jax.credit.base import rewards
-from harness_jax.learner.batches import Target
+from harness_jax.learner.batches import Target, merge_turns
 from harness_jax.runs.progress import live_progress
 from harness_jax.sampler.local import on_devices
 from harness_jax.train.heldout import PeriodicEvaluator
 from harness_jax.train.rollouts import RolloutSource
-from harness_jax.train.targets import Algorithm, merge_turns
+from harness_jax.train.targets import Algorithm
 from harness_jax.train.trainer import Metrics, Trainer, summary
 
 

@@ -18,12 +18,13 @@ from harness_jax.learner.batches import Target
 from harness_jax.models.tokenizer import Tokenizer
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.progress import live_progress
+from harness_jax.runs.tensorboard import write_scalars
 from harness_jax.sampler.local import on_devices
 from harness_jax.settings import Settings, named_entries
 from harness_jax.tasks.load import task_identity
 from harness_jax.train.collect import read_rows
 from harness_jax.train.heldout import Validator
-from harness_jax.train.trainer import Trainer, summary, write_scalars
+from harness_jax.train.trainer import Trainer, summary
 
 logger = logging.getLogger(__name__)
 

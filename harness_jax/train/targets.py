@@ -1,13 +1,9 @@
-"""From a rollout group to the learner's targets, for the algorithms other than plain GRPO.
-
-`merge_turns`, at the end, serves plain GRPO too.
-"""
+"""From a rollout group to the learner's targets, for the algorithms other than plain GRPO."""
 
 import abc
-import math
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -19,7 +15,7 @@ from harness_jax.credit.base import Credit, CreditContext, Credits
 from harness_jax.credit.methods import assign
 from harness_jax.episode import Turn
 from harness_jax.errors import UnavailableError
-from harness_jax.learner.batches import Target
+from harness_jax.learner.batches import Target, merge_turns
 from harness_jax.runs.journal import Record
 from harness_jax.train.rollouts import GroupId, RolloutGroup, RolloutSource, retried
 from harness_jax.train.trainer import Metrics, Trainer
@@ -175,39 +171,3 @@ def episode_targets(turns: Sequence[Turn], credits: Sequence[Credit]) -> list[Ta
     """The targets of one episode, given each turn's credit."""
     pairs = zip(turns, credits, strict=True)
     return merge_turns(Target(turn, c.advantage, c.likelihood, c.mask) for turn, c in pairs)
-
-
-def merge_turns(targets: Iterable[Target]) -> list[Target]:
-    """Joins the targets of an episode's turns into as few as give the same gradient.
-
-    A turn whose prompt begins with all the ids of the turn before is that turn's continuation: what
-    lies between their replies is read, and masked. A whole episode is then one response to its
-    first prompt, which its group shares. Where a chat template rewrites earlier replies, or a
-    reply's text does not encode to the ids that were sampled, a new target begins. A turn that is
-    wholly masked is left out, and read only if a later one continues it.
-    """
-    merged: list[Target] = []
-    for target in targets:
-        if target.counted.any():
-            if merged and _continues(target.turn, merged[-1].turn):
-                target = _join(merged.pop(), target)
-            merged.append(target)
-    return merged
-
-
-def _continues(later: Turn, earlier: Turn) -> bool:
-    ids = earlier.prompt_ids + earlier.token_ids
-    return later.prompt_ids[: len(ids)] == ids
-
-
-def _join(earlier: Target, later: Target) -> Target:
-    first, second = earlier.turn, later.turn
-    between = second.prompt_ids[len(first.prompt_ids) + len(first.token_ids) :]
-    logprobs = None
-    if first.logprobs or second.logprobs:
-        before, after = (x.logprobs or [math.nan] * len(x.token_ids) for x in (first, second))
-        logprobs = (*before, *[math.nan] * len(between), *after)
-    turn = Turn(first.prompt_ids, first.token_ids + between + second.token_ids, logprobs)
-    advantage, likelihood = np.hstack([earlier.weights, np.zeros((2, len(between))), later.weights])
-    mask = np.hstack([earlier.counted, np.zeros(len(between), bool), later.counted])
-    return Target(turn, advantage, likelihood, mask)

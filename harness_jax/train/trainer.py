@@ -1,42 +1,30 @@
-"""The trainer: gradient steps on one adapter, with their checkpoints and TensorBoard logs."""
+"""The trainer: gradient steps on one adapter, each logged and checkpointed."""
 
 import contextlib
 import functools
-import logging
-import re
-import struct
-import sys
 import tempfile
 import threading
 import time
-import zlib
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
-import orbax.checkpoint as ocp
-from etils import epath
-from jax.sharding import Mesh
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import masked_crc32c
 
-from harness_jax.errors import InputError, UnavailableError
 from harness_jax.learner.batches import Target
+from harness_jax.learner.checkpoints import Checkpoints
 from harness_jax.learner.update import GradientAccumulator, Learner, TrainState, learning_rate
 from harness_jax.models import lora
-from harness_jax.models.config import ModelConfig
 from harness_jax.models.decoder import Adapter
 from harness_jax.models.lora import write_peft
-from harness_jax.runs.folder import RunFolder, is_run_folder
+from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import COMPILING, LEARNING
 from harness_jax.runs.stopping import before_exit
 from harness_jax.runs.storage import write_whole
+from harness_jax.runs.tensorboard import write_scalars
 from harness_jax.sampler.local import on_devices
 from harness_jax.settings import Settings
 
@@ -44,7 +32,6 @@ Metrics = dict[str, float]
 Listener = Callable[[int, Metrics], object]
 """Takes the number of finished updates, and metrics."""
 
-_PARTS = ("adapter", "mu", "nu")
 _SUMMARY = (
     *("loss", "reward", "pass_rate", "turns", "failed_edit_rate", "equal_reward_share"),
     *("roft/median_tokens", "entropy", "logprob_gap"),
@@ -222,177 +209,6 @@ def _last_step(kept: Sequence[int], folder: RunFolder) -> int:
     return last - 1 if not journalled and last - 1 in kept else last
 
 
-@dataclass
-class _BestStep:
-    """An Orbax preservation policy whose one step may change."""
-
-    step: int = 0
-
-    def should_preserve(self, checkpoints: Sequence[Any], *, context: object) -> list[bool]:
-        return [each.step == self.step for each in checkpoints]
-
-
-class Checkpoints:
-    """A run's Orbax checkpoints. Step N holds the state after N updates, and 0 is always kept.
-
-    Tensors have PEFT's names for each layer, so that they open on any mesh. Every host has the
-    whole state, so one writes alone, and Orbax waits for no other.
-    """
-
-    def __init__(
-        self,
-        run: epath.Path,
-        keep_every: int = 0,
-        keep_steps: Sequence[int] = (),
-        *,
-        read_only: bool = False,
-    ) -> None:
-        if read_only and is_run_folder(run):
-            RunFolder.read(run)  # Refuses a newer format.
-        self._path = epath.Path(run / "checkpoints").resolve()
-        policies, host = ocp.checkpoint_managers, jax.process_index()
-        self.best = _BestStep()
-        kept = [policies.LatestN(2), self.best, policies.CustomSteps([0, *keep_steps])]
-        kept += [policies.EveryNSteps(keep_every)] if keep_every else []
-        options = ocp.CheckpointManagerOptions(
-            preservation_policy=policies.AnyPreservationPolicy(kept),
-            multiprocessing_options=ocp.options.MultiprocessingOptions(host, {host}),
-            cleanup_tmp_directories=not read_only,
-            create=not read_only,
-        )
-        try:
-            self._manager = ocp.CheckpointManager(self._path, options=options)
-        except (ValueError, TypeError) as error:
-            raise InputError(
-                f"A step's _CHECKPOINT_METADATA in {self._path} is damaged: {_cause(error)}.\n"
-                "Restore it, or remove that step's folder."
-            ) from None
-        self._lock = threading.RLock()  # SIGTERM also waits for a save that is starting.
-
-    @property
-    def steps(self) -> list[int]:
-        return sorted(self._manager.all_steps())
-
-    def save(self, step: int, state: TrainState, base: str, pool: Record | None = None) -> None:
-        """Copies the state off the devices, and begins to write it in the background."""
-        with self._lock:
-            self.wait()
-            parts = {part: lora.to_host(getattr(state, part)) for part in _PARTS}
-            about = {"base": base, "adam_count": int(state.count), "pool": pool}
-            about["checksums"] = {part: _checksum(tensors) for part, tensors in parts.items()}
-            items = {part: ocp.args.StandardSave(tensors) for part, tensors in parts.items()}
-            args = ocp.args.Composite(about=ocp.args.JsonSave(about), **items)
-            _SILENCER.hold(self._path)
-            with self._writing():
-                if step in self.steps:  # A run that never got past its start may start differently.
-                    self._manager.delete(step)
-                self._manager.save(step, args=args, force=True)
-
-    def wait(self) -> None:
-        """Waits until the last checkpoint is written, and raises the error if that failed."""
-        with self._lock, self._writing():
-            self._manager.wait_until_finished()
-            _SILENCER.release(self._path)
-
-    def adapter(self, step: int) -> tuple[str, lora.Tensors]:
-        """The base model's name, and the adapter."""
-        stored = self._restore(step, ("adapter",))
-        return stored["base"], stored["adapter"]
-
-    def state(self, step: int, config: ModelConfig, mesh: Mesh) -> tuple[TrainState, Record | None]:
-        """The learner's state, and the pool of parents if there is one."""
-        stored = self._restore(step, _PARTS)
-        parts = {part: lora.to_mesh(stored[part], config, mesh) for part in _PARTS}
-        return TrainState(count=np.int32(stored["adam_count"]), **parts), stored["pool"]
-
-    def _restore(self, step: int, parts: tuple[str, ...]) -> dict[str, Any]:
-        wanted = {part: ocp.args.StandardRestore() for part in parts}
-        try:
-            args = ocp.args.Composite(about=ocp.args.JsonRestore(), **wanted)
-            _SILENCER.hold(self._path / str(step))  # Not the hold that `wait` releases.
-            stored = dict(self._manager.restore(step, args=args).items())
-            _SILENCER.release(self._path / str(step))
-            about = stored.pop("about")
-            for part, checksum in about["checksums"].items():
-                if part in stored and _checksum(stored[part]) != checksum:
-                    raise ValueError(f"{part} does not match its checksum")
-            return stored | {name: about[name] for name in ("base", "adam_count", "pool")}
-        except Exception as error:  # Orbax and TensorStore raise many kinds, and plain Exception.
-            earlier = [each for each in self.steps if each < step]
-            fix = "It holds the run's start. Restore it, or name a later step as a new proposer."
-            if earlier:
-                fix = f"Remove that folder to go on from step {earlier[-1]}."
-            raise InputError(
-                f"The checkpoint {self._path / str(step)} cannot be read: {_cause(error)}.\n{fix}"
-            ) from None
-
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # TensorStore reports a full disk as a ValueError.
-            raise UnavailableError(
-                f"A checkpoint could not be written in {self._path}: {_cause(error)}.\n"
-                "Check the space there. The same command resumes from the one before."
-            ) from None
-
-
-def _checksum(tensors: lora.Tensors) -> int:
-    """The arrays' CRC. TensorStore checks only its index, and would load a flipped bit."""
-    checksum = 0
-    for name in sorted(tensors):
-        checksum = zlib.crc32(np.asarray(tensors[name]).tobytes(), checksum)
-    return checksum
-
-
-def _cause(error: Exception) -> str:
-    """An error's cause, without the contexts and the configuration that TensorStore adds."""
-    if isinstance(error, KeyError):
-        return f"it lacks {error!s:.200}"
-    text = re.split(r" \[\w[\w ]*='", str(error))[0]
-    if re.match("[A-Z_]+: ", text):
-        text = text.rpartition(": ")[2]
-    return text[:200].rstrip(".")
-
-
-class _OrbaxSilencer:
-    """Hides Orbax's own reports of a failure, while any checkpoint is being read or written.
-
-    Each of its threads prints the failure that it also raises, which takes hundreds of lines. More
-    complaints trail in as its tasks are collected, so a failed operation never calls `release`.
-    """
-
-    def __init__(self) -> None:
-        self._holders: set[epath.Path] = set()
-        self._outer_hook = sys.unraisablehook
-
-    def hold(self, holder: epath.Path) -> None:
-        if not self._holders:
-            self._outer_hook, sys.unraisablehook = sys.unraisablehook, self._report_unraisable
-            for name in "absl", "asyncio":
-                logging.getLogger(name).addFilter(self)
-        self._holders.add(holder)
-
-    def release(self, holder: epath.Path) -> None:
-        if self._holders == {holder}:
-            sys.unraisablehook = self._outer_hook
-            for name in "absl", "asyncio":
-                logging.getLogger(name).removeFilter(self)
-        self._holders.discard(holder)
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        if record.name == "asyncio":
-            return not (record.exc_info and "tensorstore" in str(record.exc_info[1]))
-        return record.levelno != logging.ERROR or "/orbax/" not in record.pathname
-
-    def _report_unraisable(self, unraisable: "sys.UnraisableHookArgs") -> None:
-        if unraisable.object is not None or str(unraisable.exc_value) != "Event loop is closed":
-            self._outer_hook(unraisable)
-
-
-_SILENCER = _OrbaxSilencer()
-
-
 @contextlib.contextmanager
 def _traced(folder: RunFolder) -> Iterator[None]:
     """Traces this host's devices with `jax.profiler`, and copies the trace to the run folder."""
@@ -404,31 +220,3 @@ def _traced(folder: RunFolder) -> Iterator[None]:
         kept = folder.path / "profile" / f"host{folder.hosts.rank}"
         for file in filter(Path.is_file, Path(scratch).rglob("*")):
             write_whole(kept / file.relative_to(scratch), file.read_bytes())
-
-
-def write_scalars(
-    folder: RunFolder, step: int, metrics: Mapping[str, float | None], suffix: str = ""
-) -> None:
-    """Writes one step's metrics. None leaves a gap in its curve.
-
-    Each step and `suffix` has a file of its own, so a step repeated after a resume replaces itself.
-    """
-    values = [
-        Summary.Value(tag=name, simple_value=float(value))
-        for name, value in metrics.items()
-        if value is not None
-    ]
-    events = [
-        Event(wall_time=time.time(), file_version="brain.Event:2"),
-        Event(wall_time=time.time(), step=step, summary=Summary(value=values)),
-    ]
-    folder.write(
-        f"tensorboard/events.out.tfevents.{step:010d}.harness-jax{suffix}",
-        b"".join(_record(event.SerializeToString()) for event in events),
-    )
-
-
-def _record(data: bytes) -> bytes:
-    """The data in TFRecord framing. tensorboardX's own writer can only append to a file."""
-    length = struct.pack("<Q", len(data))
-    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (length, data))

@@ -15,10 +15,10 @@ import pytest
 from etils import epath
 
 from harness_jax.errors import InputError
+from harness_jax.learner.checkpoints import Checkpoints
 from harness_jax.runs import storage
 from harness_jax.runs.folder import RunFolder
 from harness_jax.train import trainer
-from harness_jax.train.trainer import Checkpoints
 from tests.runs.stored import assert_as_released
 
 pytestmark = pytest.mark.slow

@@ -19,13 +19,14 @@ from harness_jax.chat import Sampling
 from harness_jax.commands.local_models import find_local_model
 from harness_jax.credit.base import CreditContext
 from harness_jax.episode import Episode, Turn
+from harness_jax.learner.checkpoints import Checkpoints
 from harness_jax.runs.folder import RunFolder
 from harness_jax.settings import Settings
 from harness_jax.train.episodes import EpisodeRollouts
 from harness_jax.train.loop import Policy, update
 from harness_jax.train.revisions import RevisionRollouts
 from harness_jax.train.targets import PolicyGradient
-from harness_jax.train.trainer import Checkpoints, Trainer
+from harness_jax.train.trainer import Trainer
 from tests.bucket import use_bucket
 from tests.commands import COMMAND, harness_jax, journal, result_of
 from tests.mock_endpoint import Response, no_back_off, serve

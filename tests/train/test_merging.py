@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from harness_jax.credit.base import Credit
 from harness_jax.episode import Turn
-from harness_jax.learner.batches import Target, has_gradient, loss_denominator
+from harness_jax.learner.batches import Target, has_gradient, loss_denominator, merge_turns
 from harness_jax.settings import LearnerSettings
-from harness_jax.train.targets import episode_targets, merge_turns
+from harness_jax.train.targets import episode_targets
 from tests.learner.test_gradient import (
     DEFAULT,
     PROMPT,

@@ -5,7 +5,7 @@ import numpy as np
 from tensorboardX.proto.event_pb2 import Event
 
 from harness_jax.runs.folder import RunFolder
-from harness_jax.train.trainer import write_scalars
+from harness_jax.runs.tensorboard import write_scalars
 
 
 def checksum(data):
