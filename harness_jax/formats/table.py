@@ -1,5 +1,6 @@
 """`Table`, which every reader returns, and the rules for its header and cells in all formats."""
 
+import ast
 import datetime
 import difflib
 import functools
@@ -202,6 +203,17 @@ def question_text(inputs: Mapping[str, Any]) -> str:
     if len(texts) == 1:
         return next(iter(texts.values()))
     return json.dumps({name: text.strip() for name, text in texts.items()}, ensure_ascii=False)
+
+
+def as_list(text: str) -> list[Any] | None:
+    """A list that was written into one cell, as JSON or as Python prints it."""
+    if text.startswith("[") and text.endswith("]") and len(text) < 100_000:
+        for parse in (lambda t: json.loads(t, parse_float=str), ast.literal_eval):
+            try:
+                return list(map(cell_text, parse(text)))
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                continue
+    return None
 
 
 def _decoded(raw: bytes) -> str:

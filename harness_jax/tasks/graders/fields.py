@@ -8,12 +8,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from harness_jax.formats.table import column_key
+from harness_jax.formats.table import as_list, column_key
 from harness_jax.judge import json_objects
 from harness_jax.tasks.graders import Comparison
 from harness_jax.tasks.graders.numeric import as_number
 from harness_jax.tasks.graders.text import as_it_looks, same_text
-from harness_jax.tasks.table import as_list
 from harness_jax.tasks.task import Grade, Mark
 
 JSON_RULE = "The answer is a JSON object, and the score is the share of its fields that are right."
