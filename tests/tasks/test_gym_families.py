@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness_jax.errors import InputError
-from harness_jax.tasks.gym import families, generator, puzzle24, wording
+from harness_jax.tasks.gym import families, puzzle24, upstream, wording
 from harness_jax.tasks.gym.wording import LAYOUTS
 from harness_jax.tasks.load import load_task
 from harness_jax.tasks.task import Question
@@ -222,19 +222,19 @@ def test_a_repeated_draw_generates_nothing_and_cannot_be_spoilt(monkeypatch):
     first = task.sample("scoring", 3, seed=0)
     kept = first.copy()
     first.clear()
-    monkeypatch.setattr(generator, "entries", None)
+    monkeypatch.setattr(upstream, "entries", None)
     assert task.sample("scoring", 3, seed=0) == kept
 
 
 def test_a_codeio_program_that_never_ends_is_skipped():
     code = (
         "from reasoning_gym.code.codeio import CodeIODataset as Programs\n"
-        "from harness_jax.tasks.gym import generator\n"
+        "from harness_jax.tasks.gym import upstream\n"
         "def entry(self, index):\n"
         "    while index == 1: pass\n"
         "    return index\n"
-        "Programs.__getitem__, generator._MAX_PROGRAM_SECONDS = entry, 0.05\n"
-        "print(list(generator.entries('codeio', {}, 0, 3)))"
+        "Programs.__getitem__, upstream._MAX_PROGRAM_SECONDS = entry, 0.05\n"
+        "print(list(upstream.entries('codeio', {}, 0, 3)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], timeout=120) == b"[0, 2]\n"
 

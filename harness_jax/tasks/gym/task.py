@@ -13,7 +13,7 @@ from reasoning_gym.factory import DATASETS
 from harness_jax.errors import InputError
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.tasks.graders import LIMITS, pack, to_grade
-from harness_jax.tasks.gym import families, generator, wording
+from harness_jax.tasks.gym import families, upstream, wording
 from harness_jax.tasks.splits import GeneratorSplits
 from harness_jax.tasks.task import DEFAULT_LIMIT, Grade, Question, Split, option_pairs
 
@@ -52,7 +52,7 @@ class GymTask:
 
     async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
         result = await sandbox.call(
-            "harness_jax.tasks.gym.scorer:score",
+            f"{upstream.__name__}:score",
             self._spec.family,
             self._spec.grader,
             answer,
@@ -62,8 +62,8 @@ class GymTask:
         return to_grade(result)
 
     def _generate(self, seed: int, count: int) -> Iterator[Question]:
-        forked = self._spec.family in generator.FORKED_FAMILIES
-        entries = generator.forked_entries if forked else generator.entries
+        forked = self._spec.family in upstream.FORKED_FAMILIES
+        entries = upstream.forked_entries if forked else upstream.entries
         for entry in entries(self._spec.family, self._spec.settings, seed, count):
             answer = entry["answer"]
             yield Question(entry["question"], None if answer is None else str(answer), entry)

@@ -1,11 +1,17 @@
-"""Generates Reasoning Gym's entries, without side effects on this process.
+"""Runs Reasoning Gym's own scorers and generators, without side effects on this process.
 
-Some families need a process of their own. One warm process, with a fixed hash seed, imports the
+Scorers run in the sandbox, and nine of them execute the answer. The sandbox protects the machine
+from that, but the gold entry lies in the same process, so only literals and plain formulas may get
+as far as being executed.
+
+Some generators need a process of their own. One warm process, with a fixed hash seed, imports the
 package once and forks for each request. So a request starts at once, and nothing that an earlier
 one executed can change its entries.
 """
 
+import ast
 import atexit
+import base64
 import contextlib
 import functools
 import io
@@ -26,6 +32,7 @@ import numpy as np
 import reasoning_gym
 
 from harness_jax.errors import InputError, UnavailableError
+from harness_jax.tasks.gym import puzzle24
 
 Entry = dict[str, Any]
 
@@ -47,6 +54,42 @@ FORKED_FAMILIES = {
     "ransom_note",
     "word_ladder",
 }
+
+_USE_EVAL = {"binary_matrix", "n_queens", "spiral_matrix", "string_insertion"}
+_USE_SYMPY = {
+    "countdown",
+    "intermediate_integration",
+    "polynomial_multiplication",
+    "puzzle24",
+    "simple_integration",
+}
+_FORMULA = re.compile(  # No strings, attributes or subscripts, and only harmless names.
+    r"""(?: [-+*/^%!(),\s]
+          | (?: \d+\.?\d* | \.\d+ ) (?: [eE][-+]?\d+ )?
+          | \b (?: [A-Za-z]\d? | a?(?: sin|cos|tan|cot|sec|csc )h? | exp | log | ln | sqrt | cbrt
+                 | pi | [Aa]bs | Rational | Integral ) \b
+        )*+""",
+    re.VERBOSE | re.ASCII,
+)
+
+
+def score(family: str, grader: str, answer: str, packed: str) -> tuple[float, str]:
+    """The score, partial credit included, and feedback."""
+    settings, entry = pickle.loads(base64.b64decode(packed))
+    dataset = reasoning_gym.create_dataset(family, seed=0, size=1, **settings)
+    if family == "puzzle24" and grader == "checked":
+        return puzzle24.score(answer, entry["metadata"]["numbers"], dataset.config.operators)
+    if family == "game_of_life_halting":  # The package takes any text for True.
+        return float(answer.strip().casefold() == entry["answer"].casefold()), ""
+    feedback = ""
+    if family in _USE_EVAL:
+        # These compare the plain text first, so the check belongs where they call `eval`.
+        vars(sys.modules[type(dataset).__module__])["eval"] = ast.literal_eval
+    if family in _USE_SYMPY and not _FORMULA.fullmatch(answer):
+        answer, feedback = "?", "The answer is not a plain formula."  # It scores as any nonsense.
+    if family in _USE_SYMPY and "Integral" in answer and "Integral" not in entry["answer"]:
+        answer, feedback = "?", "The answer leaves the integral unevaluated."
+    return float(dataset.score_answer(answer, entry)), feedback
 
 
 def entries(family: str, settings: Mapping[str, Any], seed: int, count: int) -> Iterator[Entry]:
