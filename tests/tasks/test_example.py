@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 from harness_jax.tasks.load import load_task
@@ -24,5 +25,10 @@ def test_the_example_grades_its_own_questions_and_explains_mistakes(grade):
     ]
 
 
-def test_the_manual_shows_the_example_as_it_is():
-    assert EXAMPLE.read_text() in (ROOT / "docs/tasks.md").read_text(encoding="utf-8")
+def test_the_manuals_example_accepts_any_proper_factor(grade, tmp_path):
+    section = (ROOT / "docs/tasks.md").read_text(encoding="utf-8").partition("## Python files")[2]
+    (file := tmp_path / "factors.py").write_text(re.search(r"(?s)```python\n(.*?)```", section)[1])
+    task = load_task(str(file))
+    assert {grade(task, q, q.expected).score for q in task.sample("scoring", 3, seed=0)} == {1}
+    question = Question("", None, {"number": 12})
+    assert [grade(task, question, answer).score for answer in ("3", "6", "5", "12")] == [1, 1, 0, 0]
