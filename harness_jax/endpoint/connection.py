@@ -6,6 +6,7 @@ import email.utils
 import json
 import os
 import re
+import ssl
 import string
 import time
 import urllib.parse
@@ -20,6 +21,7 @@ from harness_jax.errors import BadRequestError, InputError, OutageError
 from harness_jax.settings import EndpointSettings
 
 _CONNECT_SECONDS = 5
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _UNKNOWN_MODEL = re.compile(r"\bmodel\b.{0,100}not (found|exist)|(invalid|unknown) model", re.I)
 _NO_QUOTA = re.compile(r"insufficient_quota|PerDay")  # OpenAI's and Google's codes in a 429.
 _TOO_LONG = re.compile(r"too (long|large)|context.(length|size|window)|exceed.{0,60}tokens", re.I)
@@ -208,13 +210,16 @@ class Connection:
         self.reached = False  # The server has sent a response of any kind.
 
     def open(self) -> None:
-        size = self._settings.max_concurrent
+        size, local = self._settings.max_concurrent, self._url.host in _LOOPBACK
+        # Loading the root certificates takes 20 ms. A context without any trusts no server.
+        no_tls = local and self._url.scheme == "http"
         try:
             self._client = httpx.AsyncClient(
                 headers=self._credentials.headers,
                 timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
                 limits=httpx.Limits(max_connections=size, max_keepalive_connections=size),
-                trust_env=self._url.host not in ("localhost", "127.0.0.1", "::1"),  # For proxies.
+                trust_env=not local,  # For proxies.
+                verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if no_tls else True,
             )
         except (ImportError, ValueError, httpx.InvalidURL):  # Their text may quote a password.
             raise InputError(_BAD_PROXY) from None

@@ -122,7 +122,7 @@ def _flatten(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 
 def _set(section: Any, path: list[str], value: Any, name: str) -> Any:
-    kinds = typing.get_type_hints(type(section), include_extras=True)
+    kinds = type(section).__annotations__
     head, *rest = path
     if head not in kinds or bool(rest) != dataclasses.is_dataclass(kinds[head]):
         known = dotted(dataclasses.asdict(Settings()))
@@ -189,7 +189,7 @@ def _task_entry(value: Any) -> str | TaskEntry:
     fields = value.to_dict() if hasattr(value, "to_dict") else value
     if not (isinstance(fields, Mapping) and fields.get("task")):
         raise ValueError("a list of tasks, or of dicts that each have a `task`")
-    kinds, own = typing.get_type_hints(TaskEntry), {}
+    kinds, own = TaskEntry.__annotations__, {}
     for name, given in fields.items():
         if name not in kinds:
             raise InputError(f"A task has no setting {name}. It takes: {', '.join(kinds)}.")
