@@ -11,8 +11,8 @@ from harness_jax.chat import stable_hash
 from harness_jax.errors import InputError, RefusedError, UnavailableError
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.tasks.constant import best_constant
+from harness_jax.tasks.graders.confined import Pattern
 from harness_jax.tasks.graders.judge import JudgeGrader
-from harness_jax.tasks.graders.pattern import Pattern
 from harness_jax.tasks.graders.text import words
 from harness_jax.tasks.task import Grade, Question, Task
 

@@ -10,8 +10,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import chardet
-
 from harness_jax.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -79,6 +77,8 @@ def decode(path: Path, raw: bytes, encoding: str | None = None) -> str:
 
 
 def _detect(raw: bytes) -> str:
+    import chardet  # It is slow to import, and the sandbox needs only `load_module`.
+
     found = chardet.detect(
         raw,
         max_bytes=len(raw) + 1,

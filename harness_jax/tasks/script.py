@@ -17,8 +17,7 @@ from harness_jax.errors import InputError
 from harness_jax.formats.text import load_module, read_python
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.sandbox.process import Result
-from harness_jax.tasks import script_grader
-from harness_jax.tasks.graders import LIMITS, pack, to_grade
+from harness_jax.tasks.graders.confined import LIMITS, call_function, pack, to_grade
 from harness_jax.tasks.graders.text import exact_match
 from harness_jax.tasks.splits import GeneratorSplits
 from harness_jax.tasks.task import DEFAULT_LIMIT, Grade, Question, Split
@@ -114,7 +113,7 @@ class ScriptFile:
 
     async def _confined(self, sandbox: Sandbox, name: str, answer: str, item: Any) -> Result:
         return await sandbox.call(
-            f"{script_grader.__name__}:grade",
+            f"{call_function.__module__}:call_function",
             self._script,
             name,
             answer,

@@ -5,7 +5,7 @@ import pytest
 from harness_jax.chat import Completion
 from harness_jax.errors import BadRequestError, InputError, UnavailableError
 from harness_jax.sandbox.limits import Limits
-from harness_jax.tasks.graders import function, pattern
+from harness_jax.tasks.graders import confined, function
 from harness_jax.tasks.graders.fields import FieldTally, describe_tallies, tally
 from harness_jax.tasks.task import Grade
 from tests.tasks.rows import load
@@ -93,7 +93,7 @@ def test_a_grader_that_cannot_work_is_refused_on_loading(grader, message):
 
 
 def test_a_pattern_that_never_ends_is_a_fault(grade, monkeypatch):
-    monkeypatch.setattr(pattern, "LIMITS", Limits(seconds=0.2))
+    monkeypatch.setattr(confined, "PATTERN_LIMITS", Limits(seconds=0.2))
     result = graded(grade, "a", "a" * 50, grader="regex?pattern=(a+)+b")
     assert (result.score, result.fault) == (0, True)
 

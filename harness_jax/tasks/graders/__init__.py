@@ -1,18 +1,11 @@
-"""The `Grader` protocol, the kind that compares two texts, and helpers for confined graders."""
+"""The `Grader` protocol, and the kind of grader that compares two texts."""
 
-import base64
-import math
-import pickle
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Protocol
 
-from harness_jax.sandbox.limits import Limits
 from harness_jax.sandbox.pool import Sandbox
-from harness_jax.sandbox.process import Result
 from harness_jax.tasks.task import Grade, Question
-
-LIMITS = Limits(seconds=10)
 
 
 class Grader(Protocol):
@@ -47,16 +40,3 @@ class Comparison:
         if best.score < 1 and (others := list(golds[1:])):
             return replace(best, feedback=f"{best.feedback} Also accepted: {others}".strip())
         return best
-
-
-def pack(item: Any) -> str:
-    """An item as a pickle, for a sandbox to load. JSON would lose tuples and SymPy objects."""
-    return base64.b64encode(pickle.dumps(item)).decode()
-
-
-def to_grade(result: Result) -> Grade:
-    """Reads the `[score, feedback]` of a confined grader, which an answer may have subverted."""
-    match result.value:
-        case [float(score), str(feedback)] if not math.isnan(score):
-            return Grade(min(max(score, 0.0), 1.0), feedback)
-    return Grade(0.0, f"The grader failed: {result.detail or 'it gave no number'}", fault=True)

@@ -10,11 +10,11 @@ from harness_jax.formats.text import split_plugin
 from harness_jax.settings import Settings
 from harness_jax.tasks.graders import Grader
 from harness_jax.tasks.graders.choice import choice
+from harness_jax.tasks.graders.confined import Pattern
 from harness_jax.tasks.graders.fields import fields
 from harness_jax.tasks.graders.function import FileFunction
 from harness_jax.tasks.graders.judge import JudgeGrader
 from harness_jax.tasks.graders.numeric import is_worked, numeric
-from harness_jax.tasks.graders.pattern import Pattern
 from harness_jax.tasks.graders.text import EXACT, f1, normalised, stated
 from harness_jax.tasks.task import TEXT, Forms, read_options
 

@@ -12,7 +12,7 @@ from reasoning_gym.factory import DATASETS
 
 from harness_jax.errors import InputError
 from harness_jax.sandbox.pool import Sandbox
-from harness_jax.tasks.graders import LIMITS, pack, to_grade
+from harness_jax.tasks.graders.confined import LIMITS, pack, to_grade
 from harness_jax.tasks.gym import families, upstream, wording
 from harness_jax.tasks.splits import GeneratorSplits
 from harness_jax.tasks.task import DEFAULT_LIMIT, Grade, Question, Split, option_pairs
