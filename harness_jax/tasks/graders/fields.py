@@ -74,12 +74,15 @@ def tally(marks: Iterable[Sequence[Sequence[Any]]]) -> list[FieldTally]:
 
     A trial that gave no answer is wrong in every field.
     """
-    trials = list(marks)
-    by_field = defaultdict(list)
+    trials, by_field, tallies = list(marks), defaultdict(list), []
     for mark in (Mark(*each) for trial in trials for each in trial):
         by_field[mark.name].append(mark)
     unanswered = sum(not trial for trial in trials)
-    return [_of_field(name, some, unanswered) for name, some in by_field.items()]
+    for name, some in by_field.items():
+        wrong = Counter((m.expected.lower(), m.given.lower()) for m in some if not m.right)
+        right, confusions = len(some) - wrong.total(), [(*k, n) for k, n in wrong.most_common()]
+        tallies.append(FieldTally(name, right, len(some) + unanswered, confusions))
+    return tallies
 
 
 def describe_tallies(tallies: Sequence[FieldTally]) -> str:
@@ -92,12 +95,6 @@ def describe_tallies(tallies: Sequence[FieldTally]) -> str:
         )
         for field in tallies[:_FIELDS_SHOWN]
     )
-
-
-def _of_field(name: str, marks: list[Mark], unanswered: int) -> FieldTally:
-    wrong = Counter((m.expected.lower(), m.given.lower()) for m in marks if not m.right)
-    confusions = [(expected, given, count) for (expected, given), count in wrong.most_common()]
-    return FieldTally(name, len(marks) - wrong.total(), len(marks) + unanswered, confusions)
 
 
 class _Number(str):

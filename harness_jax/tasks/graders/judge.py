@@ -6,7 +6,7 @@ is removed, and only the very end of the judge's reply counts.
 
 import json
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from harness_jax.chat import Completion, LanguageModel, Message, Sampling, stable_hash, valid_text
 from harness_jax.errors import BadRequestError, OutageError, RefusedError
@@ -30,11 +30,11 @@ _ANYWHERE = re.compile(_VERDICT, re.IGNORECASE)
 _AT_END = re.compile(rf"{_VERDICT}[\s.*_`]{{0,20}}\Z", re.IGNORECASE)
 _CONTROL = Question("What colour is a clear sky?", "Blue", {"answers": ["Blue"]})
 _ASKINGS = 2
-_KEPT = 100_000
+_KEPT = 100_000  # Verdicts that are remembered.
 
 
 class JudgeGrader:
-    """`model` is set once the command has opened its models."""
+    """Grades by asking a model. `model` is set once the command has opened its models."""
 
     model: LanguageModel
 
@@ -48,22 +48,14 @@ class JudgeGrader:
         """Any text will do."""
 
     async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
-        try:
-            return await self._ask(question, answer)
-        except (BadRequestError, UnreadableReplyError) as error:
-            failure = f"The judge failed on this answer: {error}"
-        try:  # If a harmless answer fares no better, the fault is not the answer's.
-            await self._ask(question, question.expected or "I do not know.")
-        except (BadRequestError, UnreadableReplyError) as error:
-            await self._require_verdicts()
-            raise RefusedError(f"The judge refuses this row: {error}") from None
-        return Grade(0.0, failure, fault=True)
-
-    async def _require_verdicts(self) -> None:
-        try:
-            await self._ask(_CONTROL, "Blue")
-        except (BadRequestError, UnreadableReplyError) as error:
-            raise OutageError(f"The judge does not grade: {error}") from None
+        """If the judge gives no verdict, easier cases show whose fault that is."""
+        if not (grade := await self._ask(question, answer)).fault:
+            return grade
+        if not (harmless := await self._ask(question, question.expected or "I do not know.")).fault:
+            return replace(grade, feedback=f"The judge failed on this answer: {grade.feedback}")
+        if not (control := await self._ask(_CONTROL, "Blue")).fault:
+            raise RefusedError(f"The judge refuses this row: {harmless.feedback}")
+        raise OutageError(f"The judge does not grade: {control.feedback}")
 
     async def _ask(self, question: Question, answer: str) -> Grade:
         case = {
@@ -79,7 +71,10 @@ class JudgeGrader:
         if key in self._grades:
             return self._grades[key]
         seeds = (stable_hash(key, attempt) for attempt in range(_ASKINGS))
-        grade = await ask_judge(self.model, messages, self._sampling, seeds, _parse_grade)
+        try:
+            grade = await ask_judge(self.model, messages, self._sampling, seeds, _parse_grade)
+        except (BadRequestError, UnreadableReplyError) as error:
+            return Grade(0.0, str(error), fault=True)
         return self._grades.setdefault(key, grade) if len(self._grades) < _KEPT else grade
 
 

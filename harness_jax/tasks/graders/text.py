@@ -6,7 +6,7 @@ Every repeat in these patterns is bounded or possessive, so their time is linear
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Literal
 
 from harness_jax.tasks.graders import Comparison
@@ -123,48 +123,36 @@ class Golds:
         keys = map(self.key, _unwrapped(answer))
         return next((k for k in keys if k in self._keys or k.casefold() in self._cased), None)
 
-    def is_another(self, answer: str, gold: str) -> bool:
-        """Whether the answer is a gold answer of the file other than this one."""
-        return self.given(answer) not in (None, self.key(gold))
-
     def _folded(self, spelling: str) -> str:
         return spelling if spelling.casefold() in self._cased else spelling.casefold()
 
 
 def stated(golds: Collection[str]) -> Comparison:
     """The grader that wants the gold answer, apart from its presentation."""
-    known = Golds(golds)
-
-    def compare(answer: str, gold: str) -> Grade:
-        return Grade(float(is_stated(answer, gold) and not known.is_another(answer, gold)))
-
-    return Comparison(EXACT_RULE, compare, key=known.key)
+    return _lenient(golds, is_stated, EXACT_RULE)
 
 
 def normalised(golds: Collection[str]) -> Comparison:
     """The grader that also ignores punctuation and articles."""
-    known = Golds(golds)
-
-    def compare(answer: str, gold: str) -> Grade:
-        return Grade(float(_same_words(answer, gold) and not known.is_another(answer, gold)))
-
     rule = "The answer must match, apart from case, punctuation and articles."
-    return Comparison(rule, compare, key=known.key)
+    return _lenient(golds, _same_words, rule)
 
 
 def f1(golds: Collection[str]) -> Comparison:
     """The grader that scores the overlap of words."""
+    rule = "The score is the F1 of the answer's words against the expected ones."
+    return _lenient(golds, _overlap, rule)
+
+
+def _lenient(golds: Collection[str], score: Callable[[str, str], float], rule: str) -> Comparison:
+    """Grades by `score(answer, gold)`, but never takes one of the file's answers for another."""
     known = Golds(golds)
 
     def compare(answer: str, gold: str) -> Grade:
-        *_, bare = _unwrapped(answer)
-        given, wanted = Counter(words(bare)), Counter(words(gold))
-        overlap = 2 * (given & wanted).total() / (given.total() + wanted.total())
-        if overlap < 1 and not _same_words(answer, gold):
-            return Grade(overlap)
-        return Grade(float(not known.is_another(answer, gold)))
+        credit = float(score(answer, gold))
+        is_another = credit == 1 and known.given(answer) not in (None, known.key(gold))
+        return Grade(0.0 if is_another else credit)
 
-    rule = "The score is the F1 of the answer's words against the expected ones."
     return Comparison(rule, compare, key=known.key)
 
 
@@ -210,6 +198,13 @@ def _same_words(answer: str, gold: str) -> bool:
     return is_stated(answer, gold) or any(
         read(given) == read(gold) for given in {answer, bare} for read in (words, _pieces)
     )
+
+
+def _overlap(answer: str, gold: str) -> float:
+    *_, bare = _unwrapped(answer)
+    given, wanted = Counter(words(bare)), Counter(words(gold))
+    overlap = 2 * (given & wanted).total() / (given.total() + wanted.total())
+    return 1.0 if overlap == 1 or _same_words(answer, gold) else overlap
 
 
 def _pieces(text: str) -> list[str]:
