@@ -7,6 +7,7 @@ Tables and transcripts build on `parse_json` and `parquet_rows`.
 
 import bz2
 import codecs
+import contextlib
 import gzip
 import io
 import json
@@ -22,7 +23,7 @@ from typing import IO, Any, TypeVar
 from harness_jax.chat import valid_text
 from harness_jax.errors import InputError
 from harness_jax.formats.text import unreadable
-from harness_jax.runs.progress import Bar
+from harness_jax.runs.progress import progress
 
 logger = logging.getLogger(__name__)
 
@@ -48,23 +49,26 @@ class NotJsonError(ValueError):
         self.line = line
 
 
-def read_records(path: Path, parse: Callable[[Record], T], bar: Bar | None = None) -> Iterator[T]:
-    """Each record of a file or a folder, after `parse`.
+def read_records(path: Path, parse: Callable[[Record], T], doing: str = "") -> Iterator[T]:
+    """Each record of a file or a folder, after `parse`, which raises `ValueError` for a bad one.
 
-    `parse` raises `ValueError` for a bad record. `bar` advances to `megabytes(path)`.
+    With a verb for what we are `doing`, such as "Indexing", it shows its progress.
     """
-    before = shown = 0
-    for file in files_of(path):
-        with _open(file) as stream:
-            for where, records in _members(stream, str(file)):
-                for parsed in _parse_records(records, parse, where):
-                    yield parsed
-                    if bar and (done := (before + stream.tell()) // 10**6) > shown:
-                        bar.advance(done - shown)
-                        shown = done
-        before += file.stat().st_size
-    if bar and (rest := math.ceil(before / 10**6) - shown):
-        bar.advance(rest)
+    files, before, shown = files_of(path), 0, 0
+    total = math.ceil(sum(file.stat().st_size for file in files) / 10**6)
+    label = f"{doing} {path.name}, MB"
+    with progress(label, total=total) if doing else contextlib.nullcontext() as bar:
+        for file in files:
+            with _open(file) as stream:
+                for where, records in _members(stream, str(file)):
+                    for parsed in _parse_records(records, parse, where):
+                        yield parsed
+                        if bar and (done := (before + stream.tell()) // 10**6) > shown:
+                            bar.advance(done - shown)
+                            shown = done
+            before += file.stat().st_size
+        if bar and total > shown:
+            bar.advance(total - shown)
 
 
 def files_of(path: Path) -> list[Path]:
@@ -78,11 +82,8 @@ def files_of(path: Path) -> list[Path]:
     return [path]
 
 
-def megabytes(path: Path) -> int:
-    return math.ceil(sum(file.stat().st_size for file in files_of(path)) / 10**6)
-
-
 def required_field(record: Record, name: str) -> Any:
+    """The field's value. If it is absent or null, raises `ValueError`."""
     if record.get(name) is None:
         keys = [key for key, value in record.items() if value is not None]
         raise ValueError(f"no `{name}` among the keys {keys!r:.200}. Fix or remove the record")
@@ -187,7 +188,8 @@ def _parse_records(records: Iterator[Any], parse: Callable[[Record], T], where: 
         cause = "is not UTF-8 text, or is cut short. Save it as UTF-8, or download it again"
         raise InputError(f"{where}, record {number} or later: the file {cause}.") from None
     except ValueError as error:
-        raise InputError(f"{where}, record {number}: {error}.") from None
+        advice = f" {_ADVICE}." if isinstance(error, NotJsonError) else ""
+        raise InputError(f"{where}, record {number}: {error}.{advice}") from None
     except _DAMAGE as error:
         raise _damaged(f"{where}, record {number} or later", error) from None
 
@@ -209,7 +211,8 @@ def _members(source: Any, where: str) -> _Members:
         elif head.startswith(b"PAR1"):
             yield where, parquet_rows(stream)
         else:  # TextIOWrapper asks whether it can seek, which a tar stream cannot answer.
-            yield where, _json_records(codecs.getreader(json.detect_encoding(head))(stream))
+            text = codecs.getreader(json.detect_encoding(head))(stream)
+            yield where, (value for _, value in json_values(read=text.read))
 
 
 def _tar_members(stream: IO[bytes], where: str) -> _Members:
@@ -228,13 +231,6 @@ def _tar_members(stream: IO[bytes], where: str) -> _Members:
 
 def _damaged(where: str, error: Exception) -> InputError:
     return InputError(f"{where}: the file is cut short or damaged ({error}). Download it again.")
-
-
-def _json_records(stream: codecs.StreamReader) -> Iterator[Any]:
-    try:
-        yield from (value for _, value in json_values(read=stream.read))
-    except NotJsonError as error:
-        raise ValueError(f"{error}. {_ADVICE}") from None
 
 
 def _decimal(spelling: str) -> float | str:

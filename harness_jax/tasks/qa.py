@@ -14,15 +14,7 @@ from typing import Any, NamedTuple
 
 from harness_jax.chat import stable_hash
 from harness_jax.errors import InputError
-from harness_jax.formats.records import (
-    Record,
-    log_remarks,
-    megabytes,
-    read_records,
-    required_field,
-    text_of,
-)
-from harness_jax.runs.progress import progress
+from harness_jax.formats.records import Record, log_remarks, read_records, required_field, text_of
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.tasks import saved
 from harness_jax.tasks.splits import wording
@@ -125,7 +117,9 @@ class QaTask:
         if not file:
             raise InputError(f"{dataset.prefix}: names no file. Use {dataset.prefix}:FILE.")
         self._dataset, self._path = dataset, Path(file).expanduser()
-        options = _options(query, dataset)
+        forms: Forms = {"part": PARTS, "metric": tuple(METRICS), "corpus": "PATH"}
+        aliases = {"aliases": "PATH"} if dataset is TWO_WIKI else {}
+        options = read_options(dataset.prefix, query, {**forms, **aliases})
         self._part, self._metric = options.get("part"), options.get("metric", "em")
         shown = "&".join(f"{key}={options[key]}" for key in ("part", "metric") if key in options)
         self.name = f"{dataset.prefix}:{self._path.name}?{shown}".removesuffix("?")
@@ -177,12 +171,6 @@ def _question(row: QaRow, held: Container[Passage]) -> Question:
         for title, text in row.supporting
     )
     return Question(row.question, row.answers[0], item, supporting)
-
-
-def _options(query: str, dataset: Dataset) -> dict[str, str]:
-    aliases = {"aliases": "PATH"} if dataset is TWO_WIKI else {}
-    forms: Forms = {"part": PARTS, "metric": tuple(METRICS), "corpus": "PATH", **aliases}
-    return read_options(dataset.prefix, query, forms)
 
 
 def _interleaved(questions: Sequence[Question]) -> list[Question]:
@@ -250,9 +238,8 @@ def _with_aliases(rows: list[QaRow], path: Path, named: str | None) -> list[QaRo
 
 def _save_rows(path: Path, dataset: Dataset, target: Path, blanks: bool) -> None:
     remarks: Counter[str] = Counter()
-    with progress(f"Reading {path.name}, MB", total=megabytes(path)) as bar:
-        read = read_records(path, lambda record: read_row(record, dataset, remarks, blanks), bar)
-        rows = [row for row in read if row]
+    read = read_records(path, lambda each: read_row(each, dataset, remarks, blanks), "Reading")
+    rows = [row for row in read if row]
     distinct = dict.fromkeys(rows)
     remarks["records skipped as repeats: {}"] = len(rows) - len(distinct)
     if not rows:

@@ -35,13 +35,11 @@ from harness_jax.formats.records import (
     Record,
     files_of,
     log_remarks,
-    megabytes,
     read_records,
     required_field,
     text_of,
 )
 from harness_jax.formats.text import read_text
-from harness_jax.runs.progress import progress
 from harness_jax.tasks import saved
 from harness_jax.tasks.task import Passage
 
@@ -68,9 +66,6 @@ _TEXT = (".txt", ".text", ".rst", *_MARKDOWN)
 _UNREAD = (".pdf", ".doc", ".docx", ".html", ".htm", ".rtf", ".csv", ".tsv", ".xlsx")
 _FENCE_OR_HEADING = re.compile(r"^(?:(```|~~~).*|#{1,6}[ \t]+(.*\S).*)$", re.MULTILINE)
 _BREAKS = ("\n\n", "\n", ". ", " ")  # Where a passage may end, the best first.
-
-Paragraphs = Callable[[Record], Iterable[Passage]]
-_Read = Callable[[Counter[str]], Iterable[Passage]]  # It counts what it skips.
 
 
 class Index:
@@ -148,41 +143,39 @@ def open_corpus(path: Path, index_folder: str) -> Index:
         names = [_document_name(path, file) for file in files]
         key = names, _PASSAGE_CHARS, _READING_FORMAT, _INDEX_FORMAT
         folder = saved.folder_for(index_folder, "bm25", files, *key)
-        return _open_index(path, folder, lambda remarks: _read_documents(path, files, remarks))
+        return _open_index(path, folder, _read_documents(path, files))
     return open_pool(path, index_folder, "", lambda record: [_record_passage(record)])
 
 
-def open_pool(path: Path, index_folder: str, dataset: str, paragraphs: Paragraphs) -> Index:
+def open_pool(
+    path: Path, index_folder: str, dataset: str, paragraphs: Callable[[Record], Iterable[Passage]]
+) -> Index:
     """The index of the paragraphs that come with a file's questions."""
 
-    def read(remarks: Counter[str]) -> Iterator[Passage]:
-        remarks["text files skipped beside its larger files of records: {}"] = len(_texts_in(path))
-        with progress(f"Indexing {path.name}, MB", total=megabytes(path)) as bar:
-            for passages in read_records(path, paragraphs, bar):
-                yield from passages
+    def read() -> Iterator[Passage]:
+        for passages in read_records(path, paragraphs, "Indexing"):
+            yield from passages
+        skipped = len(_texts_in(path))
+        log_remarks(path, {"text files skipped beside its larger files of records: {}": skipped})
 
     folder = saved.folder_for(index_folder, "bm25", path, dataset, _INDEX_FORMAT)
-    return _open_index(path, folder, read, pooled=bool(dataset))
+    return _open_index(path, folder, read(), pooled=bool(dataset))
 
 
-def _open_index(path: Path, folder: Path, read: _Read, pooled: bool = False) -> Index:
-    def write(empty: Path) -> None:
-        if not _write_index(empty, _distinct(path, read)):
-            raise InputError(
-                f"{path} has no passages to search. Name .txt or .md files, or JSON lines of "
-                '{"title": ..., "text": ...}.'
-            )
-
+def _open_index(
+    path: Path, folder: Path, passages: Iterator[Passage], pooled: bool = False
+) -> Index:
+    """The index in `folder`. The `passages` are read only if it has to be built."""
     if (index := _open_indexes.get(folder)) is None:
-        saved.ensure(folder, write)
+        saved.ensure(folder, lambda empty: _write_index(empty, path, _distinct(path, passages)))
         index = _open_indexes[folder] = Index(folder, pooled=pooled)
     return index
 
 
-def _distinct(path: Path, read: _Read) -> Iterator[Passage]:
+def _distinct(path: Path, passages: Iterable[Passage]) -> Iterator[Passage]:
     seen: set[bytes] = set()
     remarks: Counter[str] = Counter()
-    for passage in read(remarks):
+    for passage in passages:
         digest = hashlib.sha1(f"{passage.title}\0{passage.text}".encode()).digest()
         if not passage.text:
             remarks["passages skipped for having no text: {}"] += 1
@@ -211,8 +204,7 @@ def _record_passage(record: Record) -> Passage:
     return Passage(title.strip(), " ".join(filter(None, sentences)))
 
 
-def _write_index(folder: Path, passages: Iterable[Passage]) -> bool:
-    """Saves a BM25 index in `folder`. False if the passages have no word to search for."""
+def _write_index(folder: Path, source: Path, passages: Iterable[Passage]) -> None:
     numbers: dict[str, int] = defaultdict(itertools.count().__next__)
     tokens, ends = array("i"), array("q", [0])
 
@@ -224,12 +216,14 @@ def _write_index(folder: Path, passages: Iterable[Passage]) -> bool:
 
     _write_texts(folder / "passages", titles_and_texts())
     if not tokens:
-        return False
+        raise InputError(
+            f"{source} has no passages to search. Name .txt or .md files, or JSON lines of "
+            '{"title": ..., "text": ...}.'
+        )
     terms, term_of_word = np.unique(np.array(_stems(numbers), dtype="T"), return_inverse=True)
     _write_texts(folder / "terms", terms)
     counts = _counts(term_of_word.astype(np.int32)[tokens], np.asarray(ends), len(terms))
     _scorer(counts, lengths=np.diff(ends)).save(folder)
-    return True
 
 
 def _counts(tokens: np.ndarray, ends: np.ndarray, terms: int) -> sparse.csc_matrix:
@@ -332,11 +326,11 @@ def _texts_in(folder: Path) -> list[Path]:
     return [file for file in _visible(folder) if file.suffix.lower() in _TEXT]
 
 
-def _read_documents(path: Path, files: list[Path], remarks: Counter[str]) -> Iterator[Passage]:
+def _read_documents(path: Path, files: list[Path]) -> Iterator[Passage]:
     """The passages of text files, titled by the file's name and any Markdown heading."""
     if path.is_dir():
         skipped = len(_visible(path)) - len(files)
-        remarks["files skipped, as neither text nor Markdown: {}"] = skipped
+        log_remarks(path, {"files skipped, as neither text nor Markdown: {}": skipped})
     for file in files:
         text, name = read_text(file, _MAX_DOCUMENT_BYTES), _document_name(path, file)
         sections = _sections(text) if file.suffix.lower() in _MARKDOWN else [("", text)]
