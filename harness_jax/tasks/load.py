@@ -31,10 +31,27 @@ def load_task(
         )
     if kind in DATASETS:
         return QaTask(DATASETS[kind], rest, description, corpus, index_folder, reading.blanks)
+    path = Path(spec).expanduser()
     if reading.rows is not None or is_table(spec):
-        task: Task = RowsTask(Path(spec).expanduser(), description, reading)
+        task: Task = RowsTask(path, description, reading)
+    elif kind == "gym":
+        from harness_jax.tasks.gym.task import GymTask
+
+        task = GymTask(rest, description)
+    elif kind == "tfds":
+        from harness_jax.tasks.tfds import TfdsTask
+
+        task = TfdsTask(rest, description)
+    elif path.suffix.lower() == ".py":
+        task = ScriptTask(path, description)
+    elif path.suffix.lower() in (".xls", ".xlsm", ".xlsb", ".ods", ".numbers"):
+        raise InputError(f"{path} is in a format that is not read. Save it as .xlsx or .csv.")
     else:
-        task = _generated_or_prepared(kind, rest, description)
+        raise InputError(
+            f"{spec!r} is not a task. Use gym:FAMILY, hotpotqa:FILE, musique:FILE, 2wiki:FILE, "
+            f"tfds:NAME, terminal:FOLDER, a file of rows ({', '.join(SUFFIXES)}), or a .py file "
+            "that defines questions(seed, n)."
+        )
     if corpus:
         from harness_jax.tasks.retrieval import open_corpus
 
@@ -68,24 +85,3 @@ def _split(spec: str) -> tuple[str, str]:
     kind, colon, rest = spec.partition(":")
     known = colon and kind in ("gym", "tfds", "terminal", *DATASETS)
     return (kind, rest) if known else ("", spec)
-
-
-def _generated_or_prepared(kind: str, spec: str, description: str | None) -> Task:
-    if kind == "gym":
-        from harness_jax.tasks.gym.task import GymTask
-
-        return GymTask(spec, description)
-    if kind == "tfds":
-        from harness_jax.tasks.tfds import TfdsTask
-
-        return TfdsTask(spec, description)
-    path = Path(spec).expanduser()
-    if path.suffix.lower() == ".py":
-        return ScriptTask(path, description)
-    if path.suffix.lower() in (".xls", ".xlsm", ".xlsb", ".ods", ".numbers"):
-        raise InputError(f"{path} is in a format that is not read. Save it as .xlsx or .csv.")
-    raise InputError(
-        f"{spec!r} is not a task. Use gym:FAMILY, hotpotqa:FILE, musique:FILE, 2wiki:FILE, "
-        f"tfds:NAME, terminal:FOLDER, a file of rows ({', '.join(SUFFIXES)}), or a .py file that "
-        "defines questions(seed, n)."
-    )

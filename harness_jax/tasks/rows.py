@@ -31,6 +31,8 @@ from harness_jax.tasks.task import Corpus, Grade, Question, Split, Task
 
 logger = logging.getLogger(__name__)
 
+_FIX = "Fix or remove the row."
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -53,7 +55,7 @@ class RowsTask:
         settings, self.name = reading.settings, path.name
         self.grader_name = settings.grader
         self.grader_source = _source(reading.grader) if reading.grader else ""
-        names = column_names(settings.table, reading.template_columns)
+        names = _column_names(settings.table, reading.template_columns)
         if reading.rows is None:
             wanted = [name for some in names.values() for name in some]
             self.table = read_table(path, wanted, settings.table)
@@ -62,12 +64,7 @@ class RowsTask:
         gold_optional = bool(reading.grader) or not needs_answers(settings.grader)
         optional = (gold_optional or reading.unanswered) and not settings.table.answer_columns
         self.layout = Layout.find(self.table, names, settings.table.answer_separator, optional)
-        self._questions = read_questions(
-            self.table,
-            self.layout,
-            blank_questions=reading.blanks,
-            blank_answers=reading.blanks or reading.unanswered,
-        )
+        self._questions = _read_questions(self.table, self.layout, reading)
         self._grades_all = gold_optional and not self.layout.answers
         self.grader = self._choose_grader(reading)
         self.bad_golds = self._check_golds(reading.blanks)
@@ -247,7 +244,7 @@ def _source(function: Callable[..., Any]) -> str:
 Names = dict[str, tuple[str, ...]]
 
 
-def column_names(settings: TableSettings, of_template: tuple[str, ...]) -> Names:
+def _column_names(settings: TableSettings, of_template: tuple[str, ...]) -> Names:
     """The columns of the question, the answer and the split, by the flag that names them."""
     if of_template and not settings.question_columns:
         inputs = {"template": of_template}
@@ -298,19 +295,17 @@ class Layout:
         return cls(inputs, answers, split, separator, answer_names)
 
 
-def read_questions(
-    table: Table, layout: Layout, *, blank_questions: bool, blank_answers: bool
-) -> list[Question]:
+def _read_questions(table: Table, layout: Layout, reading: Reading) -> list[Question]:
     """The table's questions. A row with a blank question or answer is refused, unless allowed."""
-    questions = []
+    questions, answers_required = [], layout.answers and not (reading.blanks or reading.unanswered)
     for place, row in zip(table.places, table.rows, strict=True):
         try:
             question = _question(row, place, layout)
         except ValueError as error:
-            raise _unusable(table, place, error) from None
-        if not question.text and not blank_questions:
+            raise InputError(f"{table.source}, {place}: {error}. {_FIX}") from None
+        if not question.text and not reading.blanks:
             raise _blank(table, place, row, layout.inputs)
-        if question.expected is None and layout.answers and not blank_answers:
+        if question.expected is None and answers_required:
             raise _blank(table, place, row, layout.answers)
         questions.append(question)
     return questions
@@ -366,11 +361,8 @@ def _blank(
     table: Table, place: str, row: Mapping[str, Any], columns: Mapping[str, str]
 ) -> InputError:
     names = [f"`{name}`" for name in columns]
-    if not any(column in row for column in columns.values()):
-        return _unusable(table, place, f"no {' or '.join(names)} among the keys {list(row)!r:.200}")
-    cause = f"{' and '.join(names)} {'are' if names[1:] else 'is'} empty"
-    return _unusable(table, place, cause, table.why_empty)
-
-
-def _unusable(table: Table, place: str, cause: object, advice: str = "") -> InputError:
-    return InputError(f"{table.source}, {place}: {cause}. Fix or remove the row.{advice}")
+    if any(column in row for column in columns.values()):
+        cause = f"{' and '.join(names)} {'are' if names[1:] else 'is'} empty"
+    else:
+        cause = f"no {' or '.join(names)} among the keys {list(row)!r:.200}"
+    return InputError(f"{table.source}, {place}: {cause}. {_FIX}{table.why_empty}")

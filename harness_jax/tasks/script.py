@@ -22,6 +22,11 @@ from harness_jax.tasks.graders.text import exact_match
 from harness_jax.tasks.splits import GeneratorSplits
 from harness_jax.tasks.task import DEFAULT_LIMIT, Grade, Question, Split
 
+_ADVICE = (
+    "Read files and import your own modules inside `questions`, and put what `grade` needs in "
+    "each item."
+)
+
 
 class ScriptTask:
     """A task whose questions come from a Python file."""
@@ -30,7 +35,7 @@ class ScriptTask:
 
     def __init__(self, path: Path, description: str | None) -> None:
         self.name = path.name
-        self._file = ScriptFile(path, defining="questions(seed, n)")
+        self._file = ScriptFile(path, "questions(seed, n)", "grade", _ADVICE)
         self._path, self._module = self._file.path, self._file.module
         self.has_grader = hasattr(self._module, "grade")
         self._splits = GeneratorSplits(self.name, self._shuffled)
@@ -58,12 +63,7 @@ class ScriptTask:
     async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
         if not self.has_grader:
             return exact_match(question, answer)
-        advice = (
-            "Read files and import your own modules inside `questions`, and put what `grade` "
-            "needs in each item."
-        )
-        harmless = question.expected or ""
-        return await self._file.grade(sandbox, "grade", answer, question.item, harmless, advice)
+        return await self._file.grade(sandbox, question, answer, question.item)
 
     def _shuffled(self, seed: int, count: int) -> list[Question]:
         questions = self.questions(count, seed)
@@ -90,37 +90,29 @@ class ScriptTask:
 class ScriptFile:
     """A user's Python file. It is loaded here, and grades answers only in the sandbox."""
 
-    def __init__(self, path: Path, defining: str) -> None:
-        self.path = path.resolve()
+    def __init__(self, path: Path, defining: str, grader: str, advice: str) -> None:
+        """`grader` names its grading function, and `advice` is for one that cannot run confined."""
+        self.path, self._grader, self._advice = path.resolve(), grader, advice
         source = read_python(path, defining)
         self._script = f"task_{stable_hash(str(self.path), source):x}", str(self.path), source
         with self.running("loading it"):
             self.module = load_module(*self._script)
         self._packages = _installed_imports(source)
 
-    async def grade(
-        self, sandbox: Sandbox, name: str, answer: str, item: Any, harmless: str, advice: str
-    ) -> Grade:
-        """Calls `name(answer, item)` confined. `advice` is for a file that cannot run there."""
-        result = await self._confined(sandbox, name, answer, item)
-        if not isinstance(result.value, str):
+    async def grade(self, sandbox: Sandbox, question: Question, answer: str, item: Any) -> Grade:
+        """Calls the file's grader on `answer` and `item`, in the sandbox."""
+
+        async def call(text: str) -> Result:
+            function = f"{call_function.__module__}:call_function"
+            arguments = self._script, self._grader, text, pack(item)
+            return await sandbox.call(function, *arguments, limits=LIMITS, preload=self._packages)
+
+        if not isinstance((result := await call(answer)).value, str):
             return to_grade(result)
         # It was denied something. If a harmless answer fares no better, every score would be 0.
-        control = await self._confined(sandbox, name, harmless, item)
-        if isinstance(control.value, str):
-            raise InputError(f"{self.path} cannot grade in the sandbox: {control.value}. {advice}")
+        if isinstance(denied := (await call(question.expected or "")).value, str):
+            raise InputError(f"{self.path} cannot grade in the sandbox: {denied}. {self._advice}")
         return to_grade(Result("error", detail=result.value))
-
-    async def _confined(self, sandbox: Sandbox, name: str, answer: str, item: Any) -> Result:
-        return await sandbox.call(
-            f"{call_function.__module__}:call_function",
-            self._script,
-            name,
-            answer,
-            pack(item),
-            limits=LIMITS,
-            preload=self._packages,
-        )
 
     @contextlib.contextmanager
     def running(self, what: str) -> Iterator[None]:

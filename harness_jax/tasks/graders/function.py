@@ -18,6 +18,7 @@ from harness_jax.tasks.script import ScriptFile
 from harness_jax.tasks.task import Grade, Question
 
 SECONDS = 60.0  # For a Python object, which may wait for a service.
+_ADVICE = "Use no files, network or modules of your own there: put what it needs in a column."
 
 
 class OwnFunction:
@@ -62,17 +63,11 @@ class FileFunction(OwnFunction):
     """Grades with a function in a file, in the sandbox."""
 
     def __init__(self, path: Path, name: str) -> None:
-        self._file, self._name = ScriptFile(path, defining=f"{name}(answer, item)"), name
+        self._file = ScriptFile(path, f"{name}(answer, item)", name, _ADVICE)
         super().__init__(getattr(self._file.module, name, None))  # type: ignore[arg-type]
 
     async def grade(self, sandbox: Sandbox, question: Question, answer: str) -> Grade:
-        advice = (
-            "Use no files, network or modules of your own there: put what it needs in a column."
-        )
-        harmless = question.expected or ""
-        return await self._file.grade(
-            sandbox, self._name, answer, _item(question), harmless, advice
-        )
+        return await self._file.grade(sandbox, question, answer, _item(question))
 
 
 def _item(question: Question) -> dict[str, Any]:

@@ -81,36 +81,23 @@ class Spec:
 
 def parse(spec: str) -> Spec:
     family, _, query = spec.partition("?")
-    if family not in FAMILIES:
-        raise InputError(f"Reasoning Gym has no family {family!r}. {_suggest(family, FAMILIES)}")
-    defaults = _defaults(family)
+    defaults = _defaults(_one_of(FAMILIES, family, "Reasoning Gym has no family"))
     settings, options = {}, {}
     for key, text in option_pairs(query):
+        if key == "grader" and family != "puzzle24":
+            raise InputError(f"Only gym:puzzle24 has a choice of graders. Remove grader={text}.")
         if key in _OPTIONS:
-            options[key] = _option(family, key, text)
-        elif key in defaults:
-            settings[key] = _setting(family, key, text, defaults[key])
-        else:
-            known = [*defaults, "wording", *(["grader"] if family == "puzzle24" else [])]
-            raise InputError(f"gym:{family} has no setting {key!r}. {_suggest(key, known)}")
+            options[key] = _one_of(_OPTIONS[key], text, f"gym:{family} has no {key}")
+            continue
+        known = [*defaults, "wording", *(["grader"] if family == "puzzle24" else [])]
+        default = defaults[_one_of(known, key, f"gym:{family} has no setting")]
+        try:
+            settings[key] = _parse_like(default, text)
+        except (ValueError, TypeError, KeyError, SyntaxError):
+            raise InputError(
+                f"gym:{family} cannot read {f'{key}={text}'!r}. Give a value like {default!r:.100}."
+            ) from None
     return Spec(family, settings, **options)
-
-
-def _option(family: str, key: str, text: str) -> str:
-    if key == "grader" and family != "puzzle24":
-        raise InputError(f"Only gym:puzzle24 has a choice of graders. Remove grader={text}.")
-    if text not in _OPTIONS[key]:
-        raise InputError(f"gym:{family} has no {key} {text!r}. {_suggest(text, _OPTIONS[key])}")
-    return text
-
-
-def _setting(family: str, key: str, text: str, default: Any) -> Any:
-    try:
-        return _parse_like(default, text)
-    except (ValueError, TypeError, KeyError, SyntaxError):
-        raise InputError(
-            f"gym:{family} cannot read {f'{key}={text}'!r}. Give a value like {default!r:.100}."
-        ) from None
 
 
 def _defaults(family: str) -> dict[str, Any]:
@@ -142,7 +129,10 @@ def _parse_like(default: Any, text: str) -> Any:
     return type(default)(text)
 
 
-def _suggest(name: str, known: Collection[str]) -> str:
+def _one_of(known: Collection[str], name: str, refusal: str) -> str:
+    """`name`, if it is `known`. The error for another starts with `refusal`."""
+    if name in known:
+        return name
     if nearest := difflib.get_close_matches(name.lower(), known):
-        return f"Did you mean {' or '.join(nearest)}?"
-    return f"Choose from: {', '.join(known) or 'none'}."
+        raise InputError(f"{refusal} {name!r}. Did you mean {' or '.join(nearest)}?")
+    raise InputError(f"{refusal} {name!r}. Choose from: {', '.join(known)}.")

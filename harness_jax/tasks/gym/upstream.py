@@ -74,7 +74,7 @@ _FORMULA = re.compile(  # No strings, attributes or subscripts, and only harmles
 
 
 def score(family: str, grader: str, answer: str, packed: str) -> tuple[float, str]:
-    """The score, partial credit included, and feedback."""
+    """Runs in the sandbox: the score, partial credit included, and feedback."""
     settings, entry = pickle.loads(base64.b64decode(packed))
     dataset = reasoning_gym.create_dataset(family, seed=0, size=1, **settings)
     if family == "puzzle24" and grader == "checked":
