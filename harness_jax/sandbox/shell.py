@@ -120,7 +120,7 @@ def _filter() -> bytes:
     if sys.platform != "linux":
         raise _refusal("it does not run Linux. Use the Dockerfile")
     try:
-        from harness_jax.sandbox.inside.seccomp import compile_shell_filter
+        from harness_jax.sandbox.seccomp import compile_shell_filter
     except (ImportError, OSError, RuntimeError):
         raise _refusal("it has no libseccomp. Install libseccomp2 (on RHEL, libseccomp)") from None
     return compile_shell_filter()

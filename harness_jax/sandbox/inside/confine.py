@@ -184,7 +184,7 @@ def enter_namespaces() -> None:
 
 def _compile_filter() -> bytes:
     try:
-        from harness_jax.sandbox.inside.seccomp import compile_filter
+        from harness_jax.sandbox.seccomp import compile_filter
     except (ImportError, OSError, RuntimeError) as error:
         raise UnavailableError(
             "it has no libseccomp. Install libseccomp2 (on RHEL, libseccomp)"
