@@ -20,7 +20,7 @@ from typing import Any, Self
 from harness_jax.errors import InputError, UnavailableError
 from harness_jax.sandbox import wire
 from harness_jax.sandbox.limits import Guard, Limits, remove
-from harness_jax.sandbox.process import Process, Result, Serve, start_python
+from harness_jax.sandbox.process import Process, Result, Serve, seccomp_filter, start_python
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +59,7 @@ class WarmProcess:
             "modules": modules,
             "folder": str(self._folder),
             "guards": guards,
+            "calls": seccomp_filter() if "seccomp" in guards else "",
             "private": [os.path.realpath("/proc/self/cwd")],  # `getcwd` fails if it is deleted.
         }
         self._control, self._popen = start_python(_BOOT, json.dumps(settings), _ENVIRONMENT)

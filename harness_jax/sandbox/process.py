@@ -174,6 +174,16 @@ def start_python(
         raise UnavailableError(f"the sandbox cannot start a process ({error})") from error
 
 
+def seccomp_filter(*, shell: bool = False) -> str:
+    """The filter of a computation or a shell, in hexadecimal. No sandbox then loads libseccomp."""
+    try:
+        from harness_jax.sandbox import seccomp
+    except (ImportError, OSError, RuntimeError) as error:
+        remedy = "Install libseccomp2 (on RHEL, libseccomp)"
+        raise UnavailableError(f"it has no libseccomp. {remedy}") from error
+    return (seccomp.compile_shell_filter() if shell else seccomp.compile_filter()).hex()
+
+
 def _cause_of_death(ending: dict[str, Any] | None, limits: Limits) -> Result:
     if ending is None:
         raise UnavailableError("the sandbox's warm process died")

@@ -21,7 +21,7 @@ from pyseccomp import EQ, MASKED_EQ, NE, Arg
 from harness_jax.sandbox.inside import kernel
 
 _ALLOWED = {
-    # `confine.py` decides which paths these may touch.
+    # `inside/confine.py` decides which paths these may touch.
     "files": "read readv pread64 write writev pwrite64 lseek close close_range dup dup2 dup3 "
     "ftruncate getdents64 getcwd chdir fchdir unlink unlinkat rmdir rename renameat",
     "metadata": "stat lstat fstat newfstatat statx access faccessat faccessat2 readlink readlinkat",
@@ -44,8 +44,9 @@ _DENIED_TO_SHELL = {
 }
 
 
+@functools.cache
 def compile_filter() -> bytes:
-    """The allow-list as BPF, so that forks need not compile it."""
+    """The allow-list as BPF."""
     rules = pyseccomp.SyscallFilter(pyseccomp.ERRNO(errno.EPERM))
     rules.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.ERRNO(errno.EPERM))
     for name in " ".join(_ALLOWED.values()).split():

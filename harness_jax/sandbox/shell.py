@@ -14,7 +14,7 @@ from typing import Any, Literal
 from harness_jax.errors import Error, InputError, UnavailableError
 from harness_jax.sandbox import tree
 from harness_jax.sandbox.limits import ShellLimits
-from harness_jax.sandbox.process import start_python
+from harness_jax.sandbox.process import seccomp_filter, start_python
 from harness_jax.sandbox.tree import Tree
 
 VARIABLES = {
@@ -98,7 +98,7 @@ async def open_shell(
         "folder": folder,
         "variables": VARIABLES | dict(variables or {}),
         "hidden": [str(path.resolve()) for path in (_PACKAGE, *hidden)],
-        "calls": _filter().hex(),
+        "calls": _filter(),
     }
     control, process = start_python(_BOOT, str(_PACKAGE.parent), {})
     try:
@@ -116,14 +116,13 @@ async def open_shell(
         await asyncio.to_thread(process.wait)
 
 
-def _filter() -> bytes:
+def _filter() -> str:
     if sys.platform != "linux":
         raise _refusal("it does not run Linux. Use the Dockerfile")
     try:
-        from harness_jax.sandbox.seccomp import compile_shell_filter
-    except (ImportError, OSError, RuntimeError):
-        raise _refusal("it has no libseccomp. Install libseccomp2 (on RHEL, libseccomp)") from None
-    return compile_shell_filter()
+        return seccomp_filter(shell=True)
+    except UnavailableError as error:
+        raise _refusal(str(error)) from None
 
 
 def _refusal(cause: str) -> InputError:

@@ -3,9 +3,11 @@
 import json
 from typing import Any
 
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
+
 
 def encode(message: Any) -> bytes:
-    return json.dumps(message, ensure_ascii=False).encode(errors="replace") + b"\n"
+    return _to_json(message).encode(errors="replace") + b"\n"
 
 
 def decode(line: bytes) -> Any:

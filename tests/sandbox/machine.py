@@ -26,7 +26,7 @@ class Host:
     """How a host differs from this one."""
 
     lacks: dict[str, int] = field(default_factory=dict)  # System calls, and how each fails.
-    patch: str = ""  # Python that the sandbox's own processes run first.
+    patch: str = ""  # Python that the command and the sandbox's own processes run first.
     prefix: tuple[str, ...] = ()  # A command to run under.
 
 
@@ -89,6 +89,7 @@ def _main():
         pool._ENVIRONMENT["PYTHONPATH"] = order["stdlib"]
     for module in (pool, shell):
         module._BOOT = module._BOOT.replace("from harness", f"{order['patch']}\nfrom harness")
+    exec(order["patch"], {"sys": sys})
     if order["lacks"]:
         kernel = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
         for call, number in order["lacks"].items():

@@ -48,12 +48,13 @@ class Confinement:
     def __init__(
         self,
         guards: Collection[Guard],
+        calls: bytes,
         stdlib: Sequence[str],
         packages: Mapping[str, ModuleSpec],
         root: Path,
         private: Sequence[str],
     ):
-        self._filter = _compile_filter() if "seccomp" in guards else None
+        self._filter = calls if "seccomp" in guards else None
         self._files: _Landlock | _NewRoot | None = None
         paths = _Paths(stdlib, packages, root, private)
         if "Landlock" in guards:
@@ -72,7 +73,7 @@ class Confinement:
             folder = self._files.enforce(folder)
         kernel.drop_capabilities()
         kernel.die_with_parent()
-        if self._filter:
+        if self._filter is not None:
             kernel.filter_calls(self._filter)
         return folder
 
@@ -180,16 +181,6 @@ def enter_namespaces() -> None:
         kernel.make_mounts_private()
     except OSError as error:
         raise UnavailableError(kernel.explain(error)) from error
-
-
-def _compile_filter() -> bytes:
-    try:
-        from harness_jax.sandbox.seccomp import compile_filter
-    except (ImportError, OSError, RuntimeError) as error:
-        raise UnavailableError(
-            "it has no libseccomp. Install libseccomp2 (on RHEL, libseccomp)"
-        ) from error
-    return compile_filter()
 
 
 def _mount_private_disk(folder: Path, limits: Limits) -> None:

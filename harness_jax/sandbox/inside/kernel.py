@@ -80,7 +80,7 @@ def die_with_parent() -> None:
 
 
 def filter_calls(code: bytes) -> None:
-    """Installs a filter from `seccomp.py`. Call `drop_capabilities` first."""
+    """Installs a filter from `sandbox/seccomp.py`. Call `drop_capabilities` first."""
     program = ctypes.byref(_Program(len(code) // 8, code))
     check(libc.prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, program, 0, 0), "seccomp")
 

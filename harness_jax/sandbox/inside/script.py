@@ -17,6 +17,9 @@ from typing import Any
 _PROGRAM = "<program>"
 _MAX_MESSAGE = 500
 _FILE = "script.py"
+# These are compiled here, or every fork would compile them again.
+_NEWLINE = re.compile(r"\r\n?|\n")
+_ADDRESS = re.compile(r" at 0x[0-9a-f]{6,}")
 
 _hidden: dict[str, str] = {}
 
@@ -88,7 +91,7 @@ def _describe_failure(error: BaseException | None) -> str:
 
 def compile_program(source: str) -> CodeType:
     """Compiles generated code so that `describe` and `inspect.getsource` can quote its lines."""
-    lines = [f"{line}\n" for line in re.split(r"\r\n?|\n", source)]
+    lines = [f"{line}\n" for line in _NEWLINE.split(source)]
     linecache.cache[_PROGRAM] = (len(source), None, lines, _PROGRAM)
     return compile(source, _PROGRAM, "exec", dont_inherit=True)
 
@@ -110,7 +113,7 @@ def _scrub(text: str) -> str:
     """Takes out this machine's paths and this run's memory addresses."""
     for path in sorted(_hidden, key=len, reverse=True):
         text = text.replace(path, _hidden[path])
-    return re.sub(r" at 0x[0-9a-f]{6,}", "", text)
+    return _ADDRESS.sub("", text)
 
 
 def hide(path: str, replacement: str) -> None:

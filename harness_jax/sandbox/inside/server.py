@@ -11,6 +11,7 @@ import gc
 import importlib
 import importlib.util
 import itertools
+import json
 import math
 import os
 import queue
@@ -43,11 +44,13 @@ def main(
     modules: list[str],
     folder: str,
     guards: list[Guard],
+    calls: str,
     private: list[str],
 ) -> None:
     """Runs the warm process. Standard input is the control socket.
 
-    `private` are folders that forks must not read, even if they lie among Python's own.
+    `calls` is the seccomp filter. `private` are folders that forks must not read, even if they lie
+    among Python's own.
     """
     control, root = socket.socket(fileno=0), Path(folder)
     os.environ.pop("LD_LIBRARY_PATH", None)
@@ -64,7 +67,7 @@ def main(
             if "namespaces" in guards:
                 enter_namespaces()
             packages = _preload(modules)
-            confine = Confinement(guards, stdlib, packages, root, private)
+            confine = Confinement(guards, bytes.fromhex(calls), stdlib, packages, root, private)
         else:
             packages = _preload(modules)
         _restrict_imports(stdlib, packages)
@@ -239,7 +242,7 @@ class _Channel:
         self._listener: threading.Thread | None = None
 
     def receive(self) -> Any:
-        return wire.decode(self._incoming.readline())
+        return json.loads(self._incoming.readline().decode())
 
     def send(self, message: Any) -> None:
         self._outbox.append(wire.encode(message))  # A lock alone would not keep threads in order.
