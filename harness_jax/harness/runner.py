@@ -40,6 +40,7 @@ from harness_jax.harness.source import entry_name
 from harness_jax.harness.tools import NO_TOOLS, UserTools
 from harness_jax.harness.trial import Outcome, Trial
 from harness_jax.runs.progress import TRIALS
+from harness_jax.sandbox import wire
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.sandbox.process import Result
 from harness_jax.settings import Settings, TrialLimits
@@ -72,6 +73,7 @@ class InProcess:
             own = threading.current_thread()
 
             def ask(request: Any) -> Any:
+                request = wire.decode(wire.encode(request))  # As from a sandbox: tuples are lists.
                 request["threaded"] = threading.current_thread() is not own
                 if not faults:
                     try:

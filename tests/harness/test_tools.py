@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from harness_jax import load_harness
 from harness_jax.chat import Sampling, format_in_words
 from harness_jax.endpoint import Endpoint
 from harness_jax.errors import InputError, UnavailableError
@@ -78,6 +79,13 @@ def test_a_tool_runs_outside_and_is_in_the_trace_and_the_report(answer):
 def test_a_tools_failure_is_an_error_of_the_harness(answer, call, cause):
     trial = answer(f"model.tools.{call}")
     assert trial.outcome == "error" and cause in trial.detail and cause in trial.calls[0].reply
+
+
+def test_a_harness_in_our_own_process_calls_tools_too(tmp_path):
+    (tmp_path / "tools.py").write_text(TOOLS)
+    (tmp_path / "h.py").write_text("def solve(model, q):\n    return str(model.tools.add(1, b=2))")
+    with load_harness(tmp_path / "h.py", tools=tmp_path / "tools.py", in_process=True) as harness:
+        assert harness("Why?") == "3"
 
 
 def test_a_tool_may_declare_an_outage_which_is_no_score(answer):
