@@ -6,10 +6,10 @@ of them sees the other folds. Every such view has the same number of rows of eac
 label, another answer that recurs, or the labels among a JSON answer's fields.
 """
 
+import array
 import ast
 import asyncio
 import functools
-import importlib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping, Sequence
@@ -29,10 +29,9 @@ from harness_jax.tasks.rows import Reading, RowsTask, splits_of
 from harness_jax.tasks.task import Question, Task
 
 if TYPE_CHECKING:
-    from harness_jax.harness.text_index import Classifier, Subset, TextIndex
+    from harness_jax.harness.text_index import Classifier, TextIndex
 
 T = TypeVar("T")
-Fit = Callable[[list[tuple[str, str]]], Awaitable[T]]
 
 EXAMPLES_FILE = "examples.jsonl"
 MAX_LABELS = 1000
@@ -71,7 +70,7 @@ class ExampleStore:
         self.labels = sorted(self.label_counts)
         self._feedback = feedback
         self._built = AsyncLruCache[Any](8 * _FOLDS)
-        self._fitted = AsyncLruCache[Any](12 * _FOLDS)  # Candidates are scored in turns.
+        self.fits = AsyncLruCache[Any](12 * _FOLDS)  # Candidates are scored in turns.
 
     def seen_by(self, question: Question) -> "View":
         """The rows that a trial may see. A question without a gold answer sees them all."""
@@ -87,35 +86,16 @@ class ExampleStore:
         lines = ({"question": row.text, "answer": answer} | mark for row, answer in pairs)
         return "".join(f"{json.dumps(line, ensure_ascii=False)}\n" for line in lines)
 
-    async def subset(self, part: _Part | None) -> "Subset":
-        def make() -> "Subset":
-            return _text_index().Subset(index, self._visible(part))
-
-        index = await self._index()
-        return await self._once(("subset", part), make)
-
-    async def classifier(self, part: _Part | None) -> "Classifier":
-        def fit() -> "Classifier":
-            labelled = {place: self.answers[place] for place in self._visible(part)}
-            return _text_index().Classifier(index, labelled)
-
-        index = await self._index()
-        return await self._once(("classifier", part), fit)
-
-    async def fitted(self, part: _Part | None, key: int, fit: Fit[T]) -> T:
-        async def make() -> T:
-            return await fit([(self.rows[n].text, self.answers[n]) for n in self._visible(part)])
-
-        fitting = self._fitted.get(stable_hash(key, part), make)
-        return await (fitting if part else _to_the_end(fitting))
-
-    async def _index(self) -> "TextIndex":
+    async def index(self) -> "TextIndex":
         def build() -> "TextIndex":
-            return _text_index().TextIndex([row.text for row in self.rows], len(self.labels))
+            from harness_jax.harness.text_index import TextIndex  # It takes a second to import.
 
-        return await self._once("index", build)
+            return TextIndex([row.text for row in self.rows], len(self.labels))
 
-    async def _once(self, name: Hashable, make: Callable[[], T]) -> T:
+        return await self.once("index", build)
+
+    async def once(self, name: Hashable, make: Callable[[], T]) -> T:
+        """The result of `make`, which runs on a thread the first time that `name` is asked for."""
         building = self._built.get(stable_hash(name), lambda: asyncio.to_thread(make))
         return await _to_the_end(building)
 
@@ -140,7 +120,7 @@ class ExampleStore:
             first.setdefault(self._groups[row.text], (stratum, stable_hash(row.text)))
         return {group: n % _FOLDS for n, group in enumerate(sorted(first, key=first.__getitem__))}
 
-    def _visible(self, part: _Part | None) -> list[int]:
+    def visible(self, part: _Part | None) -> list[int]:
         """The places of the rows outside a fold: as many of each stratum as any fold leaves."""
         if part is None:
             return list(range(len(self.rows)))
@@ -163,30 +143,42 @@ class ExampleStore:
 class View:
     """The examples as one trial has them. Without a `part`, it has them all."""
 
-    examples: ExampleStore
+    store: ExampleStore
     part: _Part | None
 
     async def nearest(self, text: str, k: int) -> list[tuple[str, str, float]]:
         """Each row's question, answer and similarity, the most similar first."""
-        examples = self.examples
-        if not examples.rows:
+        store, part = self.store, self.part
+        if not store.rows:
             return []
-        found = (await examples.subset(self.part)).nearest(text, k)
-        return [(examples.rows[n].text, examples.answers[n], round(near, 4)) for n, near in found]
+        places = await store.once(("places", part), lambda: array.array("q", store.visible(part)))
+        found = (await store.index()).nearest(text, k, places)
+        return [(store.rows[n].text, store.answers[n], round(near, 4)) for n, near in found]
 
     async def predict(self, text: str) -> list[tuple[str, float]]:
         """Every label with its probability, the likeliest first."""
-        examples = self.examples
-        if not examples.labels:
+        store = self.store
+        if not store.labels:
             raise BadRequestError("this task's answers are not labels, so use examples.nearest")
-        found = (await examples.classifier(self.part)).probabilities(text)
-        unseen = 0.0 if found else 1 / len(examples.labels)
-        chances = [(label, found.get(label, unseen)) for label in examples.labels]
+        index = await store.index()
+
+        def fit() -> "Classifier":
+            return index.classifier({n: store.answers[n] for n in store.visible(self.part)})
+
+        found = (await store.once(("classifier", self.part), fit)).probabilities(text)
+        unseen = 0.0 if found else 1 / len(store.labels)
+        chances = [(label, found.get(label, unseen)) for label in store.labels]
         return sorted(chances, key=lambda pair: -pair[1])
 
-    async def fitted(self, key: int, fit: Fit[T]) -> T:
+    async def fitted(self, key: int, fit: Callable[[list[tuple[str, str]]], Awaitable[T]]) -> T:
         """What `fit` makes of its questions and answers. It runs once for each `key` and part."""
-        return await self.examples.fitted(self.part, key, fit)
+        store, part = self.store, self.part
+
+        async def make() -> T:
+            return await fit([(store.rows[n].text, store.answers[n]) for n in store.visible(part)])
+
+        fitting = store.fits.get(stable_hash(key, part), make)
+        return await (fitting if part else _to_the_end(fitting))
 
 
 def task_examples(task: Task, settings: Settings) -> ExampleStore:
@@ -240,11 +232,6 @@ def needs_examples(source: str) -> bool:
 async def _to_the_end(work: Coroutine[Any, Any, T]) -> T:
     """Finishes `work` even if its caller gives up, so that the next need not start afresh."""
     return await asyncio.shield(spawn(work))
-
-
-def _text_index() -> Any:
-    """The module `text_index`. Call it on a thread: scikit-learn takes a second to import."""
-    return importlib.import_module("harness_jax.harness.text_index")
 
 
 def _as_graded(task: Task, rows: Sequence[Question], are_labels: bool) -> list[Question]:

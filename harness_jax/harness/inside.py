@@ -16,7 +16,10 @@ from harness_jax.errors import BadRequestError
 from harness_jax.sandbox.inside import script
 
 Entry = Literal["solve", "run"]
+_Prompt = str | list[dict[str, str]]
+_Request = Callable[..., Any]  # Takes a request's kind and arguments, and returns its value.
 
+_MODULE = "harness"
 SIGNATURES: dict[Entry, str] = {
     "solve": "solve(model, question)",
     "run": "run(model, retrieve, question)",
@@ -31,18 +34,15 @@ def wrong_entry_point(entry: Entry, names: Container[str]) -> str | None:
     return f"defines `{other}`, but this task has {corpus}, so it needs {SIGNATURES[entry]}"
 
 
-_MODULE = "harness"
-
-
 class Model:
     """A harness's `model` argument. `Meter` serves its requests, and trusts none of them."""
 
-    def __init__(self, ask: Callable[[Any], Any]):
-        self._ask, self.tools, self.examples = ask, Tools(ask), Examples(ask)
+    def __init__(self, request: _Request):
+        self._request, self.tools, self.examples = request, Tools(request), Examples(request)
 
     def __call__(
         self,
-        prompt_or_messages: str | list[dict[str, str]],
+        prompt_or_messages: _Prompt,
         *,
         system: str | None = None,
         prefill: str = "",
@@ -51,9 +51,8 @@ class Model:
         stop: str | list[str] | None = None,
         response_format: dict[str, Any] | None = None,
     ) -> str:
-        return _request(
-            self._ask,
-            kind="model",
+        return self._request(
+            "model",
             prompt=prompt_or_messages,
             system=system,
             prefill=prefill,
@@ -64,19 +63,13 @@ class Model:
         )
 
     def choose(
-        self,
-        prompt_or_messages: str | list[dict[str, str]],
-        options: Iterable[str],
-        *,
-        system: str | None = None,
+        self, prompt_or_messages: _Prompt, options: Iterable[str], *, system: str | None = None
     ) -> str:
         listed = options if isinstance(options, str) else list(options)
-        return _request(
-            self._ask, kind="model", prompt=prompt_or_messages, system=system, options=listed
-        )
+        return self._request("model", prompt=prompt_or_messages, system=system, options=listed)
 
     def python(self, code: str) -> str:
-        return _request(self._ask, kind="python", code=code)
+        return self._request("python", code=code)
 
 
 class Row(NamedTuple):
@@ -97,20 +90,19 @@ class Example(NamedTuple):
 class Examples:
     """`model.examples`: the task's labelled rows, which stay outside the sandbox."""
 
-    def __init__(self, ask: Callable[[Any], Any]):
-        self._ask = ask
+    def __init__(self, request: _Request):
+        self._request = request
         self._fitted: dict[str, Any] = {}
 
     @functools.cached_property
     def labels(self) -> list[str]:
-        return _request(self._ask, kind="examples", name="labels")
+        return self._request("examples", name="labels")
 
     def nearest(self, text: str, k: int = 5) -> list[Example]:
-        rows = _request(self._ask, kind="examples", name="nearest", text=text, k=k)
-        return [Example(*row) for row in rows]
+        return [Example(*row) for row in self._request("examples", name="nearest", text=text, k=k)]
 
     def predict(self, text: str) -> list[tuple[str, float]]:
-        return [*map(tuple, _request(self._ask, kind="examples", name="predict", text=text))]
+        return [*map(tuple, self._request("examples", name="predict", text=text))]
 
     def fit(self, function: Callable[[list[Row]], Any]) -> Any:
         name = getattr(function, "__name__", "")
@@ -118,7 +110,7 @@ class Examples:
         if getattr(module, name, None) is not function:
             raise TypeError("model.examples.fit takes a function at the harness's top level")
         if name not in self._fitted:
-            pickled = _request(self._ask, kind="examples", name="fit", function=name)
+            pickled = self._request("examples", name="fit", function=name)
             self._fitted[name] = pickle.loads(base64.b64decode(pickled))
         return self._fitted[name]
 
@@ -126,23 +118,13 @@ class Examples:
 class Tools:
     """`model.tools`: the user's functions, which run outside the sandbox."""
 
-    def __init__(self, ask: Callable[[Any], Any]):
-        self._ask = ask
+    def __init__(self, request: _Request):
+        self._request = request
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("_"):
             raise AttributeError(name)
-        return lambda *args, **kwargs: _request(
-            self._ask, kind="tool", name=name, args=args, kwargs=kwargs
-        )
-
-
-def _request(ask: Callable[[Any], Any], **request: Any) -> Any:
-    threaded = threading.current_thread() is not threading.main_thread()
-    reply = ask(request | {"threaded": threaded})
-    if "error" in reply:
-        raise BadRequestError(reply["error"])
-    return reply["value"]
+        return lambda *args, **kwargs: self._request("tool", name=name, args=args, kwargs=kwargs)
 
 
 def check(source: str, entry: Entry) -> None:
@@ -161,11 +143,19 @@ def answer(
     function: Callable[..., object], ask: Callable[[Any], Any], entry: Entry, question: str
 ) -> str:
     """Calls a loaded harness on one question. `ask` sends a request to our `Meter`."""
+    own_thread = threading.current_thread()
+
+    def request(kind: str, **arguments: Any) -> Any:
+        threaded = threading.current_thread() is not own_thread
+        reply = ask({"kind": kind, **arguments, "threaded": threaded})
+        if "error" in reply:
+            raise BadRequestError(reply["error"])
+        return reply["value"]
 
     def retrieve(query: str, k: int = 5) -> list[str]:
-        return _request(ask, kind="retrieve", query=query, k=k)
+        return request("retrieve", query=query, k=k)
 
-    tools = (Model(ask), retrieve) if entry == "run" else (Model(ask),)
+    tools = (Model(request), retrieve) if entry == "run" else (Model(request),)
     given = function(*tools, question)
     if not isinstance(given, str):
         raise TypeError(f"{entry} must return a string, not {type(given).__name__}")

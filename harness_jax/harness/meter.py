@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import astuple, replace
 from typing import Any
 
 from harness_jax.chat import Completion, LanguageModel, Message, Sampling, stable_hash, valid_text
@@ -35,8 +35,8 @@ _TITLE_CHARS = 80
 _MOST_EXAMPLES = 1000  # That one call of `nearest` returns.
 _EXAMPLES_SHOWN = 5  # Of its rows, or of the labels of `predict`, in a trace.
 _EARLIER_CHARS = 1500
-_FITTED_KB = 8 << 10  # Of what `model.examples.fit` returns, in Base64.
 
+_Request = dict[str, Any]  # As the harness sent it, so nothing in it can be trusted.
 _Served = tuple[Call, Any]  # The record, and what the harness gets: a value, or an error.
 
 
@@ -68,9 +68,9 @@ class CachedSolver:
         key = stable_hash(trial_key, self._model.name, messages, settings, repeat)
 
         async def complete() -> Completion:
-            reply = await self._model.complete(messages, dataclasses.replace(sampling, key=key))
+            reply = await self._model.complete(messages, replace(sampling, key=key))
             # Both are large, and a trial asks only whether there was any reasoning.
-            return dataclasses.replace(reply, reasoning=reply.reasoning.strip()[:1], turn=None)
+            return replace(reply, reasoning=reply.reasoning.strip()[:1], turn=None)
 
         return await (self._replies.get(key, complete) if self._replies else complete())
 
@@ -146,7 +146,7 @@ class Meter:
         ordered: list[Call] = []
         for threaded, run in itertools.groupby(self._calls, key=lambda entry: entry[0]):
             calls = [call for _, call in run]
-            ordered += sorted(calls, key=dataclasses.astuple) if threaded else calls
+            ordered += sorted(calls, key=astuple) if threaded else calls
         return tuple(ordered)
 
     async def serve(self, request: Any) -> dict[str, Any]:
@@ -178,33 +178,28 @@ class Meter:
             raise TrialLimitError(f"used more than {self._limits.model_tokens} model tokens")
         return {"error": str(value)} if isinstance(value, BadRequestError) else {"value": value}
 
-    async def _call(self, request: dict[str, Any]) -> _Served:
-        if request.get("kind") == "retrieve":
-            self._count("retrieve", self._limits.retrievals)
-            return await self._retrieve(request)
-        if request.get("kind") == "examples":
-            self._count("model.examples", self._limits.example_calls)
-            return await self._look_up(request)
-        if request.get("kind") == "tool":
-            self._count("model.tools", self._limits.tool_calls)
-            return await self._tool(*_read_tool_call(request))
-        if request.get("kind") == "python":
-            self._count("model.python", self._limits.python_calls)
-            call = await self._python(_read_text(request, "code"))
-        else:
-            self._count("model", self._limits.model_calls)
-            call = await self._model(request)
-        return call, call.reply
+    async def _call(self, request: _Request) -> _Served:
+        limits = self._limits
+        name, most, serve = {
+            "retrieve": ("retrieve", limits.retrievals, self._retrieve),
+            "examples": ("model.examples", limits.example_calls, self._look_up),
+            "tool": ("model.tools", limits.tool_calls, self._tool),
+            "python": ("model.python", limits.python_calls, self._python),
+        }.get(str(request.get("kind")), ("model", limits.model_calls, self._model))
+        self._counts[name] += 1
+        if self._counts[name] > most:
+            raise TrialLimitError(f"called {name} more than {most} times")
+        return await serve(request)
 
-    async def _retrieve(self, request: dict[str, Any]) -> _Served:
+    async def _retrieve(self, request: _Request) -> _Served:
         query = _read_text(request, "query")
         passages = await self._retriever.search(query, _read_count(request, "k"))
         return Call("retrieve", query, "\n".join(map(_title, passages))), list(map(str, passages))
 
-    async def _look_up(self, request: dict[str, Any]) -> _Served:
+    async def _look_up(self, request: _Request) -> _Served:
         view = self._examples()
         if request.get("name") == "labels":
-            labels = view.examples.labels
+            labels = view.store.labels
             return Call("examples", "labels", f"{len(labels)} labels"), labels
         if request.get("name") == "fit":
             result = await self._fit(name := _read_text(request, "function"), view)
@@ -221,18 +216,21 @@ class Meter:
         shown = [(excerpt(gold, 80), round(near, 2)) for _, gold, near in rows[:_EXAMPLES_SHOWN]]
         return Call("examples", f"nearest({text!r}, k={k})", str(shown)), rows
 
-    async def _tool(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> _Served:
+    async def _tool(self, request: _Request) -> _Served:
+        name, args, kwargs = request.get("name"), request.get("args"), request.get("kwargs")
+        if not (isinstance(name, str) and isinstance(args, list) and isinstance(kwargs, dict)):
+            raise BadRequestError("call a tool as model.tools.NAME(...)")
         given = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
-        request, most = f"{name}({', '.join(given)})", self._limits.output_kb
+        shown, most = f"{name}({', '.join(given)})", self._limits.output_kb
         try:
             reply = await self._tools.call(name, args, kwargs, self._limits.seconds)
             if len(reply) > most << 10:
                 raise BadRequestError(f"{name} returned more than {most} KB")
         except BadRequestError as error:
-            return Call("tool", request, valid_text(str(error))), error
-        return Call("tool", request, valid_text(reply)), json.loads(reply)
+            return Call("tool", shown, valid_text(str(error))), error
+        return Call("tool", shown, valid_text(reply)), json.loads(reply)
 
-    async def _model(self, request: dict[str, Any]) -> Call:
+    async def _model(self, request: _Request) -> _Served:
         if self._solver is None:
             raise InputError("The harness calls the model, and there is none. Pass --solver=MODEL.")
         messages = _read_messages(request)
@@ -250,7 +248,7 @@ class Meter:
             self.refusal = self.refusal or error
             raise
         earlier = "\n".join(f"{each['role']}: {each['content']}" for each in messages[:-1])
-        return Call(
+        call = Call(
             "model",
             "\n".join(filter(None, [messages[-1]["content"], sampling.prefill])),
             nearest_label(reply.text, sampling.options) if sampling.options else reply.text,
@@ -261,21 +259,17 @@ class Meter:
             earlier=excerpt(earlier, _EARLIER_CHARS),
             options=len(sampling.options),
         )
+        return call, call.reply
 
-    async def _python(self, code: str) -> Call:
+    async def _python(self, request: _Request) -> _Served:
+        code = _read_text(request, "code")
         key = stable_hash(self._key, code, self._repeat(code))
         max_chars = (self._limits.output_kb << 10) // 8  # As JSON, one takes up to six bytes.
-        limits = process_limits(self._limits, self._limits.python_seconds)
-        result = await run_confined(self._sandbox, "python", code, key, max_chars, limits=limits)
-        if result.outcome == "ok":
-            return Call("python", code, str(result.value))
-        name = {"timeout": "TimeoutError", "memory": "MemoryError"}.get(result.outcome, "Error")
-        return Call("python", code, f"{name}: {result.detail}")
-
-    def _count(self, name: str, limit: int) -> None:
-        self._counts[name] += 1
-        if self._counts[name] > limit:
-            raise TrialLimitError(f"called {name} more than {limit} times")
+        limits = replace(self._limits, seconds=self._limits.python_seconds)
+        result = await run_confined(self._sandbox, limits, "python", code, key, max_chars)
+        error = {"timeout": "TimeoutError", "memory": "MemoryError"}.get(result.outcome, "Error")
+        reply = str(result.value) if result.outcome == "ok" else f"{error}: {result.detail}"
+        return Call("python", code, reply), reply
 
     def _repeat(self, *call: object) -> int:
         key = stable_hash(*call)
@@ -284,132 +278,90 @@ class Meter:
 
 
 async def run_confined(
-    sandbox: Sandbox, name: str, code: str, *args: Any, limits: Limits, serve: Serve | None = None
+    sandbox: Sandbox,
+    trial: TrialLimits,
+    name: str,
+    code: str,
+    *args: Any,
+    serve: Serve | None = None,
 ) -> Result:
     """Calls the function `name` of `harness/inside.py` on generated code, in the sandbox."""
     # The heavy packages make every fork slower, so only code that names them gets them warm.
     heavy = ("numpy.random", "sympy") if re.search("numpy|sympy|mpmath", code) else ()
     function = f"harness_jax.harness.inside:{name}"
+    limits = Limits(trial.seconds, trial.memory_mb, trial.disk_mb, trial.output_kb)
     return await sandbox.call(function, code, *args, limits=limits, preload=heavy, serve=serve)
 
 
-def process_limits(trial: TrialLimits, seconds: float) -> Limits:
-    return Limits(seconds, trial.memory_mb, trial.disk_mb, trial.output_kb)
-
-
-async def fit_confined(
-    sandbox: Sandbox,
-    source: str,
-    name: str,
-    rows: Sequence[tuple[str, str]],
-    trial: TrialLimits,
-    room: int = 1,
-) -> Result:
-    """Runs a harness's function on labelled rows, in a process that sees no question.
-
-    It has `room` times the usual limits. The value is a pickle, which only that harness's own
-    trials may load.
-    """
-    limits = Limits(room * trial.seconds, room * trial.memory_mb, trial.disk_mb, room * _FITTED_KB)
-    return await run_confined(sandbox, "fit", source, name, rows, limits=limits)
-
-
-def _read_messages(request: Mapping[str, Any]) -> list[Message]:
-    prompt, system = request.get("prompt"), request.get("system")
-    if isinstance(prompt, str):
-        prompt = [{"role": "user", "content": prompt}]
-    if not isinstance(prompt, list) or not prompt:
-        raise BadRequestError(
-            f"the prompt must be a string or a list of messages, not {_show(prompt)}"
-        )
-    if system is not None:
+def _read_messages(request: _Request) -> list[Message]:
+    given = request.get("prompt")
+    prompt: Any = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    listed = isinstance(prompt, list) and prompt != []
+    _require(listed, "the prompt must be a string or a list of messages", prompt)
+    if request.get("system") is not None:
         prompt = [{"role": "system", "content": _read_text(request, "system")}, *prompt]
-    return [_read_message(message) for message in prompt]
+    rule = 'a message must be {"role": "system", "user" or "assistant", "content": a string}'
+    for message in prompt:
+        has_role = isinstance(message, dict) and message.get("role") in _ROLES
+        _require(has_role and isinstance(message.get("content"), str), rule, message)
+    return [{"role": message["role"], "content": message["content"]} for message in prompt]
 
 
-def _read_sampling(request: Mapping[str, Any], defaults: Sampling) -> Sampling:
+def _read_sampling(request: _Request, defaults: Sampling) -> Sampling:
     changes: dict[str, Any] = {}
     if request.get("prefill") not in (None, ""):
         changes["prefill"] = _read_text(request, "prefill")
     if (temperature := request.get("temperature")) is not None:
-        if type(temperature) not in (int, float) or not 0 <= temperature <= _MAX_TEMPERATURE:
-            raise BadRequestError(
-                f"temperature must be a number from 0 to {_MAX_TEMPERATURE}, "
-                f"not {_show(temperature)}"
-            )
+        valid = type(temperature) in (int, float) and 0 <= temperature <= _MAX_TEMPERATURE
+        _require(valid, f"temperature must be a number from 0 to {_MAX_TEMPERATURE}", temperature)
         changes["temperature"] = temperature
     if request.get("max_tokens") is not None:
         changes["max_tokens"] = _read_count(request, "max_tokens")
     if (stop := request.get("stop")) is not None:
-        stops = stop if isinstance(stop, list) else [stop]
-        if len(stops) > _MAX_STOPS or not all(isinstance(text, str) and text for text in stops):
-            raise BadRequestError(
-                f"stop must be a non-empty string or a list of up to {_MAX_STOPS}, "
-                f"not {_show(stop)}"
-            )
-        changes["stop"] = tuple(stops)
+        changes["stop"] = stops = tuple(stop) if isinstance(stop, list) else (stop,)
+        rule = f"stop must be a non-empty string or a list of up to {_MAX_STOPS}"
+        _require(len(stops) <= _MAX_STOPS and _are_texts(stops), rule, stop)
     if request.get("response_format") is not None:
         changes["response_format"] = _read_format(request)
     if "options" in request:
-        options = changes["options"] = _read_options(request["options"])
+        options = request["options"]
+        rule = f"options must be a list of 1 to {_MAX_OPTIONS} non-empty strings"
+        listed = isinstance(options, list) and 0 < len(options) <= _MAX_OPTIONS
+        _require(listed and _are_texts(options), rule, options)
+        changes["options"] = tuple(dict.fromkeys(options))
         longest = max(len(json.dumps(option)) for option in options)
         changes |= {"temperature": 0, "thinking": False, "max_tokens": longest + _AROUND_OPTION}
     # 1 and 1.0 are one temperature, and so must give one key.
     changes["temperature"] = float(changes.get("temperature", defaults.temperature))
-    return dataclasses.replace(defaults, **changes)
+    return replace(defaults, **changes)
 
 
-def _read_text(request: Mapping[str, Any], name: str) -> str:
-    text = request.get(name)
-    if not isinstance(text, str):
-        raise BadRequestError(f"{name} must be a string, not {_show(text)}")
-    return text
-
-
-def _read_count(request: Mapping[str, Any], name: str) -> int:
-    count = request.get(name)
-    if type(count) is not int or count < 1:
-        raise BadRequestError(f"{name} must be a positive integer, not {_show(count)}")
-    return count
-
-
-def _read_tool_call(request: Mapping[str, Any]) -> tuple[str, list[Any], dict[str, Any]]:
-    match request:
-        case {"name": str(name), "args": list(args), "kwargs": dict(kwargs)}:
-            return name, args, kwargs
-    raise BadRequestError("call a tool as model.tools.NAME(...)")
-
-
-def _read_options(options: Any) -> tuple[str, ...]:
-    listed = isinstance(options, list) and 0 < len(options) <= _MAX_OPTIONS
-    if not listed or not all(isinstance(option, str) and option for option in options):
-        raise BadRequestError(
-            f"options must be a list of 1 to {_MAX_OPTIONS} non-empty strings, not {_show(options)}"
-        )
-    return tuple(dict.fromkeys(options))
-
-
-def _read_format(request: Mapping[str, Any]) -> str:
-    form = request["response_format"]
+def _read_format(request: _Request) -> str:
+    form, text = request["response_format"], ""
     if request.get("prefill"):
         raise BadRequestError("a reply cannot have both a prefill and a response_format")
     with contextlib.suppress(ValueError):
-        if isinstance(form, dict) and isinstance(form.get("type"), str):
-            return json.dumps(form, allow_nan=False)
-    raise BadRequestError(
-        f'response_format must be a dict such as {{"type": "json_object"}}, not {_show(form)}'
-    )
+        text = json.dumps(form, allow_nan=False)
+    valid = text != "" and isinstance(form, dict) and isinstance(form.get("type"), str)
+    _require(valid, 'response_format must be a dict such as {"type": "json_object"}', form)
+    return text
 
 
-def _read_message(message: Any) -> Message:
-    match message:
-        case {"role": role, "content": str(content)} if role in _ROLES:
-            return {"role": role, "content": content}
-    raise BadRequestError(
-        'a message must be {"role": "system", "user" or "assistant", "content": a string}, '
-        f"not {_show(message)}"
-    )
+def _read_text(request: _Request, name: str) -> str:
+    _require(isinstance(request.get(name), str), f"{name} must be a string", request.get(name))
+    return request[name]
 
 
-def _show(value: Any) -> str:
-    return repr(value)[:80]
+def _read_count(request: _Request, name: str) -> int:
+    count = request.get(name)
+    _require(type(count) is int and count > 0, f"{name} must be a positive integer", count)
+    return request[name]
+
+
+def _are_texts(values: Sequence[object]) -> bool:
+    return all(isinstance(value, str) and value for value in values)
+
+
+def _require(valid: bool, rule: str, value: object) -> None:
+    if not valid:
+        raise BadRequestError(f"{rule}, not {value!r:.80}")

@@ -5,7 +5,6 @@ import contextlib
 import copy
 import functools
 import sys
-import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -27,15 +26,7 @@ from harness_jax.harness import inside
 from harness_jax.harness.classify import Provenance
 from harness_jax.harness.examples import ExampleStore, View
 from harness_jax.harness.inside import Entry
-from harness_jax.harness.meter import (
-    CachedSolver,
-    Meter,
-    Retriever,
-    TrialLimitError,
-    fit_confined,
-    process_limits,
-    run_confined,
-)
+from harness_jax.harness.meter import CachedSolver, Meter, Retriever, TrialLimitError, run_confined
 from harness_jax.harness.source import entry_name
 from harness_jax.harness.tools import NO_TOOLS, UserTools
 from harness_jax.harness.trial import Outcome, Trial
@@ -48,6 +39,7 @@ from harness_jax.tasks.rows import splits_of
 from harness_jax.tasks.task import Corpus, Question, StartingPoint, Task
 
 _KEPT_TRIALS = 2048
+_FITTED_KB = 8 << 10  # Of what `model.examples.fit` returns, in Base64.
 
 _REHEARSAL_SECONDS = 3  # A harness that computes for longer is given the benefit of the doubt.
 _REHEARSAL_ROWS = 50  # For `model.examples.fit`.
@@ -69,23 +61,18 @@ class InProcess:
         loop = asyncio.get_running_loop()
         faults: list[BaseException] = []
 
-        def run() -> Result:
-            own = threading.current_thread()
+        def ask(request: Any) -> Any:
+            request = wire.decode(wire.encode(request))  # As from a sandbox: tuples are lists.
+            if not faults:
+                try:
+                    return asyncio.run_coroutine_threadsafe(meter.serve(request), loop).result()
+                except BaseException as error:
+                    faults.append(error)
+            raise faults[0]
 
-            def ask(request: Any) -> Any:
-                request = wire.decode(wire.encode(request))  # As from a sandbox: tuples are lists.
-                request["threaded"] = threading.current_thread() is not own
-                if not faults:
-                    try:
-                        return asyncio.run_coroutine_threadsafe(meter.serve(request), loop).result()
-                    except BaseException as error:
-                        faults.append(error)
-                raise faults[0]
-
-            return _result(inside.answer, self._function, ask, self._entry, question)
-
+        answer = functools.partial(inside.answer, self._function, ask, self._entry, question)
         try:
-            result = await loop.run_in_executor(self._threads, run)
+            result = await loop.run_in_executor(self._threads, _result, answer)
         except asyncio.CancelledError as error:
             faults.append(error)  # The thread ends at its next request.
             raise
@@ -105,9 +92,9 @@ class InProcess:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
 
-def _result(function: Callable[..., str], *arguments: Any) -> Result:
+def _result(function: Callable[[], str]) -> Result:
     try:
-        return Result("ok", function(*arguments))
+        return Result("ok", function())
     except Exception as error:
         return Result("error", detail=f"{type(error).__name__}: {error}")
 
@@ -176,8 +163,7 @@ class TrialRunner:
         entry = entry_name(task)
 
         async def load() -> str | None:
-            limits = process_limits(self._limits, self._limits.seconds)
-            result = await run_confined(self._sandbox, "check", source, entry, limits=limits)
+            result = await run_confined(self._sandbox, self._limits, "check", source, entry)
             return None if result.outcome == "ok" else result.detail
 
         return await self._load_errors.get(stable_hash(source, entry), lambda: retry_faults(load))
@@ -295,9 +281,8 @@ class TrialRunner:
                 result = await self._in_process.trial(question.text, meter)
             else:
                 args = source, entry, question.text, key
-                bounds = process_limits(limits, limits.seconds)
                 result = await run_confined(
-                    self._sandbox, "trial", *args, limits=bounds, serve=meter.serve
+                    self._sandbox, limits, "trial", *args, serve=meter.serve
                 )
         except TrialLimitError as error:
             return record("budget", str(error))
@@ -310,13 +295,25 @@ class TrialRunner:
         return record("ok", answer=result.value)
 
     async def _fit(self, source: str, name: str, view: View) -> Result:
+        """Runs a harness's function on labelled rows, in a process that sees no question.
+
+        The value is a pickle, which only that harness's own trials may load.
+        """
+        room = 1 if view.part else 2  # What passed on a part of the rows must pass on all.
+        limits = _fit_limits(self._limits, room)
+
         async def fit(rows: list[tuple[str, str]]) -> Result:
             if self._in_process:
                 return await self._in_process.fit(name, rows)
-            room = 1 if view.part else 2  # What passed on a part of the rows must pass on all.
-            return await fit_confined(self._sandbox, source, name, rows, self._limits, room)
+            return await run_confined(self._sandbox, limits, "fit", source, name, rows)
 
         return await view.fitted(stable_hash(source, name), fit)
+
+
+def _fit_limits(trial: TrialLimits, room: int = 1) -> TrialLimits:
+    """The limits of `model.examples.fit`, which has `room` times a trial's time and memory."""
+    seconds, memory_mb = room * trial.seconds, room * trial.memory_mb
+    return replace(trial, seconds=seconds, memory_mb=memory_mb, output_kb=room * _FITTED_KB)
 
 
 @dataclass(frozen=True)
@@ -346,7 +343,9 @@ async def rehearse(start: StartingPoint, sandbox: Sandbox, settings: Settings) -
             few = task.sample("feedback", _REHEARSAL_ROWS, settings.seed)
             pairs = [(row.text, row.expected or "0") for row in few]
             name = str(request.get("function"))
-            result = await fit_confined(sandbox, start.harness, name, pairs, limits)
+            result = await run_confined(
+                sandbox, _fit_limits(limits), "fit", start.harness, name, pairs
+            )
             return {"value": result.value} if result.outcome == "ok" else {"error": result.detail}
         if request.get("kind") == "examples":
             rows = {"labels": [gold], "predict": [(gold, 0.0)]}
@@ -356,8 +355,8 @@ async def rehearse(start: StartingPoint, sandbox: Sandbox, settings: Settings) -
     error = ""
     with contextlib.suppress(TrialLimitError):
         args = start.harness, entry_name(task), question.text, 0
-        bounds = process_limits(limits, min(limits.seconds, _REHEARSAL_SECONDS))
-        result = await run_confined(sandbox, "trial", *args, limits=bounds, serve=serve)
+        brief = replace(limits, seconds=min(limits.seconds, _REHEARSAL_SECONDS))
+        result = await run_confined(sandbox, brief, "trial", *args, serve=serve)
         error = result.detail if result.outcome == "error" else ""
     asked = [request for request in requests if request.get("kind") == "model"]
     return Rehearsal(error, tuple(asked[: limits.model_calls]))

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse, special
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -50,30 +49,22 @@ class TextIndex:
     def _vector(self, text: str) -> sparse.csr_matrix:
         return _joined([each.transform([self._plain(text)]) for each in self._vectorisers])
 
-    def similarities(self, text: str) -> NDArray[np.float32]:
-        """The cosine of this text with each of the index's."""
-        return (self.vector(text) @ self._by_feature).toarray()[0]
-
-    def _plain(self, text: str) -> str:
-        """The text without its column names, between marks that show where it ends."""
-        return f"^ {' | '.join(cells(text))[: self._longest]} $"
-
-
-class Subset:
-    """Some of an index's texts, by their places in it."""
-
-    def __init__(self, index: TextIndex, places: Sequence[int]) -> None:
-        self._index, self._places = index, np.array(places, np.intp)
-
-    def nearest(self, text: str, k: int) -> list[tuple[int, float]]:
-        """The places and similarities of the most similar. Of equals, the first comes first."""
-        places = self._places
-        scores = self._index.similarities(text)[places]
+    def nearest(self, text: str, k: int, among: Sequence[int]) -> list[tuple[int, float]]:
+        """The places and cosines of the most similar texts. Of equals, the first comes first."""
+        places = np.asarray(among)
+        scores = (self.vector(text) @ self._by_feature).toarray()[0][places]
         if k < len(places):
             near = np.flatnonzero(scores >= np.partition(scores, -k)[-k])
             places, scores = places[near], scores[near]
         order = np.argsort(-scores, kind="stable")[:k]
         return list(zip(places[order].tolist(), scores[order].tolist(), strict=True))
+
+    def classifier(self, labelled: Mapping[int, str]) -> "Classifier":
+        return Classifier(self, labelled)
+
+    def _plain(self, text: str) -> str:
+        """The text without its column names, between marks that show where it ends."""
+        return f"^ {' | '.join(cells(text))[: self._longest]} $"
 
 
 class Classifier:

@@ -116,7 +116,11 @@ def test_the_gold_answer_is_nowhere_in_the_harness_process(trial):
             "ImportError: cannot import name 'x' from 'json' (json/__init__.py) "
             "(line 2: from json import x)",
         ),
-        ("model._ask.__self__.send(['ok', 42])", "error", "solve must return a string"),
+        (
+            "import sys; sys._getframe(1).f_locals['ask'].__self__.send(['ok', 42])",
+            "error",
+            "solve must return a string",
+        ),
         ("return 'x' * 10**6", "error", "sent more than 256 KB at once"),
         ("for _ in range(10**10): pass", "timeout", "ran for more than 0.5 s"),
         ("x = [[n] for n in range(10**7)]", "memory", "needed more than 16 MB of memory"),
