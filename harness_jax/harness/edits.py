@@ -19,8 +19,8 @@ from typing import Literal
 
 from harness_jax.chat import split_reasoning
 from harness_jax.formats.text import top_level_names
-from harness_jax.harness import syntax
 from harness_jax.harness.inside import Entry, wrong_entry_point
+from harness_jax.harness.syntax import NOT_PYTHON, bound_names, read
 
 # A fence, a list's number or the end of a sentence may share a marker's line.
 MARKER = re.compile(
@@ -137,7 +137,7 @@ def _revise(parent: str, answer: str, entry: Entry) -> tuple[Status, str]:
 def _program_beside_edits(parent: str, answer: str, entry: Entry) -> str | None:
     """A new and complete program, in an answer whose edits do not fit the parent."""
     program = _whole_program(parent, _outside_blocks(answer), entry)
-    if not program or _quotes(program, parent) or not _names(program) or _undefined(program):
+    if not program or _quotes(program, parent) or not bound_names(program) or _undefined(program):
         return None
     if MARKER.search(program):  # They are in its strings, and so were never edits.
         return _whole_program(parent, answer, entry)
@@ -153,7 +153,8 @@ def _whole_program(parent: str, answer: str, entry: Entry) -> str | None:
     snippets, unclosed = _fenced(answer)
     if entry in _DEF.findall(textwrap.dedent(unclosed)):
         raise _EditError("malformed", "The program has no closing fence.")
-    places = [n for n, code in enumerate(snippets) if entry in (_names(code) or _DEF.findall(code))]
+    defined = (bound_names(code) or _DEF.findall(code) for code in snippets)
+    places = [n for n, names in enumerate(defined) if entry in names]
     new = [n for n in places if not _quotes(snippets[n], parent)]
     return _with_helpers(snippets, (new or places)[-1], entry) if places else None
 
@@ -164,7 +165,7 @@ def _quotes(code: str, parent: str) -> bool:
 
 def _with_helpers(snippets: list[str], main: int, entry: Entry) -> str:
     """The snippet `main`, joined with the others that define names which it lacks."""
-    names = {n: _names(code) for n, code in enumerate(snippets) if n != main}
+    names = {n: bound_names(code) for n, code in enumerate(snippets) if n != main}
     chosen, program = [main], snippets[main]
     while missing := _undefined(program):
         helpers = [n for n in names if missing & names[n] and entry not in names[n]]
@@ -212,25 +213,17 @@ def _syntax_error(code: str) -> str:
     return ""
 
 
-def _names(code: str) -> set[str]:
-    """The names that it binds at its top level, if it compiles."""
-    try:
-        return top_level_names(code)
-    except SyntaxError:
-        return set()
-
-
 def _undefined(code: str) -> set[str]:
     """The global names that it reads and never binds, if it compiles."""
-    if not (bound := _names(code)):
+    if not (bound := bound_names(code)):
         return set()
     with warnings.catch_warnings(action="ignore"):
-        scopes, read = [symtable.symtable(code, "<source>", "exec")], set[str]()
+        scopes, used = [symtable.symtable(code, "<source>", "exec")], set[str]()
     for scope in scopes:
         scopes += scope.get_children()
         for symbol in filter(symtable.Symbol.is_global, scope.get_symbols()):
-            (bound if symbol.is_assigned() else read).add(symbol.get_name())
-    return read - bound - vars(builtins).keys()
+            (bound if symbol.is_assigned() else used).add(symbol.get_name())
+    return used - bound - vars(builtins).keys()
 
 
 def _outside_blocks(answer: str) -> str:
@@ -423,10 +416,10 @@ def _distinct(programs: list[str]) -> list[str]:
 def _tree(program: str) -> str | None:
     """Its syntax tree as text: None if its indentation is wrong, and empty if something else is."""
     try:
-        return ast.dump(syntax.read(program))
+        return ast.dump(read(program))
     except IndentationError:
         return None
-    except syntax.NOT_PYTHON:
+    except NOT_PYTHON:
         return ""
 
 

@@ -5,7 +5,6 @@ shows.
 """
 
 import ast
-import contextlib
 import difflib
 import os
 import re
@@ -16,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness_jax.errors import InputError
-from harness_jax.formats.text import MAX_PYTHON_BYTES, read_python, read_text, top_level_names
+from harness_jax.formats.text import MAX_PYTHON_BYTES, read_python, read_text
 from harness_jax.harness import syntax
 from harness_jax.harness.inside import SIGNATURES, Entry, wrong_entry_point
 from harness_jax.tasks.task import Task
@@ -69,17 +68,13 @@ def read_harness(path: str | os.PathLike[str], task: Task) -> str:
     try:
         return read_python(file, defining=entry_point(task))
     except InputError:
-        for signature in SIGNATURES.values():
-            with contextlib.suppress(InputError):
-                names = top_level_names(read_python(file, defining=signature))
-                break
-        else:
-            script = read_text(file, MAX_PYTHON_BYTES)
-            if need := client_need(script, entry_point(task)):
-                raise InputError(need.refusal(str(file))) from None
-            raise
-    advice = " If it retrieves, name its documents with --corpus." * (task.corpus is None)
-    raise InputError(f"{file} {wrong_entry_point(entry_name(task), names)}.{advice}")
+        script = read_text(file, MAX_PYTHON_BYTES)
+        if cause := wrong_entry_point(entry_name(task), syntax.bound_names(script)):
+            advice = " If it retrieves, name its documents with --corpus." * (task.corpus is None)
+            raise InputError(f"{file} {cause}.{advice}") from None
+        if need := client_need(script, entry_point(task)):
+            raise InputError(need.refusal(str(file))) from None
+        raise
 
 
 def diff(old: str, new: str) -> str:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from harness_jax.formats.text import top_level_names
 from harness_jax.harness.inside import Entry
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -44,6 +45,14 @@ def parse(source: str) -> ast.Module:
         return read(source)
     except NOT_PYTHON:
         return ast.Module([], [])
+
+
+def bound_names(source: str) -> set[str]:
+    """The names that it binds at its top level. It binds none if it does not compile."""
+    try:
+        return top_level_names(source)
+    except SyntaxError:
+        return set()
 
 
 def strings(tree: ast.AST) -> list[str]:
