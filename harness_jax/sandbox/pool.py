@@ -5,6 +5,7 @@ We never fork ourselves: we hold JAX's threads, the gold answers and the user's 
 
 import asyncio
 import contextlib
+import functools
 import json
 import logging
 import os
@@ -13,7 +14,7 @@ import secrets
 import socket
 import sys
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -72,9 +73,10 @@ class WarmProcess:
     def dead(self) -> bool:
         return self._failed or self._popen.poll() is not None
 
-    @contextlib.asynccontextmanager
-    async def fork(self) -> AsyncIterator[Process]:
-        """A new process, which is dead and its folder gone when the block ends."""
+    async def call(
+        self, function: str, args: Sequence[Any], limits: Limits, serve: Serve | None = None
+    ) -> Result:
+        """Runs a job in a new process, which is dead and its folder gone when this returns."""
         try:
             if failure := await asyncio.shield(self._failure):
                 self._failed = True
@@ -87,7 +89,7 @@ class WarmProcess:
         except OSError as error:  # Running out of descriptors is our fault, and not the code's.
             raise UnavailableError(f"the sandbox cannot start a process ({error})") from error
         try:
-            yield process
+            return await process.run(function, args, limits, serve)
         finally:
             if await process.end() is None:
                 self._failed = True
@@ -160,8 +162,7 @@ class Sandbox:
         modules = (function.partition(":")[0], *preload)
         async with self._served_slots if serve else self._brief_slots:
             warm = await self._warm_process(modules)
-            async with warm.fork() as process:
-                return await process.run(function, args, limits, serve)
+            return await warm.call(function, args, limits, serve)
 
     async def _guards(self) -> _Guards:
         async with self._choosing:
@@ -173,8 +174,7 @@ class Sandbox:
         guards = await self._guards()
         warm = previous = self._warm.get(modules)
         if warm is None or warm.dead:
-            warm = WarmProcess(modules, guards)
-            self._warm[modules] = warm
+            warm = self._warm[modules] = WarmProcess(modules, guards)
             if previous:
                 await previous.aclose()
         return warm
@@ -211,15 +211,11 @@ async def _first_working(choices: tuple[_Guards, ...]) -> tuple[_Guards, str]:
 
 async def _probe(guards: _Guards) -> None:
     """Raises unless a process can confine itself, and can then read Python's files but not ours."""
-
-    async def run(code: str) -> Result:
-        async with warm.fork() as process:
-            return await process.run("builtins:exec", [code], Limits(), None)
-
     async with contextlib.aclosing(WarmProcess(("builtins",), guards)) as warm:
-        if (result := await run("import colorsys")).outcome != "ok":
+        run = functools.partial(warm.call, "builtins:exec", limits=Limits())
+        if (result := await run(["import colorsys"])).outcome != "ok":
             raise UnavailableError(f"a confined process cannot read Python ({result.detail})")
-        if guards != ("seccomp",) and (await run(f"open({__file__!r})")).outcome == "ok":
+        if guards != ("seccomp",) and (await run([f"open({__file__!r})"])).outcome == "ok":
             raise UnavailableError(f"its kernel accepts {guards[0]} but does not enforce it")
 
 

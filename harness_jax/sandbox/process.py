@@ -46,13 +46,11 @@ class Process:
     @classmethod
     async def fork(cls, control: socket.socket) -> Self:
         """Has the warm process behind `control` fork. `ConnectionError` says that it is dead."""
-        with contextlib.ExitStack() as ours:
-            with contextlib.ExitStack() as theirs:
-                channel, lifeline = (_socket_pair(ours, theirs) for _ in range(2))
-                socket.send_fds(control, [b"f"], [channel[1].fileno(), lifeline[1].fileno()])
-                # macOS may lose a socket that is closed on its way, so theirs stay open until then.
-                born = await _read_birth(lifeline[0], control)
-            if born is None:
+        with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
+            channel, lifeline = (_socket_pair(ours, theirs) for _ in range(2))
+            socket.send_fds(control, [b"f"], [channel[1].fileno(), lifeline[1].fileno()])
+            # macOS may lose a socket that is closed on its way, so theirs stay open until then.
+            if (born := await _read_birth(lifeline[0], control)) is None:
                 raise ConnectionError
             ours.pop_all()
         return cls(channel[0], lifeline[0], born["pid"], Path(born["folder"]))

@@ -1,7 +1,7 @@
 """How a fork gives up its rights for good. Linux only.
 
 Seccomp limits its system calls. Landlock limits its files, or else a root of its own does, built in
-a mount namespace. Both take the same paths from `_Paths`.
+a mount namespace. Both take the same paths from `Paths`.
 """
 
 import contextlib
@@ -45,18 +45,9 @@ _Rules = list[tuple[Path, AccessFS]]
 class Confinement:
     """Confines the fork that calls it. It is built once, so that a fork has little to do."""
 
-    def __init__(
-        self,
-        guards: Collection[Guard],
-        calls: bytes,
-        stdlib: Sequence[str],
-        packages: Mapping[str, ModuleSpec],
-        root: Path,
-        private: Sequence[str],
-    ):
+    def __init__(self, guards: Collection[Guard], calls: bytes, paths: "Paths"):
         self._filter = calls if "seccomp" in guards else None
         self._files: _Landlock | _NewRoot | None = None
-        paths = _Paths(stdlib, packages, root, private)
         if "Landlock" in guards:
             self._files = _Landlock(paths)
         elif "namespaces" in guards:
@@ -78,7 +69,7 @@ class Confinement:
         return folder
 
 
-class _Paths:
+class Paths:
     """What a fork may read: `system` less whatever of `private` lies in it, and `third_party`."""
 
     def __init__(
@@ -112,7 +103,7 @@ class _Landlock:
     long layer is built once. A short one, built by each fork, keeps forks from each other.
     """
 
-    def __init__(self, paths: _Paths):
+    def __init__(self, paths: Paths):
         self._abi = _working_abi()
         null = [(_NULL, _WRITE_FILE)]
         self._outline = _reading(paths.system | paths.third_party) + null
@@ -135,7 +126,7 @@ class _NewRoot:
     mounts, and adds its own scratch folder and no other.
     """
 
-    def __init__(self, paths: _Paths):
+    def __init__(self, paths: Paths):
         self._scratch = paths.root
         umask = os.umask(0o666)  # The folders on the way can be crossed, but not listed.
         try:
@@ -153,7 +144,7 @@ class _NewRoot:
         os.chdir("/")
         return self._scratch
 
-    def _build(self, paths: _Paths) -> None:
+    def _build(self, paths: Paths) -> None:
         private = {
             path for path in paths.private if not any(map(path.is_relative_to, paths.third_party))
         }

@@ -5,6 +5,7 @@ Between two commands all processes are stopped, so how long the policy thinks ch
 """
 
 import contextlib
+import functools
 import os
 import re
 import resource
@@ -60,8 +61,9 @@ class _Bash:
 
     def type(self, command: str) -> None:
         self._count += 1
+        quoted = shlex.quote(command + "\n")  # The newline has it quoted, and ends a here-document.
         # Control characters are spelled out, since an interactive shell would act on some.
-        quoted = re.sub(r"[\0-\x1f\x7f]", lambda c: rf"'$'\x{ord(c[0]):02x}''", _quote(command))
+        quoted = re.sub(r"[\0-\x1f\x7f]", lambda c: rf"'$'\x{ord(c[0]):02x}''", quoted)
         line = rf"\builtin eval -- {quoted} </dev/null 2>&1 {_STATUS}>&-; "
         line += rf'\builtin echo "{self._count}:$?" >&{_STATUS}' + "\n"
         self._untyped += line.encode(errors="replace")
@@ -94,15 +96,14 @@ class Console:
     def __init__(
         self, folder: str, variables: Mapping[str, str], limits: ShellLimits, calls: bytes
     ):
-        self._folder, self._variables = folder, variables
-        self._limits, self._calls = limits, calls
+        self._folder, self._limits = folder, limits
+        self._start_bash = functools.partial(_Bash, folder, variables, limits, calls)
         self._bash: _Bash | None = None
         self._cpu_at_rest = 0.0
 
     def run(self, command: str, seconds: float) -> list[Any]:
         """Runs a command, and returns the fields of a `ShellResult`."""
-        bash = self._bash or _Bash(self._folder, self._variables, self._limits, self._calls)
-        self._bash = bash
+        bash = self._bash = self._bash or self._start_bash()
         _signal_all(signal.SIGCONT)
         outcome, status, output = self._follow(bash, command, seconds)
         lives = outcome == "ok"
@@ -149,7 +150,10 @@ class Console:
                     return "ok", status, output
 
     def _end(self) -> None:
-        _kill_all()
+        _signal_all(signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                os.wait()
         if self._bash:
             self._bash.close()
         self._bash = None
@@ -185,10 +189,6 @@ def _folder_of(pid: int) -> str:
         return ""
 
 
-def _quote(command: str) -> str:
-    return shlex.quote(command + "\n")  # The newline has it quoted, and ends a here-document.
-
-
 def _read(pipe: int) -> bytes:
     try:
         return os.read(pipe, 1 << 20)
@@ -222,13 +222,6 @@ def _reap() -> dict[int, int]:
             code = os.waitstatus_to_exitcode(child[1])
             dead[child[0]] = code if code >= 0 else 128 - code
     return dead
-
-
-def _kill_all() -> None:
-    _signal_all(signal.SIGKILL)
-    with contextlib.suppress(ChildProcessError):
-        while True:
-            os.wait()
 
 
 def _stat(folder: Path) -> list[bytes]:

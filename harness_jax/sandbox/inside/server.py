@@ -59,17 +59,14 @@ def main(
     try:
         root.mkdir()
         script.remember_paths()
-        confine = None
+        if guards:  # This module imports only on Linux, and must not count as preloaded.
+            from harness_jax.sandbox.inside.confine import Confinement, Paths, enter_namespaces
+        if "namespaces" in guards:
+            enter_namespaces()
+        packages, confine = _preload(modules), None
         if guards:
-            # This module imports only on Linux.
-            from harness_jax.sandbox.inside.confine import Confinement, enter_namespaces
-
-            if "namespaces" in guards:
-                enter_namespaces()
-            packages = _preload(modules)
-            confine = Confinement(guards, bytes.fromhex(calls), stdlib, packages, root, private)
-        else:
-            packages = _preload(modules)
+            paths = Paths(stdlib, packages, root, private)
+            confine = Confinement(guards, bytes.fromhex(calls), paths)
         _restrict_imports(stdlib, packages)
         server = _Server(control, root, functools.partial(_run_child, confine=confine))
         gc.freeze()  # Or a fork's first collection would copy every page.
