@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Literal, Protocol, TypedDict
 
 from harness_jax.episode import Turn
@@ -40,7 +40,7 @@ class Sampling:
 
     def identity(self) -> dict[str, object]:
         """The fields, for a seed or a cache key. Options count only if there are any."""
-        return {name: x for name, x in asdict(self).items() if x or name != "options"}
+        return {name: x for name, x in vars(self).items() if x or name != "options"}
 
 
 @dataclass(frozen=True)

@@ -164,7 +164,7 @@ def run_harness(
         settings, path = scored_settings(keywords.config), keywords.values.get("out")
         start, tools = keywords.start(settings, unanswered=bool(out)), keywords.tools(settings)
         found = keywords.models(settings, "solver")
-        return _complete(run(settings, split, limit, path, start=start, found=found, tools=tools))
+        return _complete(run(settings, start, found, split, limit, path, tools))
 
 
 def adapt_harness(

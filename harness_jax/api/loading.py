@@ -123,11 +123,6 @@ def load_harness(
         columns = scored_columns(run_folder) if run_folder else Columns()
         own_tools, pid = keywords.tools(settings), os.getpid()
         service = Service(lambda: _open(keywords, settings, start, own_tools, in_process, pid))
-        try:
-            service.call(lambda _: asyncio.sleep(0))  # What is wrong shows now, not in service.
-        except BaseException:
-            service.close()
-            raise
     return Harness(service, columns)
 
 
@@ -157,13 +152,13 @@ async def _open(
     loaded_by: int,
 ) -> AsyncIterator[_Answer]:
     """What one process needs to answer. It may be a fork of the process `loaded_by`."""
-    settings = replace(settings, use_examples=False)
     found, forked = keywords.models(settings, "solver"), os.getpid() != loaded_by
     repeatable = keywords.config.sets("seed") and not forked
     draws = itertools.count(0 if repeatable else secrets.randbits(62))
     if forked and any(map(is_local, found.values())):
         raise InputError("JAX does not survive a fork. Load a local solver after forking.")
     sandbox, own, examples = make_sandbox(settings), None, saved_examples(start, settings)
+    settings = replace(settings, use_examples=bool(examples))
     check_tools(start, settings, tools)
     async with contextlib.AsyncExitStack() as stack:
         if in_process:  # The sandbox then starts only if `model.python` needs it.

@@ -1,10 +1,8 @@
 """`load_proposer`: the steps of a GRPO update, for a training loop of the user's own."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 from etils import epath
@@ -14,7 +12,7 @@ from harness_jax.api.functions import Overrides, PathLike, training_settings
 from harness_jax.api.service import Service
 from harness_jax.chat import Completion, Message
 from harness_jax.commands.models import find_models
-from harness_jax.commands.resources import check_examples, open_resources
+from harness_jax.commands.resources import open_resources
 from harness_jax.commands.starts import load_starts, with_tasks
 from harness_jax.commands.train import check_groups
 from harness_jax.commands.training import learner_parts, trainable
@@ -55,7 +53,7 @@ def load_proposer(config: "Config", overrides: Overrides | None = None) -> "Trai
     return TrainableProposer(replace(settings, method="grpo"))  # SFT's and ROFT's losses differ.
 
 
-class TrainableProposer:
+class TrainableProposer(contextlib.AbstractContextManager["TrainableProposer"]):
     """A proposer with its optimiser. It keeps no run folder, and does not resume."""
 
     _state: TrainState
@@ -65,10 +63,6 @@ class TrainableProposer:
         self._starts = load_starts(settings.tasks, settings)
         self._objective = load_objective(settings.objective)
         self._service = Service(self._open)
-        with contextlib.ExitStack() as on_failure:
-            on_failure.callback(self.close)
-            self._service.call(lambda _: asyncio.sleep(0))
-            on_failure.pop_all()
 
     def sample(self, index: int, parent: str | None = None) -> ScoredGroup:
         """Runs a parent for its report, and samples and scores `group_size` revisions of it.
@@ -126,17 +120,12 @@ class TrainableProposer:
     def close(self) -> None:
         self._service.close()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
     @contextlib.asynccontextmanager
     async def _open(self) -> AsyncIterator[Reviser]:
         settings = self.settings
-        for each in self._starts.values():
-            check_examples(each, settings)
         found = {"proposer": self._spec, **find_models(settings, "solver")}
         async with open_resources(self._starts.values(), found, settings) as resources:
             learner, start, self._set_adapter = learner_parts(resources, "proposer", settings)

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 from harness_jax.errors import InputError, UnavailableError
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Background(Generic[T]):
@@ -73,26 +74,27 @@ class _DaemonThreads(ThreadPoolExecutor):
         return future
 
 
-R = TypeVar("R")
-
-Opener = Callable[[], contextlib.AbstractAsyncContextManager[R]]
-
-
 class Service(Generic[R]):
     """Keeps resources open between calls from any thread. Each process opens its own."""
 
-    def __init__(self, opener: Opener[R]) -> None:
-        self._opener, self._lock = opener, threading.Lock()
-        self._session: _Session[R] | None = None
-        self._closed = False
+    _background: Background[None] | None  # It starts with the process's first call.
+
+    def __init__(self, opener: Callable[[], contextlib.AbstractAsyncContextManager[R]]) -> None:
+        self._opener, self._closed = opener, False
+        self._start_afresh()
         _services.add(self)
+        try:
+            self.call(lambda _: asyncio.sleep(0))  # What is wrong shows now, not in service.
+        except BaseException:
+            self.close()
+            raise
 
     def submit(self, work: Callable[[R], Awaitable[T]]) -> Future[T]:
         with self._lock:
             if self._closed:
                 raise InputError("This harness is closed. Load it again.")
-            session = self._session = self._session or _Session(self._opener)
-            return asyncio.run_coroutine_threadsafe(session.do(work), session.background.loop)
+            self._background = self._background or Background(self._hold())
+            return asyncio.run_coroutine_threadsafe(self._do(work), self._background.loop)
 
     def call(self, work: Callable[[R], Awaitable[T]]) -> T:
         future = self.submit(work)
@@ -103,28 +105,21 @@ class Service(Generic[R]):
 
     def close(self, *, wait: bool = True) -> None:
         with self._lock:
-            session, self._session, self._closed = self._session, None, True
-        if session:
-            session.background.cancel()
+            background, self._background, self._closed = self._background, None, True
+        if background:
+            background.cancel()
             if wait:
-                session.background.wait()
+                background.wait()
 
-    def leave_to_parent(self) -> None:
-        """Forgets the session after a fork. Its descriptors are the parent's to close."""
-        _inherited.append(self._session)
-        self._session, self._lock = None, threading.Lock()
-
-
-class _Session(Generic[R]):
-    def __init__(self, opener: Opener[R]) -> None:
-        self._opener, self._opening = opener, asyncio.Lock()
+    def _start_afresh(self) -> None:
+        """Sets all that belongs to one process."""
+        self._lock, self._opening = threading.Lock(), asyncio.Lock()
         self._stack = contextlib.AsyncExitStack()
+        self._background = None
         self._resources: R | None = None
         self._calls: set[asyncio.Task[Any]] = set()
-        self._closing = False
-        self.background = Background(self._hold())
 
-    async def do(self, work: Callable[[R], Awaitable[T]]) -> T:
+    async def _do(self, work: Callable[[R], Awaitable[T]]) -> T:
         task = asyncio.current_task()
         assert task is not None
         self._calls.add(task)
@@ -134,30 +129,32 @@ class _Session(Generic[R]):
                     self._resources = await self._stack.enter_async_context(self._opener())
             return await work(self._resources)
         except asyncio.CancelledError:
-            if self._closing:
+            if self._closed:
                 raise UnavailableError("The harness was closed during this call.") from None
             raise
         finally:
             self._calls.remove(task)
 
     async def _hold(self) -> None:
+        """Waits to be cancelled, and then ends the calls under way and closes the resources."""
         async with self._stack:
             try:
                 await asyncio.Event().wait()
             finally:
-                self._closing = True
                 for call in self._calls:
                     call.cancel()
                 await asyncio.gather(*self._calls, return_exceptions=True)
+                self._resources = None
 
 
 _services: weakref.WeakSet[Service[Any]] = weakref.WeakSet()
-_inherited: list[object] = []
+_inherited: list[object] = []  # Kept from the collector: their descriptors are the parent's.
 
 
 def _after_fork() -> None:
     for service in _services:
-        service.leave_to_parent()
+        _inherited.append(vars(service).copy())
+        service._start_afresh()
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -1,7 +1,4 @@
-"""The `harness-jax` command: parses flags, prints the result, and sets the exit status.
-
-A command's function is imported when it is called, so that none waits for another's imports.
-"""
+"""The `harness-jax` command: parses flags, prints the result, and sets the exit status."""
 
 import asyncio
 import contextlib
@@ -10,11 +7,12 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn, cast
 
 from absl import flags, logging
+from etils import epy
 
 from harness_jax.cli.signals import joined, patient_interrupt
 from harness_jax.commands import CommandResult
@@ -32,6 +30,28 @@ from harness_jax.settings.flags import (
 )
 from harness_jax.settings.load import UserConfig
 
+with epy.lazy_imports():  # So that no command waits for another's imports.
+    from harness_jax import endpoint
+    from harness_jax.adapt import scored
+    from harness_jax.commands import (
+        adapt,
+        audit,
+        collect,
+        evaluate,
+        export,
+        inspect,
+        models,
+        plan,
+        report,
+        run,
+        sample,
+        starts,
+        train,
+    )
+
+_Flags = Mapping[str, Any]
+
+_RESUME = ("adapt", "collect", "train", "evaluate")
 _DEFINE: dict[type, Callable[..., object]] = {
     str: flags.DEFINE_string,
     int: flags.DEFINE_integer,
@@ -57,16 +77,6 @@ def parse(command: str, arguments: Sequence[str]) -> dict[str, Any]:
     if stray:
         raise InputError(f"{stray[0]!r} belongs to no flag. {see_help}")
     return values.flag_values_dict()
-
-
-def usage(command: str) -> str:
-    """The text of `harness-jax COMMAND --help`."""
-    spec = COMMANDS[command]
-    lines = (f"  {spelling(name):30}{spec.help(name)}" for name in spec.flags)
-    return "\n".join([f"Usage: harness-jax {command} [flags]", "", spec.summary, "", *lines])
-
-
-_RESUME = ("adapt", "collect", "train", "evaluate")
 
 
 def main() -> NoReturn:
@@ -105,14 +115,16 @@ def _dispatch(arguments: list[str]) -> int:
         problem = f"{name!r} is not a command" if name else "A command is missing"
         raise InputError(f"{problem}. Start with one of: {', '.join(COMMANDS)}.")
     if {"--help", "--helpfull", "-h"} & set(rest):
-        print(usage(name))
+        spec = COMMANDS[name]
+        lines = (f"  {spelling(flag):30}{spec.help(flag)}" for flag in spec.flags)
+        print(f"Usage: harness-jax {name} [flags]", "", spec.summary, "", *lines, sep="\n")
         return 0
     given = parse(name, rest)
     config = read_flags(given)
     flags.FLAGS.mark_as_parsed()  # Orbax reads absl's global flags.
     logging.set_verbosity(logging.ERROR)
     with contextlib.redirect_stdout(sys.stderr):  # A user's task or reward may print.
-        result = asyncio.run(CALLS[name](config, given))
+        result = asyncio.run(_call(name, config, given))
     print(json.dumps(result.json, allow_nan=False) if given["json"] else result)
     return _fail(result.failure, 1) if result.failure else 0
 
@@ -132,133 +144,85 @@ def _fail(message: str, status: int) -> int:
     return status
 
 
-_Flags = Mapping[str, Any]
+async def _call(command: str, config: UserConfig, given: _Flags) -> CommandResult:
+    """Calls a command's function, with those of its flags that are not config fields."""
+    settings = config.settings
+    match command:
+        case "run":
+            return await _run(config, given)
+        case "adapt":
+            return await _adapt(config, given)
+        case "audit":
+            return await audit.audit(settings, given["limit"], given["out"])
+        case "inspect":
+            return await inspect.inspect(settings, given["logs"], given["workdir"], given["last"])
+        case "report":
+            return report.report(given["workdir"])
+        case "export":
+            return export.export(settings, given["model"], given["out"], merge=bool(given["merge"]))
+        case "sample":
+            require("sample", model=given["model"])
+            return await sample.sample(settings, given["model"], _prompt(given))
+        case "plan":
+            return plan.plan(settings, given["topology"])
+        case _:
+            return await _on_hosts(command, settings, given)
 
 
 async def _run(config: UserConfig, given: _Flags) -> CommandResult:
-    from harness_jax.adapt.scored import scored_settings
-    from harness_jax.commands.models import find_models
-    from harness_jax.commands.run import run
-    from harness_jax.commands.starts import load_start
-
     require("run", task=config.settings.task)
-    settings, out = scored_settings(config), given["out"]
+    settings, out = scored.scored_settings(config), given["out"]
     # These load first, while Ctrl-C still ends the process at once.
-    start, found = load_start(settings, unanswered=bool(out)), find_models(settings, "solver")
-    keeps_replies = bool(out or settings.reply_cache)
-    with patient_interrupt(keeps_replies and _is_paid(settings.solver, settings.judge)):
-        return await run(settings, given["split"], given["limit"], out, start=start, found=found)
+    start = starts.load_start(settings, unanswered=bool(out))
+    found = models.find_models(settings, "solver")
+    paid = any(map(endpoint.is_endpoint, [settings.solver, settings.judge]))
+    with patient_interrupt(paid and bool(out or settings.reply_cache)):
+        return await run.run(settings, start, found, given["split"], given["limit"], out)
 
 
 async def _adapt(config: UserConfig, given: _Flags) -> CommandResult:
-    from harness_jax.commands.adapt import adapt, adapt_settings, estimate_adapt
-
-    settings = adapt_settings(config, given["workdir"])
+    settings = adapt.adapt_settings(config, given["workdir"])
     if given["estimate"]:
-        return await estimate_adapt(settings)
-    with patient_interrupt(_is_paid(settings.solver, settings.proposer, settings.judge)):
-        return await adapt(settings, given["workdir"])
+        return await adapt.estimate_adapt(settings)
+    paid = any(map(endpoint.is_endpoint, [settings.solver, settings.proposer, settings.judge]))
+    with patient_interrupt(paid):
+        return await adapt.adapt(settings, given["workdir"])
 
 
-async def _collect(config: UserConfig, given: _Flags) -> CommandResult:
-    from harness_jax.commands.collect import collect
+async def _on_hosts(command: str, settings: Settings, given: _Flags) -> CommandResult:
+    """Calls `collect`, `train` or `evaluate`, which may run on several hosts."""
+    if command == "train":
+        require("train", workdir=given["workdir"])
+        _refuse_unused_by_sft(settings, given)
+    if given["task"]:  # It takes the place of a config's list, as --proposer does below.
+        settings = replace(settings, tasks=(given["task"],), task="")
+    with joined(settings.hosts) as hosts:
+        if command == "collect":
+            return await collect.collect(settings, given["workdir"], hosts)
+        if command == "train":
+            return await train.train(settings, given["workdir"], hosts)
+        if given["proposer"] and given["proposers"]:
+            raise InputError("Give either --proposer or --proposers, and name every model in it.")
+        if given["proposer"]:
+            settings = replace(settings, proposers=())
+        return await evaluate.evaluate(settings, given["workdir"], hosts)
 
-    with joined(config.settings.hosts) as hosts:
-        return await collect(_with_task_flag(config, given), given["workdir"], hosts)
 
-
-async def _train(config: UserConfig, given: _Flags) -> CommandResult:
-    from harness_jax.commands.train import train
-
-    require("train", workdir=given["workdir"])
+def _refuse_unused_by_sft(settings: Settings, given: _Flags) -> None:
     for name in (*TASK_FLAGS.split(), "description", "judge", "environment"):
-        validates = config.settings.validation.tasks and name != "task"  # Those tasks read it.
-        if config.settings.method == "sft" and given[name] and not validates:
+        validates = settings.validation.tasks and name != "task"  # Those tasks read it.
+        if settings.method == "sft" and given[name] and not validates:
             raise InputError(
                 f"SFT learns from `examples`, and has no use for --{name}. Give it to `collect`, "
                 "which makes them."
             )
-    with joined(config.settings.hosts) as hosts:
-        return await train(_with_task_flag(config, given), given["workdir"], hosts)
 
 
-async def _evaluate(config: UserConfig, given: _Flags) -> CommandResult:
-    from harness_jax.commands.evaluate import evaluate
-
-    settings = _with_task_flag(config, given)
-    with joined(settings.hosts) as hosts:
-        if given["proposer"] and given["proposers"]:
-            raise InputError("Give either --proposer or --proposers, and name every model in it.")
-        if given["proposer"]:  # It takes precedence over a config's list.
-            settings = replace(settings, proposers=())
-        return await evaluate(settings, given["workdir"], hosts)
-
-
-async def _audit(config: UserConfig, given: _Flags) -> CommandResult:
-    from harness_jax.commands.audit import audit
-
-    return await audit(config.settings, given["limit"], given["out"])
-
-
-async def _inspect(config: UserConfig, given: _Flags) -> CommandResult:
-    from harness_jax.commands.inspect import inspect
-
-    return await inspect(config.settings, given["logs"], given["workdir"], given["last"])
-
-
-async def _report(config: UserConfig, given: _Flags) -> CommandResult:
-    from harness_jax.commands.report import report
-
-    return report(given["workdir"])
-
-
-async def _export(config: UserConfig, given: _Flags) -> CommandResult:
-    from harness_jax.commands.export import export
-
-    return export(config.settings, given["model"], given["out"], merge=bool(given["merge"]))
-
-
-async def _sample(config: UserConfig, given: _Flags) -> CommandResult:
-    from harness_jax.commands.sample import sample
-
+def _prompt(given: _Flags) -> str | tuple[int, ...]:
+    """The text of --prompt, or the ids of --prompt_ids."""
     prompt, ids = given["prompt"], given["prompt_ids"]
-    require("sample", model=given["model"])
     if (prompt is None) == (ids is None):
         raise InputError("`sample` needs either --prompt=TEXT or --prompt_ids=1,2,3.")
     if not all(each.isdecimal() for each in ids or ()):
         raise InputError("--prompt_ids takes whole numbers with commas between, such as 1,2,3.")
-    prompt = prompt if ids is None else tuple(map(int, ids))
-    return await sample(config.settings, given["model"], prompt)
-
-
-async def _plan(config: UserConfig, given: _Flags) -> CommandResult:
-    from harness_jax.commands.plan import plan
-
-    return plan(config.settings, given["topology"])
-
-
-def _with_task_flag(config: UserConfig, given: _Flags) -> Settings:
-    """The settings, with --task in place of a config's `tasks`."""
-    task = given["task"]
-    return replace(config.settings, tasks=(task,), task="") if task else config.settings
-
-
-def _is_paid(*models: str) -> bool:
-    from harness_jax.endpoint import is_endpoint
-
-    return any(map(is_endpoint, models))
-
-
-CALLS: dict[str, Callable[[UserConfig, _Flags], Coroutine[Any, Any, CommandResult]]] = {
-    "run": _run,
-    "adapt": _adapt,
-    "collect": _collect,
-    "train": _train,
-    "evaluate": _evaluate,
-    "audit": _audit,
-    "inspect": _inspect,
-    "report": _report,
-    "export": _export,
-    "sample": _sample,
-    "plan": _plan,
-}
+    return prompt if ids is None else tuple(map(int, ids))

@@ -125,7 +125,9 @@ async def open_run(
         tasks = [start.task for start in starts.values()]
         await upgrade.withdraw_changed_grades(folder, functools.partial(_regrade, tasks, sandbox))
         hosts.barrier()
-        save_splits(starts.values(), folder, settings.seed)
+        for number, task in enumerate(rows_tasks(starts.values()), 1):
+            name = "splits.jsonl" if number == 1 else f"splits-{number}.jsonl"
+            folder.write(name, task.saved_splits(settings.seed))
         models: Models = await stack.enter_async_context(open_models(found, settings))
         models = with_cache(models) if cached else models
         runner = bind_runner(starts.values(), sandbox, models, settings)
@@ -185,7 +187,7 @@ def make_runner(
 async def check_loads(
     starts: Iterable[StartingPoint], sandbox: Sandbox, settings: Settings
 ) -> None:
-    """Refuses a starting harness that does not load in the sandbox."""
+    """Refuses a starting harness that does not load, or that needs labelled rows that are off."""
     runner = make_runner(sandbox, None, settings)
     for start in starts:
         own = start.entry.applied_to(settings)
@@ -194,6 +196,8 @@ async def check_loads(
             need = need_behind(error)
             advice = need.advice if need else "Fix it; see docs/harnesses.md."
             raise InputError(f"{_name(own)} does not load: {error}\n{advice}")
+        if needs_examples(start.harness) and not settings.use_examples:
+            raise InputError(f"{_name(own)} uses model.examples. Set --config.use_examples=true.")
 
 
 async def check_starts(
@@ -203,18 +207,10 @@ async def check_starts(
     for start in starts:
         await check_loads([start], sandbox, settings)
         own = start.entry.applied_to(settings)
-        check_examples(start, settings)
         if own.harness:
             _refuse(written_need(start.harness, sandbox.confined), own)
         if own.harness and sandbox.confined:
             _refuse(need_behind((await rehearse(start, sandbox, own)).error), own)
-
-
-def check_examples(start: StartingPoint, settings: Settings) -> None:
-    """Refuses a harness that reads labelled rows if they are off."""
-    if needs_examples(start.harness) and not settings.use_examples:
-        name = _name(start.entry.applied_to(settings))
-        raise InputError(f"{name} uses model.examples. Set --config.use_examples=true.")
 
 
 def check_tools(start: StartingPoint, settings: Settings, tools: UserTools | None) -> None:
@@ -249,10 +245,3 @@ async def _regrade(
         grades += [exact_match(Question(*key), answer)] if all_matched else []
         scores.append([grade.score for grade in grades])
     return scores
-
-
-def save_splits(starts: Iterable[StartingPoint], folder: RunFolder, seed: int) -> None:
-    """Writes which split each row is in, for the tasks of rows."""
-    for number, task in enumerate(rows_tasks(starts), 1):
-        name = "splits.jsonl" if number == 1 else f"splits-{number}.jsonl"
-        folder.write(name, task.saved_splits(seed))

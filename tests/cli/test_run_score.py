@@ -4,7 +4,7 @@ import csv
 import pytest
 
 from harness_jax import HarnessError, load_harness
-from harness_jax.commands.run import Score
+from harness_jax.commands.run import score_trials
 from harness_jax.harness.trial import Call, Trial
 from harness_jax.tasks.load import load_task
 from tests.commands import harness_jax, write_jsonl
@@ -27,33 +27,33 @@ def score_of(tmp_path):
     def score(*trials):
         rows = [{"question": f"q{n}", "answer": trial.expected} for n, trial in enumerate(trials)]
         task = load_task(str(write_jsonl(tmp_path / "rows.jsonl", rows)))
-        return asyncio.run(Score.of(task, task.questions(None, 0), trials, None))
+        return asyncio.run(score_trials(task, task.questions(None, 0), trials, None))
 
     return score
 
 
 def test_an_outage_shows_in_the_score_line_and_fails_the_run(score_of):
     score = score_of(RIGHT, LOST, LOST, WRONG, LOST)
-    assert score.lines()[-1] == "Score 0.500 on 2 of 5 questions (3 unavailable, 2 ok)"
+    assert score.text.splitlines()[-1] == "Score 0.500 on 2 of 5 questions (3 unavailable, 2 ok)"
     assert score.failure == "3 of 5 trials could not be run: HTTP 503"
-    assert (score.json()["scored"], score.json()["unavailable"]) == (2, 3)
+    assert (score.json["scored"], score.json["unavailable"]) == (2, 3)
 
 
 def test_a_refused_row_is_named_and_is_in_no_figure(score_of):
     score = score_of(RIGHT, FILTERED, FILTERED)
-    result = score.json()
+    result = score.json
     assert (result["score"], result["strict"], result["refused"], score.failure) == (1, 1, 2, "")
     assert result["constant"] == {"answer": "yes", "score": 1, "strict": 1}
     assert [trial["score"] for trial in result["trials"]] == [1, None, None]
-    assert "Not scored, line 3: It is flagged." in score.lines()
-    assert "on 1 of 3 questions" in score.lines()[-1]
+    assert "Not scored, line 3: It is flagged." in score.text.splitlines()
+    assert "on 1 of 3 questions" in score.text.splitlines()[-1]
 
 
 def test_a_refusal_that_the_harness_caused_or_caught_counts_and_is_named(score_of):
     score = score_of(RIGHT, TOO_LONG, FALLBACK, WRONG)
-    assert (score.json()["score"], score.failure) == (0.5, "")
+    assert (score.json["score"], score.failure) == (0.5, "")
     assert {"Scored after a refusal, line 3: It is too long.", "Where     line 4"} < {
-        *score.lines()
+        *score.text.splitlines()
     }
     assert score.trials[1].detail == "ValueError\nIt is too long."
 
@@ -61,8 +61,8 @@ def test_a_refusal_that_the_harness_caused_or_caught_counts_and_is_named(score_o
 @pytest.mark.parametrize("trials", [[FILTERED] * 2, [TOO_LONG, FILTERED], [FALLBACK, TOO_LONG]])
 def test_there_is_no_score_if_every_trial_failed_after_a_refusal(score_of, trials):
     score = score_of(*trials)
-    assert score.json()["score"] is None and trials[0].refusal in score.failure
-    assert score.lines()[-1].startswith("No score")
+    assert score.json["score"] is None and trials[0].refusal in score.failure
+    assert score.text.splitlines()[-1].startswith("No score")
 
 
 @pytest.mark.parametrize(
@@ -82,8 +82,8 @@ def test_a_cut_off_reply_is_no_ordinary_wrong_answer(
 ):
     outcome = "error" if answer is None else "ok"
     score = score_of(RIGHT, Trial("q", "yes", answer, mark, outcome, calls=calls))
-    assert (score.trials[1].score, score.json()["cut_off"]) == (reported, counted)
-    for text in (score.trials[1].detail, "\n".join(score.lines())):
+    assert (score.trials[1].score, score.json["cut_off"]) == (reported, counted)
+    for text in (score.trials[1].detail, score.text):
         assert ("solver_sampling.max_tokens" in text) == (reported != 1)
 
 
