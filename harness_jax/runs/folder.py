@@ -12,6 +12,7 @@ import hashlib
 import json
 import os
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import asdict
 from typing import Any, Self
 
 from etils import epath
@@ -20,6 +21,8 @@ from harness_jax.errors import InputError
 from harness_jax.hosts import ONE_HOST, Hosts
 from harness_jax.runs import storage
 from harness_jax.runs.journal import Journal
+from harness_jax.settings import Settings
+from harness_jax.settings.load import dotted
 
 FORMAT = 1
 
@@ -61,18 +64,16 @@ class RunFolder:
         command: str,
         config: Mapping[str, Any],
         may_change: Collection[str] = (),
-        defaults: Mapping[str, Any] | None = None,
         hosts: Hosts = ONE_HOST,
     ) -> Self:
         """Starts a run, or resumes one whose config differs only in or under `may_change`.
 
         Until the journal has a record anything may change, so that a typo costs no workdir.
-        `defaults` stand for the fields that did not exist yet when the run was stored.
         """
         folder = cls(storage.locate(path), command, _as_json(config), hosts)
         try:
             if hosts.is_primary:
-                folder._start_or_resume(may_change, _as_json(defaults or {}))
+                folder._start_or_resume(may_change)
             hosts.barrier()
             storage.check_shared(folder.path, hosts)
         except storage.DiskFullError:
@@ -141,10 +142,10 @@ class RunFolder:
             raise InputError(f"{file} is missing or was changed. Restore it, or start a new run.")
         return source
 
-    def _start_or_resume(self, may_change: Collection[str], defaults: dict[str, Any]) -> None:
+    def _start_or_resume(self, may_change: Collection[str]) -> None:
         self._lock = storage.lock(self.path)
         if is_run_folder(self.path):
-            self._check_resumes(self.read(self.path), may_change, defaults)
+            self._check_resumes(self.read(self.path), may_change)
         elif storage.names_in(self.path):
             raise InputError(
                 f"{self.path} holds other files and is not a run. Choose a new or empty --workdir."
@@ -153,16 +154,16 @@ class RunFolder:
         self.write("run.json", json.dumps(manifest, indent=2) + "\n")
         self.journal.set_aside_torn()
 
-    def _check_resumes(
-        self, stored: "RunFolder", may_change: Collection[str], defaults: dict[str, Any]
-    ) -> None:
+    def _check_resumes(self, stored: "RunFolder", may_change: Collection[str]) -> None:
         if stored.command != self.command:
             raise InputError(
                 f"{self.path} holds a run of `{stored.command}`, not of `{self.command}`. "
                 "Choose another --workdir."
             )
-        old = _with_defaults(stored.config, defaults)
-        changes = list(changed_fields(old, self.config, may_change))
+        # A field that did not exist yet when the run was stored had its default.
+        defaults, new = dotted(_as_json(asdict(Settings()))), dotted(self.config)
+        old = {field: defaults.get(field) for field in new} | dotted(stored.config)
+        changes = list(changed_fields(old, new, may_change))
         if changes and len(stored.journal):
             raise InputError(
                 f"{self.path} holds a run with another config: {'; '.join(changes)}. "
@@ -171,24 +172,13 @@ class RunFolder:
 
 
 def changed_fields(
-    old: dict[str, Any], new: dict[str, Any], ignored: Collection[str], prefix: str = ""
+    old: Mapping[str, Any], new: Mapping[str, Any], ignored: Collection[str]
 ) -> Iterator[str]:
     """A sentence for each difference between two configs, outside the `ignored` dotted fields."""
-    for key in old | new:
-        if prefix + key in ignored:
-            continue
-        if isinstance(old.get(key), dict) and isinstance(new.get(key), dict):
-            yield from changed_fields(old[key], new[key], ignored, f"{prefix}{key}.")
-        elif old.get(key) != new.get(key):
-            yield f"{prefix}{key} was {old.get(key)!r:.80} and is now {new.get(key)!r:.80}"
-
-
-def _with_defaults(config: Any, defaults: Any) -> Any:
-    if not (isinstance(config, dict) and isinstance(defaults, dict)):
-        return config
-    return defaults | {
-        key: _with_defaults(value, defaults.get(key)) for key, value in config.items()
-    }
+    old, new, sections = dotted(old), dotted(new), tuple(f"{field}." for field in ignored)
+    for field in old | new:
+        if old.get(field) != new.get(field) and not f"{field}.".startswith(sections):
+            yield f"{field} was {old.get(field)!r:.80} and is now {new.get(field)!r:.80}"
 
 
 def _as_json(config: Mapping[str, Any]) -> dict[str, Any]:

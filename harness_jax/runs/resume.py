@@ -68,7 +68,7 @@ def open_workdir(
         *(field for field, place in config["places"].items() if before.get(field) == place),
         *_new_fields(stored, command),
     )
-    return RunFolder.open(path, command, config, may_change, stored_form(Settings()), hosts)
+    return RunFolder.open(path, command, config, may_change, hosts)
 
 
 def _new_fields(stored: Mapping[str, Any], command: str) -> tuple[str, ...]:

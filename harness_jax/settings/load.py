@@ -8,7 +8,7 @@ import os
 import re
 import traceback
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
@@ -25,12 +25,8 @@ Config: TypeAlias = "str | os.PathLike[str] | ConfigDict | Mapping[str, Any]"
 """A shipped config's name, a config file, or the config itself."""
 
 _ITEM = re.compile(r"""(['"])(.*?)\1|([^,\s][^,]*)""")  # Of a list: quoted, or up to a comma.
-
-
 _NOISE = re.compile(r"""(?s)Other fields present: ".*}"|\\n""")  # In a locked config's errors.
 _PACKAGE = Path(__file__).parents[1]
-
-
 _SHIPPED = (_PACKAGE / "configs", _PACKAGE.parent / "configs")  # In a wheel, and in a checkout.
 
 
@@ -62,15 +58,19 @@ def read_settings(config: "Config | None", overrides: Mapping[str, Any]) -> Sett
 def config_fields(config: "Config | None") -> dict[str, Any]:
     """The fields that a config sets, by dotted name."""
     if isinstance(config, str | os.PathLike):
-        return dotted(_read_file(os.fspath(config))) if config else {}
+        return _read_file(os.fspath(config)) if config else {}
     if config is not None and not hasattr(config, "items"):
         raise InputError(f"A config is a name, a path or a ConfigDict, and not {config!r:.80}.")
     return dotted(_assigned(config or {}))
 
 
-def dotted(sections: Mapping[str, Any]) -> dict[str, Any]:
+def dotted(sections: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested fields by dotted name."""
-    return dict(_flatten(sections))
+    fields: dict[str, Any] = {}
+    for name, value in sections.items():
+        is_section = hasattr(value, "items")  # A ConfigDict is no Mapping.
+        fields |= dotted(value, f"{prefix}{name}.") if is_section else {f"{prefix}{name}": value}
+    return fields
 
 
 def with_fields(settings: Settings, fields: Mapping[str, Any]) -> Settings:
@@ -80,7 +80,7 @@ def with_fields(settings: Settings, fields: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def _read_file(config: str) -> Mapping[str, Any]:
+def _read_file(config: str) -> dict[str, Any]:
     folder = next(folder for folder in _SHIPPED if folder.is_dir())
     shipped = {path.stem: path for path in folder.glob("*.py")}
     path = shipped.get(config) or Path(config).expanduser()
@@ -91,7 +91,7 @@ def _read_file(config: str) -> Mapping[str, Any]:
         )
     get_config = load_function(path, "get_config()")
     try:
-        return _assigned(get_config())
+        return dotted(_assigned(get_config()))
     except InputError:  # From the config that it builds on.
         raise
     except Exception as error:
@@ -102,23 +102,15 @@ def _read_file(config: str) -> Mapping[str, Any]:
         raise InputError(f"{path}, line {lines[-1]}: {type(error).__name__}: {cause}") from None
 
 
-def _assigned(config: Any) -> dict[str, Any]:
+def _assigned(config: Any) -> Any:
     """A config as nested dicts, without the defaults of `base_config` that were never assigned."""
     if not hasattr(config, "get_ref"):  # It is no ConfigDict.
-        return config.to_dict() if hasattr(config, "to_dict") else dict(config)
+        return config
     return {
-        name: _assigned(config[name]) if hasattr(config[name], "get_ref") else config[name]
+        name: _assigned(config[name])
         for name, field in config.items(preserve_field_references=True)
         if not getattr(field, "unassigned", False)
     }
-
-
-def _flatten(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in fields.items():
-        if hasattr(value, "items"):  # A ConfigDict is no Mapping.
-            yield from _flatten(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value
 
 
 def _set(section: Any, path: list[str], value: Any, name: str) -> Any:
@@ -131,11 +123,16 @@ def _set(section: Any, path: list[str], value: Any, name: str) -> Any:
         fix = f"Did you mean {close[0]}?" if close else "docs/reference.md lists them all."
         raise InputError(f"A config has no field {name}. {fix}")
     if rest:
-        return dataclasses.replace(
-            section, **{head: _set(getattr(section, head), rest, value, name)}
-        )
+        value = _set(getattr(section, head), rest, value, name)
+    else:
+        value = _checked(name, value, kinds[head])
+    return dataclasses.replace(section, **{head: value})
+
+
+def _checked(name: str, value: Any, kind: Any) -> Any:
+    """The value in its field's type, or an `InputError` that names the field."""
     try:
-        return dataclasses.replace(section, **{head: _convert(value, kinds[head])})
+        return _convert(value, kind)
     except ValueError as expected:
         raise InputError(f"{name} is {value!r}, and must be {expected}.") from None
 
@@ -186,17 +183,12 @@ def _with_dicts(text: str) -> list[Any]:
 def _task_entry(value: Any) -> str | TaskEntry:
     if isinstance(value, str | Path):
         return str(value)
-    fields = value.to_dict() if hasattr(value, "to_dict") else value
-    if not (isinstance(fields, Mapping) and fields.get("task")):
+    if not (hasattr(value, "items") and value.get("task")):
         raise ValueError("a list of tasks, or of dicts that each have a `task`")
-    kinds, own = TaskEntry.__annotations__, {}
-    for name, given in fields.items():
-        if name not in kinds:
-            raise InputError(f"A task has no setting {name}. It takes: {', '.join(kinds)}.")
-        try:
-            own[name] = _convert(given, kinds[name])
-        except ValueError as expected:
-            raise InputError(f"A task's {name} is {given!r}, and must be {expected}.") from None
+    kinds = TaskEntry.__annotations__
+    if unknown := [name for name in value if name not in kinds]:
+        raise InputError(f"A task has no setting {unknown[0]}. It takes: {', '.join(kinds)}.")
+    own = {name: _checked(f"A task's {name}", x, kinds[name]) for name, x in value.items()}
     entry = TaskEntry(**own)
     return entry.task if entry == TaskEntry(entry.task) else entry
 
