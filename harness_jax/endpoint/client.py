@@ -36,6 +36,7 @@ HARMLESS: list[Message] = [{"role": "user", "content": "Reply with the word OK, 
 """The prompt of a control request, which no server has cause to refuse."""
 
 _RESERVED = ("model", "messages", "stream")
+_MAX_TOKENS = ("max_tokens", "max_completion_tokens")
 _FEWEST_TOKENS = 128  # `max_tokens` is not lowered beyond this.
 _LOWEST_CAP = 4096  # The lowest of the providers' limits on `max_tokens`.
 _NAMES_PROMPT = re.compile(r"context|prompt|input|messages", re.IGNORECASE)
@@ -55,6 +56,7 @@ class Client:
         self.dialect = Dialect()
         self.hook: RequestHook = lambda size, max_tokens, send: send()
         self.own_fields = _read_body(settings.body)  # The user's, which win over ours.
+        self.user_sets_max_tokens = any(map(self.own_fields.get, _MAX_TOKENS))
         self._model, self._connection = model, connection
         self._above_cap = math.inf  # The least `max_tokens` that is refused with any prompt.
         self._retries = _Retries(
@@ -92,7 +94,7 @@ class Client:
             body = dialect.request(messages, sampling)
             tried = {switch: THINKING_OFF[switch]} if switch else {}
             try:
-                reply = await self._post(self._with_own_fields(body | tried), sampling)
+                reply = await self._post(body | tried, sampling)
             except RejectedError as refusal:
                 if field := refused_field(refusal.reason, body):
                     dialect = dialect.without(field)
@@ -116,26 +118,19 @@ class Client:
         """
         quoted = re.search(rf"\b{max_tokens}\b", reason) and "token" in reason
         named = max_tokens > _LOWEST_CAP and re.search(r"max_?\w*tokens", reason, re.IGNORECASE)
-        lowers = max_tokens >= 2 * _FEWEST_TOKENS and not self.fixes_max_tokens
+        lowers = max_tokens >= 2 * _FEWEST_TOKENS and not self.user_sets_max_tokens
         return bool(quoted or named) and lowers
 
-    @property
-    def fixes_max_tokens(self) -> bool:
-        """Whether the user's own fields decide how long a reply may be."""
-        return any(self.own_fields.get(field) for field in ("max_tokens", "max_completion_tokens"))
-
     async def _post(self, body: dict[str, Any], sampling: Sampling) -> Reply:
-        limits = [body.get("max_tokens"), body.get("max_completion_tokens")]
-        most = max((n for n in limits if isinstance(n, int)), default=sampling.max_tokens)
-        size = len(json.dumps(body, ensure_ascii=False).encode(errors="replace"))
-        return cast(Reply, await self.hook(size, most, lambda: self._connection.post(body)))
-
-    def _with_own_fields(self, body: dict[str, Any]) -> dict[str, Any]:
-        """The body with the user's fields, which win over ours. Their null removes a field."""
+        """Sends the body through the hook, with the user's fields. Their null removes a field."""
         merged = {"model": self._model, **body, **self.own_fields}
         if SWITCH in body and isinstance(merged[SWITCH], dict):
             merged[SWITCH] = body[SWITCH] | merged[SWITCH]
-        return {field: value for field, value in merged.items() if value is not None}
+        body = {field: value for field, value in merged.items() if value is not None}
+        limits = [n for n in map(body.get, _MAX_TOKENS) if isinstance(n, int)]
+        most = max(limits, default=sampling.max_tokens)
+        size = len(json.dumps(body, ensure_ascii=False).encode(errors="replace"))
+        return cast(Reply, await self.hook(size, most, lambda: self._connection.post(body)))
 
 
 class _Retries:

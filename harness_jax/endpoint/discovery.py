@@ -1,6 +1,7 @@
 """Probes that find out what a server does with a prefill, with top-k and with a long prompt."""
 
 import asyncio
+import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -50,11 +51,48 @@ class Discovery:
             self._attempt = None
 
     async def _try(self) -> bool:
-        try:
-            await _discover(self._client)
-        except (UnavailableError, InputError, BudgetExceeded):  # A real request will meet it too.
+        with contextlib.suppress(UnavailableError, InputError, BudgetExceeded):
+            await self._discover()
+            return True
+        return False  # A real request will meet that error too.
+
+    async def _discover(self) -> None:
+        """Adds to the client's dialect. What stays in doubt is taken to be offered."""
+        client = self._client
+        reply = await self._probe(replace(_PLAIN, top_k=1, prefill=_OPENING))
+        if not reply and (reply := await self._probe(_PLAIN)):  # The refusal named no field.
+            for field, sampling in _EACH_ALONE.items():  # The last reply is to the prefill.
+                if not (reply := await self._probe(sampling)):
+                    client.dialect = client.dialect.without(field)
+        if reply is None or "prefill" in client.dialect.lacking or reply.text.startswith(_OPENING):
+            return
+        if reply.text.startswith(", 21"):  # No fresh turn begins so.
+            client.dialect = replace(client.dialect, may_echo=False)
+        elif await self._ignored_prefill(reply):
+            client.dialect = client.dialect.without("prefill")
+
+    async def _ignored_prefill(self, reply: Completion) -> bool:
+        """Whether the server failed to continue the prefill, judged by its count of prompt tokens.
+
+        A continued prefill takes as many as the same words in the question. One that became a
+        finished turn takes more, and one that was dropped takes fewer.
+        """
+        if reply.finish_reason != "length" or not reply.prompt_tokens:
+            return False  # No model counted here, so the numbers prove nothing.
+        switch = "" if SWITCH in self._client.dialect.lacking else SWITCH  # As beside the prefill.
+        control = await self._probe(_PLAIN, _QUESTION + _OPENING, switch)
+        if control is None or not control.prompt_tokens:
             return False
-        return True
+        return abs(reply.prompt_tokens - control.prompt_tokens) >= _TURN_TOKENS
+
+    async def _probe(
+        self, sampling: Sampling, question: str = _QUESTION, switch: str = ""
+    ) -> Completion | None:
+        """The reply to one request, or None if it is refused."""
+        messages: list[Message] = [{"role": "user", "content": question}]
+        with contextlib.suppress(BadRequestError):
+            return (await self._client.send(messages, sampling, switch=switch, patient=False))[0]
+        return None
 
 
 def extensions(sampling: Sampling) -> frozenset[str]:
@@ -67,54 +105,6 @@ def counts_tokens(messages: Sequence[Message], reply: Completion) -> bool:
     """Whether `usage` could be a real count of a prompt with a prefill, and so worth a probe."""
     words = sum(len(message["content"].split()) for message in messages)
     return reply.prompt_tokens >= words + _TURN_TOKENS * (len(messages) + 1)
-
-
-async def _discover(client: Client) -> None:
-    """Adds to `client.dialect`. What stays in doubt is taken to be offered."""
-    reply = await _probe(client, replace(_PLAIN, top_k=1, prefill=_OPENING))
-    reply = reply or await _find_refused_fields(client)
-    if reply is None or "prefill" in client.dialect.lacking or reply.text.startswith(_OPENING):
-        return
-    if reply.text.startswith(", 21"):  # No fresh turn begins so.
-        client.dialect = replace(client.dialect, may_echo=False)
-    elif await _ignored_prefill(client, reply):
-        client.dialect = client.dialect.without("prefill")
-
-
-async def _find_refused_fields(client: Client) -> Completion | None:
-    """Tries each field alone, if refusals name none. Returns the reply to the prefill, if any."""
-    if reply := await _probe(client, _PLAIN):
-        for field, sampling in _EACH_ALONE.items():
-            if not (reply := await _probe(client, sampling)):
-                client.dialect = client.dialect.without(field)
-    return reply
-
-
-async def _ignored_prefill(client: Client, reply: Completion) -> bool:
-    """Whether the server failed to continue the prefill, judged by its count of prompt tokens.
-
-    A continued prefill takes as many as the same words in the question. One that became a finished
-    turn takes more, and one that was dropped takes fewer.
-    """
-    if reply.finish_reason != "length" or not reply.prompt_tokens:
-        return False  # No model counted here, so the numbers prove nothing.
-    switch = "" if SWITCH in client.dialect.lacking else SWITCH  # As beside the prefill.
-    control = await _probe(client, _PLAIN, _QUESTION + _OPENING, switch=switch)
-    if control is None or not control.prompt_tokens:
-        return False
-    return abs(reply.prompt_tokens - control.prompt_tokens) >= _TURN_TOKENS
-
-
-async def _probe(
-    client: Client, sampling: Sampling, question: str = _QUESTION, *, switch: str = ""
-) -> Completion | None:
-    """The reply to one request, or None if it is refused."""
-    messages: list[Message] = [{"role": "user", "content": question}]
-    try:
-        reply, _ = await client.send(messages, sampling, switch=switch, patient=False)
-    except BadRequestError:
-        return None
-    return reply
 
 
 class TruncationCheck:

@@ -15,7 +15,7 @@ from harness_jax.endpoint.client import Client
 from harness_jax.endpoint.connection import Connection, Credentials, CutOffError, RejectedError
 from harness_jax.endpoint.dialect import SWITCH
 from harness_jax.endpoint.discovery import Discovery, extensions
-from harness_jax.endpoint.replies import Chooser, Replies
+from harness_jax.endpoint.replies import Replies
 from harness_jax.errors import BadRequestError, Error, InputError, RefusedError
 from harness_jax.settings import EndpointSettings
 
@@ -56,7 +56,6 @@ class Endpoint:
         self._client = Client(model, self._connection, settings)
         self._discovery = Discovery(self._client)
         self._replies = Replies(self.name, role, self._client, self._discovery)
-        self._chooser = Chooser(self._replies)
         self._role, self._defaults, self._timeout = role, defaults, settings.timeout
         self._controls: dict[Sampling, RejectedError | None] = {}  # Since the last refusal.
         self._controlling = asyncio.Lock()
@@ -84,7 +83,7 @@ class Endpoint:
     async def complete(self, messages: Sequence[Message], sampling: Sampling) -> Completion:
         try:
             async with self._first_goes_ahead(extensions(sampling)):
-                ask = self._chooser.choose if sampling.options else self._replies.get
+                ask = self._replies.choose if sampling.options else self._replies.get
                 completion = await ask(messages, sampling)
         except RejectedError as refusal:
             raise await self._blame(refusal, replace(sampling, options=())) from None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from harness_jax.chat import BYTES_PER_TOKEN, Completion, Message, Sampling, options_in_words
 from harness_jax.endpoint.client import HARMLESS, Client
 from harness_jax.endpoint.connection import CutOffError, RejectedError
-from harness_jax.endpoint.dialect import SWITCH, THINKING_OFF, Dialect, follows_format, wants_json
+from harness_jax.endpoint.dialect import THINKING_OFF, Dialect, follows_format, wants_json
 from harness_jax.endpoint.discovery import Discovery, TruncationCheck, counts_tokens, extensions
 from harness_jax.errors import OutageError
 
@@ -33,6 +33,7 @@ class Replies:
         self._room = {False: 0, True: 0}  # By whether the call asks for thinking.
         chosen = {"reasoning", "reasoning_effort", "thinking"} & client.own_fields.keys()
         self._untried_switches = [] if chosen else list(THINKING_OFF)
+        self._takes_schema = True
 
     async def get(self, messages: Sequence[Message], sampling: Sampling) -> Completion:
         """One answer. Raises `RejectedError` if no way of asking gives a whole one."""
@@ -54,6 +55,21 @@ class Replies:
             self._client.dialect = replace(self._client.dialect, ignores_format=True)
             return await self.get(messages, sampling)
         return completion
+
+    async def choose(self, messages: Sequence[Message], sampling: Sampling) -> Completion:
+        """One of the options, by a JSON schema. A server without schemas is asked in words."""
+        options, free = sampling.options, replace(sampling, options=())
+        held = replace(free, response_format=_schema(options))
+        if self._takes_schema:
+            try:
+                reply = await self.get(_shown_as_json(messages, options), held)
+                return replace(reply, text=_value(reply.text))
+            except RejectedError:
+                if await self.control(held) is None:
+                    raise  # The prompt was the fault, and not the schema.
+        reply = await self.get(options_in_words(messages, options), free)
+        self._takes_schema = False
+        return reply
 
     async def control(self, sampling: Sampling) -> RejectedError | None:
         """The refusal of a harmless prompt with this sampling, or None if it is served."""
@@ -103,8 +119,10 @@ class Replies:
             if client.dialect.off_switch == thought.dialect.off_switch:
                 client.dialect = replace(client.dialect, off_switch="")
                 while self._untried_switches:
-                    switch = self._untried_switches[0]
-                    answer = await self._try_switch(messages, sampling, room, switch)
+                    switch, answer = self._untried_switches[0], None
+                    if switch not in client.dialect.lacking:
+                        with contextlib.suppress(RejectedError):  # The API has no such field.
+                            answer = await self._ask(messages, sampling, room, switch)
                     self._untried_switches.remove(switch)
                     if answer and not answer.completion.reasoning:
                         client.dialect = replace(client.dialect, off_switch=switch)
@@ -115,20 +133,9 @@ class Replies:
             return thought
         return await self._ask(messages, sampling, room)
 
-    async def _try_switch(
-        self, messages: Sequence[Message], sampling: Sampling, room: int, switch: str
-    ) -> _Answer | None:
-        """The answer with this switch off, or None if the API has no such field."""
-        if switch == SWITCH and SWITCH in self._client.dialect.lacking:
-            return None
-        try:
-            return await self._ask(messages, sampling, room, switch)
-        except RejectedError:
-            return None
-
     def _more_than(self, room: int, sampling: Sampling) -> int:
         """The next larger allowance of tokens for reasoning. Raises if there is none."""
-        if self._client.fixes_max_tokens:
+        if self._client.user_sets_max_tokens:
             where = f"{self._role}_endpoint.body"
         elif larger := [each for each in _ROOMS if each > room]:
             return max(larger[0], self._room[sampling.thinking])
@@ -156,28 +163,6 @@ def _ignores_format(answer: _Answer, sampling: Sampling) -> bool:
     if not (whole and wants_json(sampling)) or answer.dialect.ignores_format:
         return False
     return not follows_format(answer.completion.text, sampling)
-
-
-class Chooser:
-    """Makes a model choose among options: by a JSON schema, or else by asking in words."""
-
-    def __init__(self, replies: Replies) -> None:
-        self._replies, self._takes_schema = replies, True
-
-    async def choose(self, messages: Sequence[Message], sampling: Sampling) -> Completion:
-        """A reply whose text is an option, unless the server cannot constrain the model."""
-        options, free = sampling.options, replace(sampling, options=())
-        held = replace(free, response_format=_schema(options))
-        if self._takes_schema:
-            try:
-                reply = await self._replies.get(_shown_as_json(messages, options), held)
-                return replace(reply, text=_value(reply.text))
-            except RejectedError:
-                if await self._replies.control(held) is None:
-                    raise  # The prompt was the fault, and not the schema.
-        reply = await self._replies.get(options_in_words(messages, options), free)
-        self._takes_schema = False
-        return reply
 
 
 def _schema(options: Sequence[str]) -> str:
