@@ -15,10 +15,9 @@ import pytest
 from etils import epath
 
 from harness_jax.errors import InputError
-from harness_jax.learner.checkpoints import Checkpoints
+from harness_jax.learner.checkpoints import Checkpoints, _OrbaxSilencer
 from harness_jax.runs import storage
 from harness_jax.runs.folder import RunFolder
-from harness_jax.train import trainer
 from tests.runs.stored import assert_as_released
 
 pytestmark = pytest.mark.slow
@@ -76,12 +75,13 @@ def test_a_checkpoint_that_does_not_fit_is_named_in_two_lines(stored, resume):
 import resource, types, numpy as np
 from etils import epath
 from harness_jax.errors import UnavailableError
-from harness_jax.train import trainer
-trainer.lora.to_host = dict
+from harness_jax.learner.checkpoints import Checkpoints
+from harness_jax.models import lora
+lora.to_host = dict
 tensors = {str(n): np.random.rand(64, 64) for n in range(8)}
 state = types.SimpleNamespace(adapter=tensors, mu=tensors, nu=tensors, count=2)
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
-writer = trainer.Checkpoints(epath.Path("sft"))
+writer = Checkpoints(epath.Path("sft"))
 try:
     writer.save(2, state, "base")
     writer.wait()
@@ -185,7 +185,8 @@ def test_orbax_is_silenced_only_while_a_checkpoint_is_written(tmp_path, monkeypa
         return sys.unraisablehook, [*logging.getLogger("absl").filters]
 
     monkeypatch.setattr("harness_jax.models.lora.to_host", dict)
-    monkeypatch.setattr(trainer, "_SILENCER", trainer._OrbaxSilencer())  # Other tests fail to save.
+    fresh = _OrbaxSilencer()  # Other tests fail to save.
+    monkeypatch.setattr("harness_jax.learner.checkpoints._SILENCER", fresh)
     before, tensors = hooks(), {"weight": np.zeros(2)}
     state = SimpleNamespace(adapter=tensors, mu=tensors, nu=tensors, count=0)
     first, second = (Checkpoints(epath.Path(tmp_path / name)) for name in "ab")
