@@ -1,9 +1,8 @@
-"""From the settings to an environment: first every check, and once models are there, the thing."""
+"""Checks the environment that the settings name, and builds it once the models are open."""
 
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,15 +25,13 @@ from harness_jax.tasks.task import StartingPoint
 
 logger = logging.getLogger(__name__)
 
-_Opening = AbstractAsyncContextManager[Environment]
-
 
 @dataclass(frozen=True)
 class EnvSpec:
     """What is known of an environment before any weights load."""
 
     offers: Offers
-    open: Callable[[Sandbox, TrialRunner, Models], _Opening]
+    build: Callable[[Sandbox, TrialRunner, Models], Environment]
     roles: tuple[str, ...] = ()  # The models that it needs besides the policy, `proposer`.
     starts: dict[str, StartingPoint] = field(default_factory=dict)  # By task.
     contents: Mapping[str, object] = field(default_factory=dict)  # A resume must find these too.
@@ -47,7 +44,7 @@ def environment_name(settings: Settings) -> str:
 
 
 async def check_environment(settings: Settings) -> EnvSpec:
-    """Checks the environment that `environment_name` gives, and says how to open it."""
+    """Checks the environment that `environment_name` gives, and says how to build it."""
     name = environment_name(settings)
     if name not in _BUILT_IN:
         return await _own(name, settings)
@@ -72,13 +69,11 @@ async def _workbench(settings: Settings) -> EnvSpec:
         )
     starts, reward = load_starts(settings.tasks, settings), load_reward(settings.reward)
 
-    def open_(sandbox: Sandbox, runner: TrialRunner, models: Models) -> _Opening:
+    def build(sandbox: Sandbox, runner: TrialRunner, models: Models) -> Environment:
         reviser = Reviser(runner, models["solver"], models["proposer"], settings)
-        return nullcontext(
-            WorkbenchEnvironment(reviser, [starts[spec] for spec in settings.task_names], reward)
-        )
+        return WorkbenchEnvironment(reviser, [starts[spec] for spec in settings.task_names], reward)
 
-    return EnvSpec(workbench.OFFERS, open_, ("solver",), starts)
+    return EnvSpec(workbench.OFFERS, build, ("solver",), starts)
 
 
 async def _search(settings: Settings) -> EnvSpec:
@@ -89,11 +84,8 @@ async def _search(settings: Settings) -> EnvSpec:
         if start.task.corpus is None:
             raise InputError(f"{spec} has no corpus to search. Name documents with --corpus=PATH.")
     tasks = [starts[spec].task for spec in settings.task_names]
-
-    def open_(sandbox: Sandbox, runner: TrialRunner, models: Models) -> _Opening:
-        return nullcontext(SearchEnvironment(tasks, sandbox, settings))
-
-    return EnvSpec(offers_of(tasks, settings.seed), open_, starts=starts)
+    offers = offers_of(tasks, settings.seed)
+    return EnvSpec(offers, lambda box, *_: SearchEnvironment(tasks, box, settings), starts=starts)
 
 
 async def _terminal(settings: Settings) -> EnvSpec:
@@ -128,7 +120,7 @@ async def _ready(environment: Environment, contents: Mapping[str, object]) -> En
     with contextlib.suppress(UnavailableError):
         async with environment.open(await environment.problem(0)):
             pass
-    return EnvSpec(environment.offers, lambda *_: nullcontext(environment), contents=contents)
+    return EnvSpec(environment.offers, lambda *_: environment, contents=contents)
 
 
 _BUILT_IN: dict[str, Callable[[Settings], Awaitable[EnvSpec]]] = {

@@ -305,10 +305,10 @@ async def _environment(settings: Settings) -> RolloutSpec:
 
     @contextlib.asynccontextmanager
     async def open_rollouts(run: Run, trainer: Trainer) -> AsyncIterator[EnvRollouts]:
-        async with plan.open(run.sandbox, run.runner, run.models) as environment:
-            policy, turns = run.models["proposer"], settings.agent.turns
-            runner = EpisodeRunner(environment, policy, Sampling(**sampling), turns, verifies)
-            yield EnvRollouts(trainer, runner)
+        environment = plan.build(run.sandbox, run.runner, run.models)
+        policy, turns = run.models["proposer"], settings.agent.turns
+        runner = EpisodeRunner(environment, policy, Sampling(**sampling), turns, verifies)
+        yield EnvRollouts(trainer, runner)
 
     return RolloutSpec(plan.offers, plan.roles, plan.starts, plan.contents, open_rollouts)
 

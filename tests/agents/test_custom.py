@@ -32,12 +32,9 @@ def changed(tmp_path, old, new):
 def played(spec, *replies):
     """On the second held-out problem, whose secret is 5."""
 
-    async def work(blueprint):
-        async with blueprint.open(None, None, {}) as game:
-            _, problem = await game.heldout(2)
-            return (await play(game, *replies, problem=problem))[0]
-
-    return asyncio.run(work(check(environment=spec)))
+    game = check(environment=spec).build(None, None, {})
+    _, problem = asyncio.run(game.heldout(2))
+    return asyncio.run(play(game, *replies, problem=problem))[0]
 
 
 def test_the_example_is_played_to_a_pass():

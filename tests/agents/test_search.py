@@ -18,7 +18,7 @@ def searching(run, sandbox):
     def build(task, **fields):
         settings = read_settings(None, {"environment": "search", "tasks": task} | fields)
         blueprint = run(check_environment(settings))
-        environment = run(blueprint.open(sandbox, None, {}).__aenter__())
+        environment = blueprint.build(sandbox, None, {})
         assert blueprint.offers == environment.offers and not blueprint.roles
         return environment
 

@@ -52,7 +52,7 @@ def bench(run, sandbox, settings):
     """All share a runner, and so its trials."""
     models = {"solver": Solver(), "proposer": None}
     runner = make_runner(sandbox, models["solver"], settings)
-    first = run(run(check_environment(settings)).open(sandbox, runner, models).__aenter__())
+    first = run(check_environment(settings)).build(sandbox, runner, models)
 
     def build(agent_turns=16, **fields):
         workbench, agent = settings.workbench, replace(settings.agent, turns=agent_turns)

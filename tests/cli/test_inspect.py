@@ -174,7 +174,8 @@ def test_a_run_of_searches_brings_its_own_signals(tmp_path, inspect):
 
     async def train():
         blueprint = await check_environment(settings)
-        async with Sandbox() as sandbox, blueprint.open(sandbox, None, {}) as search:
+        async with Sandbox() as sandbox:
+            search = blueprint.build(sandbox, None, {})
             n = re.search(r"\d+", (await search.problem(0)).instruction)[0]
             first, second = f"Search: {company(n)}", f"Search: {person(n)} born"
             scripts = [
