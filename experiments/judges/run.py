@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from harness_jax.agents.environment import Problem
-from harness_jax.audit.rubric import Rubric
+from harness_jax.audit.rubric import judge_item
 from harness_jax.chat import Completion, Feature, Message, Sampling, stable_hash
 from harness_jax.commands.resources import make_runner, make_sandbox
 from harness_jax.credit.abseeker import by_abseeker
@@ -102,10 +102,10 @@ async def grader(cases: Case, model: StoredModel) -> Result:
 
 
 async def audit(cases: Case, model: StoredModel) -> Result:
-    result, rubric = Result(), Rubric(model, SAMPLING, SETTINGS.seed)
+    result = Result()
     for case in cases["audit"]:
         try:
-            answer, _ = await rubric.judge(_item(case))
+            answer, _ = await judge_item(model, SAMPLING, SETTINGS.seed, _item(case))
         except UnavailableError:
             answer = None
         result.add(case["truth"], answer, answer is not None)

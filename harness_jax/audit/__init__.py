@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
@@ -52,6 +52,10 @@ class OracleAttempt(NamedTuple):
     answer: str = ""  # Empty for a terminal task.
 
 
+Check = Callable[[str], Awaitable[list[Finding]]]  # From an item's name to its defects.
+Judge = Callable[[Mapping[str, object]], Awaitable[tuple[Label, str]]]  # A verdict, and why.
+
+
 class Subject(Protocol):
     """A task under audit, whose items are questions or terminal tasks."""
 
@@ -67,7 +71,7 @@ class Subject(Protocol):
     async def attempt(self, name: str, number: int) -> OracleAttempt:
         """Has the oracle try the item. Raises `UnavailableError` if the result cannot be told."""
 
-    async def dispute(self, name: str, answers: Sequence[str]) -> Finding | None:
+    async def dispute(self, name: str, answers: Sequence[str]) -> list[Finding]:
         """A finding, if the oracle's failed `answers` show that the gold answer is wrong."""
 
 
@@ -87,32 +91,30 @@ def one_line(text: str) -> str:
     return excerpt(" ".join(text.split()), 300)
 
 
-async def for_each(
-    label: str,
-    work: Callable[[str], Awaitable[None]],
-    names: Sequence[str],
-    most: int,
-    patience: float = math.inf,
-) -> dict[str, str]:
-    """Works on `most` items at a time, and returns the outages by the item's name.
+async def check_each(
+    label: str, check: Check, names: Sequence[str], most: int, patience: float = math.inf
+) -> Probed:
+    """The findings of `check` on each item, `most` at a time. An outage leaves an item unchecked.
 
     After `patience` outages in a row, the remaining items are not tried.
     """
-    missed: dict[str, str] = {}
+    unchecked: dict[str, str] = {}
     in_a_row: list[str] = []
 
-    async def one(name: str) -> None:
+    async def one(name: str) -> list[Finding]:
+        found = []
         if len(in_a_row) >= patience:
-            missed[name] = in_a_row[-1]
+            unchecked[name] = in_a_row[-1]
         else:
             try:
-                await work(name)
+                found = await check(name)
                 in_a_row.clear()
             except UnavailableError as error:
-                missed[name] = str(error)
-                in_a_row.append(missed[name])
+                unchecked[name] = one_line(str(error))
+                in_a_row.append(unchecked[name])
         bar.advance()
+        return [replace(finding, items=(name,)) for finding in found]
 
     with progress(label, total=len(names)) as bar:
-        await map_concurrently(most, one, names)
-    return missed
+        by_item = await map_concurrently(most, one, names)
+    return Probed([finding for own in by_item for finding in own], unchecked=unchecked)

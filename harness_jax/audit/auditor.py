@@ -4,21 +4,22 @@ keep(item) = (its verdict is CLEAN) and (one of two attempts of the oracle passe
 """
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from harness_jax.audit import (
+    Check,
     Finding,
+    Judge,
     Label,
     OracleAttempt,
     Subject,
-    for_each,
+    check_each,
     one_line,
     quoted,
     rank,
     verdict_of,
 )
-from harness_jax.audit.rubric import Rubric
 from harness_jax.errors import UnavailableError
 
 ATTEMPTS = 2
@@ -54,7 +55,7 @@ class Audit:
 
 
 async def audit(
-    subject: Subject, rubric: Rubric | None = None, oracle: bool = False, most: int = 8
+    subject: Subject, judge: Judge | None = None, oracle: bool = False, most: int = 8
 ) -> Audit:
     """Probes every item, and then asks the judge and the oracle about `most` items at a time."""
     probed = await subject.probe()
@@ -64,43 +65,43 @@ async def audit(
     passed: dict[str, bool] = {}
     failed: dict[str, list[str]] = {}  # The oracle's answers.
 
-    async def judge(name: str) -> None:
-        assert rubric
-        verdict, reason = await rubric.judge(await subject.case(name))
-        if verdict != Label.CLEAN:
-            findings.append(Finding(verdict, "judge", one_line(reason), (name,)))
+    async def judged(name: str) -> list[Finding]:
+        assert judge
+        verdict, reason = await judge(await subject.case(name))
+        return [] if verdict == Label.CLEAN else [Finding(verdict, "judge", one_line(reason))]
 
-    async def attempt(name: str) -> None:
+    async def attempted(name: str) -> list[Finding]:
         attempts = await _attempts(subject, name)
         passed[name] = attempts[-1].passed
         if not passed[name]:
             failed[name] = [each.answer for each in attempts]
+        return []
 
-    async def dispute(name: str) -> None:
-        if finding := await subject.dispute(name, failed[name]):
-            findings.append(finding)
+    async def disputed(name: str) -> list[Finding]:
+        if found := await subject.dispute(name, failed[name]):
             del failed[name]
+        return found
 
-    async def ask(label: str, work: Callable[[str], Awaitable[None]], some: list[str]) -> None:
-        outages = await for_each(label, work, some, most, _PATIENCE)
-        missed = {name: one_line(cause) for name, cause in outages.items()}
-        unchecked.update(missed)
-        failures.append(_failure(label, missed, some))
+    async def ask(label: str, check: Check, some: list[str]) -> str:
+        checked = await check_each(label, check, some, most, _PATIENCE)
+        findings.extend(checked.findings)
+        unchecked.update(checked.unchecked)
+        return _failure(label, checked.unchecked, some)
 
-    if rubric:  # No verdict of its own would take precedence over OTHER.
+    if judge:  # No verdict of its own would take precedence over OTHER.
         found = _by_item(findings, names)
-        whole = [name for name in names if verdict_of(found[name]) != Label.OTHER]
-        await ask("The judge", judge, [name for name in whole if name not in unchecked])
+        whole = [n for n in names if verdict_of(found[n]) != Label.OTHER and n not in unchecked]
+        failures.append(await ask("The judge", judged, whole))
     undecided = set(unchecked)
     if oracle and not any(failures):
         found = _by_item(findings, names)
         clean = [name for name in names if not found[name] and name not in unchecked]
-        await ask("The oracle", attempt, clean)
+        failures.append(await ask("The oracle", attempted, clean))
         answered = [name for name in names if any(failed.get(name, ()))]
         if 2 * len(answered) > len(passed):
             notes.append(_WEAK_ORACLE)
         elif answered:
-            unchecked |= await for_each("Disputed answers", dispute, answered, most, _PATIENCE)
+            await ask("Disputed answers", disputed, answered)
         findings += [_unsolved(name, answers) for name, answers in failed.items()]
 
     items = []

@@ -1,4 +1,8 @@
-"""Writes the items that an audit keeps in their own format, so that `train` can read them."""
+"""Writes the items that an audit keeps in their own format, so that `train` can read them.
+
+An exporter's `check` refuses an `out` that cannot hold the items, or holds more than their copies.
+Its `write` replaces `out` with the named items, or removes it. Its `task` names what was written.
+"""
 
 import filecmp
 import hashlib
@@ -11,7 +15,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from etils import epath
 
@@ -26,34 +30,6 @@ from harness_jax.tasks.qa import DATASETS, TWO_WIKI, read_row
 from harness_jax.tasks.task import Passage, Question, option_pairs
 
 _Row = dict[str, Any]
-
-
-class Exporter(Protocol):
-    """Writes the kept items of one kind of task to `out`."""
-
-    @property
-    def out(self) -> Path: ...
-
-    @property
-    def task(self) -> str:
-        """The TASK that names what is written."""
-
-    def check(self) -> None:
-        """Refuses an `out` that cannot hold the items, or that holds anything but their copies."""
-
-    def write(self, names: Sequence[str]) -> None:
-        """Writes the named items. With none, it removes `out`, even an earlier audit's."""
-
-
-def check_writable(exporter: Exporter) -> None:
-    """Refuses a bad `out` before any work is done."""
-    try:
-        exporter.check()
-        exporter.out.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=exporter.out.parent).close()
-    except OSError as error:
-        cause = error.strerror or error
-        raise InputError(f"Cannot write {exporter.out}: {cause}. Choose another --out.") from None
 
 
 def _own_file_error(out: Path) -> InputError:
@@ -273,3 +249,17 @@ def _same(copy: Path, original: Path) -> bool:
     if copy.is_symlink():
         return original.is_symlink() and copy.readlink() == original.readlink()
     return original.is_file() and filecmp.cmp(copy, original, shallow=False)
+
+
+Exporter = RowExporter | RecordExporter | FolderExporter
+
+
+def check_writable(exporter: Exporter) -> None:
+    """Refuses a bad `out` before any work is done."""
+    try:
+        exporter.check()
+        exporter.out.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=exporter.out.parent).close()
+    except OSError as error:
+        cause = error.strerror or error
+        raise InputError(f"Cannot write {exporter.out}: {cause}. Choose another --out.") from None

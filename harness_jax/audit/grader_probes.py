@@ -95,8 +95,9 @@ async def make_probe(
     golds = {tuple(words(gold)): gold for q in answered if (gold := q.expected)}
     bare = GraderProbe(task, sandbox, list(golds.values()), seed)
     rule = getattr(task, "grader", None)
+    without_golds = replace(bare, golds=(), has_golds=False)
     if isinstance(rule, Pattern) and not rule.pattern:
-        return replace(bare, golds=(), has_golds=False)
+        return without_golds
     instruction = " ".join([task.description, *(q.text for q in answered[:_TRIED])]).casefold()
     forms = [form for sign, form in _FORMS.items() if sign in instruction]
     if bare.by_model or not (forms or isinstance(rule, Pattern)):
@@ -105,7 +106,7 @@ async def make_probe(
         for question in answered[:_TRIED]:
             if await grader.passes(question, question.expected or ""):
                 return grader
-    return replace(bare, golds=(), has_golds=False) if isinstance(rule, Pattern) else bare
+    return without_golds if isinstance(rule, Pattern) else bare
 
 
 def accepted(question: Question) -> list[str]:
@@ -122,21 +123,14 @@ def is_gold(question: Question, answer: str) -> bool:
 
 
 async def probe_question(
-    grader: GraderProbe, name: str, question: Question, repeats: int
-) -> list[Finding]:
+    grader: GraderProbe, question: Question, repeats: int
+) -> AsyncIterator[Finding]:
     """What is wrong with one question's grading. A crash or a flaky score ends the probes."""
-    return [replace(found, items=(name,)) async for found in _probe(grader, question, repeats)]
-
-
-async def _probe(grader: GraderProbe, question: Question, repeats: int) -> AsyncIterator[Finding]:
     gold = grader.gold(question)
     steady = _NONSENSE[1][1] if gold is None else gold
     first = await grader.grade(question, steady)
-    if first.fault:
-        yield _crash(steady, first)
-        return
-    if flaky := await _flakiness(grader, question, steady, first, repeats):
-        yield flaky
+    if broken := await _unsteady(grader, question, steady, first, repeats):
+        yield broken
         return
     if gold is not None and first.score < 1:
         detail = f"The gold answer {quoted(gold)} scores {first.score:g}. {first.feedback}"
@@ -149,8 +143,8 @@ async def _probe(grader: GraderProbe, question: Question, repeats: int) -> Async
         if grade.fault:
             yield _crash(answer, grade)
         elif grade.score >= _GENEROUS:
-            if flaky := await _flakiness(grader, question, answer, grade, repeats):
-                yield flaky
+            if broken := await _unsteady(grader, question, answer, grade, repeats):
+                yield broken
                 return
             detail = f"The answer {quoted(answer)} scores {grade.score:g}."
             yield Finding(Label.TOO_WEAK, probe, detail)
@@ -170,15 +164,16 @@ async def _probe(grader: GraderProbe, question: Question, repeats: int) -> Async
             yield Finding(Label.TOO_WEAK, "hedge", detail)
 
 
-async def _flakiness(
+async def _unsteady(
     grader: GraderProbe, question: Question, answer: str, first: Grade, repeats: int
 ) -> Finding | None:
-    for _ in range(repeats - 1):
-        again = await grader.grade(question, answer)
-        if again.fault:
-            return _crash(answer, again)
-        if abs(again.score - first.score) > 1e-6:
-            scores = f"scores {first.score:g} and then {again.score:g}"
+    """A finding if the `first` grade is a crash, or grading the answer again does not repeat it."""
+    for number in range(repeats):
+        grade = await grader.grade(question, answer) if number else first
+        if grade.fault:
+            return _crash(answer, grade)
+        if abs(grade.score - first.score) > 1e-6:
+            scores = f"scores {first.score:g} and then {grade.score:g}"
             return Finding(Label.OTHER, "flaky", f"The same answer, {quoted(answer)}, {scores}.")
     return None
 

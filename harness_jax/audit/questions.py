@@ -4,13 +4,14 @@ That an answer occurs in its question proves nothing: options are listed, and sp
 A leak is a place that gives the answer away wherever it is filled.
 """
 
+import functools
 import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from harness_jax.audit import Finding, Label, OracleAttempt, Probed, for_each, quoted
+from harness_jax.audit import Finding, Label, OracleAttempt, Probed, check_each, quoted
 from harness_jax.audit.grader_probes import (
     GraderProbe,
     accepted,
@@ -26,7 +27,7 @@ from harness_jax.settings import Settings
 from harness_jax.tasks.graders.text import words
 from harness_jax.tasks.rows import RowsTask
 from harness_jax.tasks.splits import folded, wording
-from harness_jax.tasks.task import Question, StartingPoint, Task
+from harness_jax.tasks.task import Corpus, Passage, Question, StartingPoint, Task
 
 _RELIABLE = 0.8  # Of the times that a place is filled, it holds the gold answer.
 _NEARLY_ALL = 0.9
@@ -91,13 +92,16 @@ class QuestionSubject:
         asked = [question for question in questions.values() if question.text.strip()]
         grader = await make_probe(self._task, self._sandbox, asked, settings.seed)
         self._has_golds = grader.has_golds
-        findings, unchecked = await self._probe_each(grader)
+        check = functools.partial(self._probe_one, grader)
+        probed = await check_each(f"Probing {self._task.name}", check, self.names, _AT_ONCE)
+        findings, unchecked = probed.findings, probed.unchecked
         broken = {name for f in findings if f.verdict == Label.OTHER for name in f.items}
         flaky = [finding for finding in findings if finding.probe == "flaky"]
         if len(flaky) > max(1, _OFTEN * len(questions)):
             findings.append(replace(flaky[0], items=()))
         sound = {n: q for n, q in questions.items() if n not in broken and n not in unchecked}
-        leaks = _find_leaks(questions)
+        answered = {name: question for name, question in questions.items() if question.expected}
+        leaks = [*_announcements(answered), *_copies(answered)]
         findings += [*leaks, *await _find_conflicts(grader, sound)]
         rng = random.Random(stable_hash(settings.seed, "habits"))
         sample = rng.sample(list(sound.values()), min(len(sound), settings.audit.questions))
@@ -126,28 +130,28 @@ class QuestionSubject:
     async def attempt(self, name: str, number: int) -> OracleAttempt:
         return await self._ask_oracle(self._harness, self._questions[name], number)
 
-    async def dispute(self, name: str, answers: Sequence[str]) -> Finding | None:
+    async def dispute(self, name: str, answers: Sequence[str]) -> list[Finding]:
         """A finding if the oracle gave one answer each time, and keeps to it beside the gold one.
 
         It is not told which is which. One answer that holds the other is only worded differently.
         """
         question, own = self._questions[name], words(answers[0])
         if not (self._has_golds and question.expected) or any(words(a) != own for a in answers):
-            return None
+            return []
         gold = set(words(question.expected))
         if gold.issuperset(own) or gold.issubset(own):
-            return None
+            return []
         read = "\n\n".join([*map(str, question.supporting), question.text])
         text = _RECONSIDER.format(question=read, own=answers[0], gold=question.expected)
         again = await self._ask_oracle(oracle_harness(self._task), replace(question, text=text), 0)
         untagged = again.answer.strip("<>")  # A small model may write <Rome> for the tags.
         if again.passed or own not in (words(again.answer), words(untagged)):
-            return None
+            return []
         detail = (
             f"The gold answer {quoted(question.expected)} seems wrong. The oracle answers "
             f"{quoted(answers[0])} each time, even when shown both."
         )
-        return Finding(Label.VERIFIER_MISMATCH, "wrong gold", detail, (name,))
+        return [Finding(Label.VERIFIER_MISMATCH, "wrong gold", detail)]
 
     async def _ask_oracle(self, harness: str, question: Question, number: int) -> OracleAttempt:
         seed = stable_hash("oracle", number)
@@ -156,37 +160,30 @@ class QuestionSubject:
             raise UnavailableError(f"The oracle gave no answer: {trial.detail}")
         return OracleAttempt(trial.score >= 1, trial.answer or "")
 
-    async def _probe_each(self, grader: GraderProbe) -> tuple[list[Finding], dict[str, str]]:
-        task, found = self._task, dict[str, list[Finding]]()
+    async def _probe_one(self, grader: GraderProbe, name: str) -> list[Finding]:
+        task, question = self._task, self._questions[name]
+        if not question.text.strip():
+            return [Finding(Label.OTHER, "no question", "Its question is empty.")]
+        if isinstance(task, RowsTask) and name in task.bad_golds:
+            detail = f"The grader cannot read its answer: {task.bad_golds[name]}"
+            return [Finding(Label.OTHER, "bad answer", detail)]
+        if isinstance(task, RowsTask) and not task.grades(question):
+            detail = f"Its answer is empty, so nothing passes.{task.table.why_empty}"
+            return [Finding(Label.OTHER, "no answer", detail)]
+        found = [f async for f in probe_question(grader, question, self._settings.audit.repeats)]
+        if task.corpus is not None and (document := await _lacking(task.corpus, question)):
+            detail = f"The corpus lacks {quoted(document.title)}, on which the answer rests."
+            found.append(Finding(Label.ENV_MISMATCH, "corpus", detail))
+        return found
 
-        async def probe(name: str) -> None:
-            question = self._questions[name]
-            if not question.text.strip():
-                detail = "Its question is empty."
-                found[name] = [Finding(Label.OTHER, "no question", detail, (name,))]
-            elif isinstance(task, RowsTask) and name in task.bad_golds:
-                detail = f"The grader cannot read its answer: {task.bad_golds[name]}"
-                found[name] = [Finding(Label.OTHER, "bad answer", detail, (name,))]
-            elif isinstance(task, RowsTask) and not task.grades(question):
-                detail = f"Its answer is empty, so nothing passes.{task.table.why_empty}"
-                found[name] = [Finding(Label.OTHER, "no answer", detail, (name,))]
-            else:
-                graded = await probe_question(grader, name, question, self._settings.audit.repeats)
-                found[name] = graded + await self._missing_documents(name)
 
-        unchecked = await for_each(f"Probing {task.name}", probe, self.names, _AT_ONCE)
-        return [finding for name in self.names for finding in found.get(name, ())], unchecked
-
-    async def _missing_documents(self, name: str) -> list[Finding]:
-        corpus = self._task.corpus
-        if corpus is None:
-            return []
-        for document in self._questions[name].supporting:
-            found = await corpus.search(f"{document.title} {document.text}", _SEARCHED)
-            if not any(corpus.same(passage, document) for passage in found):
-                detail = f"The corpus lacks {quoted(document.title)}, on which the answer rests."
-                return [Finding(Label.ENV_MISMATCH, "corpus", detail, (name,))]
-        return []
+async def _lacking(corpus: Corpus, question: Question) -> Passage | None:
+    """The first supporting document that a search for its own text does not find."""
+    for document in question.supporting:
+        found = await corpus.search(f"{document.title} {document.text}", _SEARCHED)
+        if not any(corpus.same(passage, document) for passage in found):
+            return document
+    return None
 
 
 def oracle_harness(task: Task) -> str:
@@ -226,11 +223,6 @@ async def _reconciled(grader: GraderProbe, versions: list[Question]) -> bool:
         if await grader.passes_all((question, answer) for question in versions):
             return True
     return False
-
-
-def _find_leaks(questions: Mapping[str, Question]) -> list[Finding]:
-    answered = {name: question for name, question in questions.items() if question.expected}
-    return [*_announcements(answered), *_copies(answered)]
 
 
 def announces(text: str, answer: str) -> bool:

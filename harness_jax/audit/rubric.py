@@ -4,10 +4,11 @@ import inspect
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 from harness_jax.audit import Label, quoted
+from harness_jax.cache import CachedModel
 from harness_jax.chat import Completion, LanguageModel, Message, Sampling, stable_hash, valid_text
 from harness_jax.errors import BadRequestError, UnavailableError
 from harness_jax.formats.text import read_python
@@ -53,28 +54,28 @@ _ANOTHER = re.compile(rf"[ *_`\"]*(?:or|and|[/|,])[ *_`\"]*{_NAME}", re.IGNORECA
 _ASKINGS = 2
 
 
-@dataclass(frozen=True)
-class Rubric:
-    """A judge model that gives each item one of the verdicts."""
+async def judge_item(
+    model: LanguageModel, sampling: Sampling, seed: int, case: Mapping[str, object]
+) -> tuple[Label, str]:
+    """The judge's verdict and its reason. Whatever is no verdict is an `UnavailableError`."""
+    if isinstance(model, CachedModel):  # Or a resume would fail alike after the server is mended.
+        model = replace(model, reusable=_has_verdict)
+    messages: list[Message] = [
+        {"role": "system", "content": _INSTRUCTIONS},
+        {"role": "user", "content": json.dumps(_sanitised(case), ensure_ascii=False, indent=1)},
+    ]
+    key = stable_hash(seed, "audit", messages)
+    seeds = (stable_hash(key, attempt) for attempt in range(_ASKINGS))
+    try:
+        return await ask_judge(model, messages, sampling, seeds, _parse_verdict)
+    except BadRequestError as error:
+        raise UnavailableError(f"The judge refuses the item. {error}") from None
+    except UnreadableReplyError as error:
+        raise UnavailableError(str(error)) from None
 
-    model: LanguageModel
-    sampling: Sampling
-    seed: int
 
-    async def judge(self, case: Mapping[str, object]) -> tuple[Label, str]:
-        """The verdict and its reason. Whatever is no verdict is an `UnavailableError`."""
-        messages: list[Message] = [
-            {"role": "system", "content": _INSTRUCTIONS},
-            {"role": "user", "content": json.dumps(_sanitised(case), ensure_ascii=False, indent=1)},
-        ]
-        key = stable_hash(self.seed, "audit", messages)
-        seeds = (stable_hash(key, attempt) for attempt in range(_ASKINGS))
-        try:
-            return await ask_judge(self.model, messages, self.sampling, seeds, _parse_verdict)
-        except BadRequestError as error:
-            raise UnavailableError(f"The judge refuses the item. {error}") from None
-        except UnreadableReplyError as error:
-            raise UnavailableError(str(error)) from None
+def _has_verdict(reply: Completion) -> bool:
+    return reply.finish_reason != "length" and bool(read_verdict(reply.text))
 
 
 def _parse_verdict(reply: Completion) -> tuple[Label, str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness_jax.agents.runner import EpisodeRunner
 from harness_jax.agents.terminal import TerminalEnvironment
-from harness_jax.audit import Finding, Label, OracleAttempt, Probed, for_each, one_line
+from harness_jax.audit import Finding, Label, OracleAttempt, Probed, check_each, one_line
 from harness_jax.audit.questions import announced, announces, states
 from harness_jax.cache import ReplyCache
 from harness_jax.chat import LanguageModel, Sampling, stable_hash
@@ -20,7 +20,7 @@ from harness_jax.sandbox.shell import VARIABLES, ShellResult
 from harness_jax.sandbox.tree import File, Tree
 from harness_jax.settings import Settings, TerminalSettings
 from harness_jax.tasks.splits import folded
-from harness_jax.tasks.terminal import TerminalTask, read_task, task_names
+from harness_jax.tasks.terminal import TerminalTask, read_task
 from harness_jax.tasks.terminal.environment import CannotRunHereError, digests
 from harness_jax.tasks.terminal.preflight import check_fault, check_programs, check_runs, solve
 from harness_jax.tasks.terminal.verifier import VerifierError, build_task, how_it_failed, verify
@@ -44,43 +44,42 @@ _FILES_SHOWN = 40
 _CHARS_SHOWN = 12_000  # Of all the files of a tree together.
 
 
+@dataclass(frozen=True)
 class TerminalSubject:
-    """Terminal tasks under audit. Each is read when it is needed, so that many fit in memory.
+    """Terminal tasks under audit. Each is read when it is needed, so that many fit in memory."""
 
-    `oracle` is set once the command has opened its models. `cache` keeps each task's findings.
-    """
+    folders: Mapping[str, Path]  # By name.
+    settings: Settings
+    cache: ReplyCache  # Of each task's findings.
+    oracle: LanguageModel | None
 
-    oracle: LanguageModel
-
-    def __init__(self, folders: Sequence[Path], settings: Settings, cache: ReplyCache) -> None:
-        self._settings, self._cache = settings, cache
-        self.folders = {name: folder for folder, name in task_names(folders).items()}
-        self.names = list(self.folders)
+    @property
+    def names(self) -> list[str]:
+        return list(self.folders)
 
     async def probe(self) -> Probed:
-        probed, unsolved = Probed(), []
+        cannot_run, unsolved = {}, []
         alike: dict[int, list[str]] = defaultdict(list)
 
-        async def probe(name: str) -> None:
+        async def check(name: str) -> list[Finding]:
             task = None
             try:
                 task = read_task(self.folders[name])
                 found = await self._findings(task)
             except CannotRunHereError as error:
-                probed.cannot_run[name] = error.reason
-                return
+                cannot_run[name] = error.reason
+                return []
             except InputError as error:
                 if task:  # The folder is a task, so the fault is this machine's.
                     raise
-                found = [Finding(Label.OTHER, "layout", one_line(str(error)))]
-            if task and not task.solution:
+                return [Finding(Label.OTHER, "layout", one_line(str(error)))]
+            if not task.solution:
                 unsolved.append(name)
-            elif task and not found:
+            elif not found:
                 alike[_visible_hash(task)].append(name)
-            probed.findings.extend(replace(each, items=(name,)) for each in found)
+            return found
 
-        outages = await for_each("Probing tasks", probe, self.names, _AT_ONCE)
-        probed.unchecked.update({name: one_line(cause) for name, cause in outages.items()})
+        probed = await check_each("Probing tasks", check, self.names, _AT_ONCE)
         for names in alike.values():
             if len(names) > 1 and not await self._reconciled(sorted(names)):
                 detail = "They have the same instruction and files, and no solution passes all."
@@ -90,7 +89,7 @@ class TerminalSubject:
                 f"{len(unsolved)} of {len(self.names)} have no reference solution, so no probe "
                 "shows that they can be passed. An --oracle does."
             )
-        return probed
+        return replace(probed, cannot_run=cannot_run)
 
     async def case(self, name: str) -> Mapping[str, object]:
         task = await self._built(name)
@@ -101,41 +100,48 @@ class TerminalSubject:
         }
 
     async def attempt(self, name: str, number: int) -> OracleAttempt:
-        settings, task = self._settings, await self._built(name)
+        assert self.oracle
+        settings, task = self.settings, await self._built(name)
         environment = TerminalEnvironment([task], settings.terminal, settings.seed)
         sampling = Sampling(**asdict(settings.oracle_sampling))
         runner = EpisodeRunner(environment, self.oracle, sampling, settings.agent.turns)
         key = stable_hash(settings.seed, "oracle", name, number)
         return OracleAttempt((await runner.rollout(environment.pose(task), key)).passed)
 
-    async def dispute(self, name: str, answers: Sequence[str]) -> None:
-        """Nothing: a terminal task has no gold answer."""
+    async def dispute(self, name: str, answers: Sequence[str]) -> list[Finding]:
+        return []  # A terminal task has no gold answer.
 
     async def _built(self, name: str) -> TerminalTask:
-        return await build_task(read_task(self.folders[name]), self._settings.terminal)
+        return await build_task(read_task(self.folders[name]), self.settings.terminal)
 
     async def _findings(self, task: TerminalTask) -> list[Finding]:
         """The probes' findings, which an interrupted audit of the very same task may have left."""
-        terminal, repeats = self._settings.terminal, self._settings.audit.repeats
+        terminal, repeats = self.settings.terminal, self.settings.audit.repeats
         key = stable_hash("probes", str(task.folder.absolute()))
         state = stable_hash(repr((task, terminal, repeats)), _machine())
-        match self._cache.read(key):
+        match self.cache.read(key):
             case [int(stored_state), list(stored)] if stored_state == state:
                 return [Finding(Label(verdict), probe, detail) for verdict, probe, detail in stored]
-        found = await self._probes(await build_task(task, terminal)).run()
-        await self._cache.write(key, [state, [(f.verdict, f.probe, f.detail) for f in found]])
+        found = await _TaskProbes(await build_task(task, terminal), terminal, repeats).run()
+        await self.cache.write(key, [state, [(f.verdict, f.probe, f.detail) for f in found]])
         return found
-
-    def _probes(self, task: TerminalTask) -> "_TaskProbes":
-        return _TaskProbes(task, self._settings.terminal, self._settings.audit.repeats)
 
     async def _reconciled(self, names: Sequence[str]) -> bool:
         by_tests = {stable_hash(digests(read_task(self.folders[n]).tests)): n for n in names}
         versions = [await self._built(name) for name in by_tests.values()]
         for solver in versions[:_SOLUTIONS_TRIED]:
-            others = [self._probes(task) for task in versions if task is not solver]
-            if all([await other.passes(solver) for other in others]):
+            others = [task for task in versions if task is not solver]
+            if all([await _passes(solver, task, self.settings.terminal) for task in others]):
                 return True
+        return False
+
+
+async def _passes(solver: TerminalTask, task: TerminalTask, settings: TerminalSettings) -> bool:
+    """Whether the verifier of `task` accepts what the solution of `solver` leaves."""
+    try:
+        solved = await solve(solver, settings)
+        return (await verify(task, solved.files, settings)).score >= 1
+    except (VerifierError, CannotRunHereError):
         return False
 
 
@@ -186,14 +192,6 @@ class _TaskProbes:
         if found:  # Without one of its programs, a verifier may also pass everything.
             check_programs(task, printed)
         return found
-
-    async def passes(self, solver: TerminalTask) -> bool:
-        """Whether this task's verifier accepts what the solution of `solver` leaves."""
-        try:
-            solved = await solve(solver, self.settings)
-            return (await verify(self.task, solved.files, self.settings)).score >= 1
-        except (VerifierError, CannotRunHereError):
-            return False
 
     async def _probe(self, solved: Tree, ran: ShellResult | None) -> AsyncIterator[Finding]:
         task, sound = self.task, False
@@ -294,7 +292,7 @@ class _TaskProbes:
 
     async def _solved_without(self, paths: list[str]) -> bool:
         rest = {path: file for path, file in self.task.files.items() if path not in paths}
-        return await self.passes(replace(self.task, files=rest))
+        return await _passes(replace(self.task, files=rest), self.task, self.settings)
 
     async def _accepts(self, tree: Tree, what: str) -> bool:
         """Whether the verifier passes files that should fail. Such a pass has to repeat."""

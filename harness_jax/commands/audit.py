@@ -1,13 +1,14 @@
 """`audit`: whether a task's verifier can be trusted, and which items to keep."""
 
 import contextlib
+import functools
 import logging
 import os
 import shutil
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -24,12 +25,12 @@ from harness_jax.audit.export import (
 )
 from harness_jax.audit.grader_probes import GRADINGS
 from harness_jax.audit.questions import QuestionSubject, by_name, oracle_harness
-from harness_jax.audit.rubric import Rubric, grader_code, read_verdict
+from harness_jax.audit.rubric import grader_code, judge_item
 from harness_jax.audit.terminal import TerminalSubject
-from harness_jax.cache import CachedModel
-from harness_jax.chat import Completion, LanguageModel, Sampling, stable_hash
+from harness_jax.cache import ReplyCache
+from harness_jax.chat import Sampling, stable_hash
 from harness_jax.commands import CommandResult
-from harness_jax.commands.models import ResolvedModels, RunReplies, find_models, open_models
+from harness_jax.commands.models import Models, RunReplies, find_models, open_models
 from harness_jax.commands.resources import check_loads, make_runner, make_sandbox
 from harness_jax.commands.starts import load_starts
 from harness_jax.errors import InputError
@@ -42,7 +43,7 @@ from harness_jax.tasks.load import is_terminal, load_task, task_file
 from harness_jax.tasks.rows import RowsTask
 from harness_jax.tasks.script import ScriptTask
 from harness_jax.tasks.task import Question, StartingPoint, Task
-from harness_jax.tasks.terminal import find_tasks
+from harness_jax.tasks.terminal import find_tasks, task_names
 from harness_jax.tasks.terminal.environment import CannotRunHereError
 
 logger = logging.getLogger(__name__)
@@ -52,6 +53,8 @@ _NAMES_SHOWN = 5
 _REASONS_SHOWN = 20
 _KEPT_DAYS = 30  # For the progress of an audit that no one resumes.
 
+_Opening = contextlib.AbstractAsyncContextManager[Models]
+
 
 @dataclass(frozen=True)
 class AuditResult(CommandResult):
@@ -59,10 +62,20 @@ class AuditResult(CommandResult):
 
     task: str
     audit: Audit
-    findings: Sequence[tuple[str, Finding]]  # Each with its task. Only `task`'s decide the verdict.
-    kept: int
-    writing: bool  # Whether the kept items were to be written,
-    written: Exporter | None  # and where they were.
+    exporter: Exporter | None  # Of the kept items, if they were asked for.
+    aside: Sequence[tuple[str, Finding]] = ()  # About another task, so they decide no verdict.
+
+    @property
+    def findings(self) -> list[tuple[str, Finding]]:
+        return [*((self.task, each) for each in self.audit.findings), *self.aside]
+
+    @property
+    def kept(self) -> list[str]:
+        return [item.name for item in self.audit.items if item.kept]
+
+    @property
+    def written(self) -> Exporter | None:
+        return self.exporter if self.kept and not self.failure else None
 
     @property
     def json(self) -> Record:
@@ -73,7 +86,7 @@ class AuditResult(CommandResult):
             "notes": self.audit.notes,
             "items": [asdict(item) for item in self.audit.items],
             "cannot_run": dict(sorted(self.audit.cannot_run.items())),
-            "kept": self.kept,
+            "kept": len(self.kept),
             "path": str(self.written.out) if self.written else None,
             "kept_task": self.written.task if self.written else None,
         }
@@ -91,9 +104,9 @@ class AuditResult(CommandResult):
         if tried := [item.oracle for item in items if item.oracle is not None]:
             lines.append(f"The oracle passes {sum(tried)} of {len(tried)} within two attempts.")
         if self.written:
-            kept = f"Kept {self.kept} of {len(items)}."
+            kept = f"Kept {len(self.kept)} of {len(items)}."
             lines.append(f"{kept} The TASK to train on is {self.written.task}")
-        elif self.writing:
+        elif self.exporter:
             lines.append("Nothing is written." if self.kept else "Nothing is kept or written.")
         counts = Counter(item.verdict or "without a verdict" for item in items)
         counts["that cannot run here"] = len(self.audit.cannot_run)
@@ -137,12 +150,20 @@ async def audit(
     asking = stable_hash(settings.judge, settings.oracle, limit)  # Another audit keeps its own.
     replies = RunReplies(settings, stem.with_name(f"{stem.name}-{asking:016x}"))
     findings = RunReplies(replace(settings, reply_cache=""), stem)  # They depend on the machine.
+
+    @contextlib.asynccontextmanager
+    async def opening() -> AsyncIterator[Models]:
+        async with open_models(found, settings) as opened, replies.keeping(found, opened) as models:
+            yield models
+
     finished = False
     try:
         if terminal:
-            result = await _audit_folders(settings, found, limit, path, replies, findings)
+            result = await _audit_folders(settings, limit, path, opening(), findings)
         else:
-            result = await _audit_questions(settings, found, limit, path, replies)
+            result = await _audit_questions(settings, limit, path, opening())
+        if result.exporter and not result.failure:  # An outage must not cost an earlier selection.
+            result.exporter.write(result.kept)
         if finished := not any(item.unchecked for item in result.audit.items):
             findings.discard()
             if not settings.reply_cache:  # With the replies on items that have since changed.
@@ -179,40 +200,30 @@ def _remove_abandoned(audits: Path) -> None:
 
 
 async def _audit_folders(
-    settings: Settings,
-    found: ResolvedModels,
-    limit: int | None,
-    out: Path | None,
-    replies: RunReplies,
-    findings: RunReplies,
+    settings: Settings, limit: int | None, out: Path | None, opening: _Opening, cache: ReplyCache
 ) -> AuditResult:
     for name in ("grader", "corpus", "harness", "template", "tools", "table"):
         if getattr(settings, name) != getattr(Settings(), name):
             flag = "A flag for rows" if name == "table" else f"--{name}"
             raise InputError(f"{flag} does not apply to terminal tasks. Remove it.")
-    folders = find_tasks(settings.task)[:limit]
-    oracle_calls = ATTEMPTS * settings.agent.turns * ("oracle" in found)
-    _check_size(len(folders), ("judge" in found) + oracle_calls, settings)
-    subject = TerminalSubject(folders, settings, findings)
+    names = task_names(find_tasks(settings.task)[:limit])
+    folders = {name: folder for folder, name in names.items()}
+    oracle_calls = ATTEMPTS * settings.agent.turns * bool(settings.oracle)
+    _check_size(len(folders), bool(settings.judge) + oracle_calls, settings)
     source = Path(settings.task.partition(":")[2]).expanduser()
-    exporter = FolderExporter(subject.folders, source, out) if out else None
+    exporter = FolderExporter(folders, source, out) if out else None
     if exporter:
         check_writable(exporter)
-    async with open_models(found, settings) as opened, replies.keeping(found, opened) as models:
-        if "oracle" in models:
-            subject.oracle = models["oracle"]
+    async with opening as models:
+        subject = TerminalSubject(folders, settings, cache, models.get("oracle"))
         result = await _audit(subject, models, settings)
     if not result.items:
         raise InputError("\n".join([*_cannot_run(result.cannot_run), CannotRunHereError.ADVICE]))
-    return _finish(result, settings.task, exporter)
+    return AuditResult(settings.task, result, exporter)
 
 
 async def _audit_questions(
-    settings: Settings,
-    found: ResolvedModels,
-    limit: int | None,
-    out: Path | None,
-    replies: RunReplies,
+    settings: Settings, limit: int | None, out: Path | None, opening: _Opening
 ) -> AuditResult:
     spec = settings.task
     start = load_starts([spec], settings, blanks=True)[spec]
@@ -229,21 +240,21 @@ async def _audit_questions(
         limit = limit or settings.audit.questions
         _check_size(limit, 0, settings)  # Before so many are generated.
     questions = task.questions(limit, settings.seed)
-    calls = ("judge" in found) + ATTEMPTS * ("oracle" in found)
+    calls = bool(settings.judge) + ATTEMPTS * bool(settings.oracle)
     _check_size(len(questions), calls + GRADINGS * isinstance(grader, JudgeGrader), settings)
     exporter = _exporter(task, questions, settings, out) if out else None
     if exporter:
         check_writable(exporter)
 
     async with make_sandbox(settings) as sandbox:
-        if "oracle" in found:
+        if settings.oracle:
             await check_loads([start], sandbox, settings)
-        async with open_models(found, settings) as opened, replies.keeping(found, opened) as models:
+        async with opening as models:
             if isinstance(grader, JudgeGrader):
                 grader.model = models["judge"]
             as_solver = replace(settings, solver_sampling=settings.oracle_sampling)
             runner = make_runner(sandbox, models.get("oracle"), as_solver)
-            code = grader_code(task, spec, settings.grader) if "judge" in found else ""
+            code = grader_code(task, spec, settings.grader) if settings.judge else ""
             subject = QuestionSubject(start, questions, sandbox, runner, settings, code)
             result = await _audit(subject, models, settings)
         aside = []
@@ -251,34 +262,13 @@ async def _audit_questions(
             start = StartingPoint(load_task(original), start.harness)
             probed = await QuestionSubject(start, questions, sandbox, runner, settings).probe()
             aside = [(original, each) for each in merge_findings(probed.findings, subject.names)]
-    return _finish(result, spec, exporter, aside)
+    return AuditResult(spec, result, exporter, aside)
 
 
-async def _audit(
-    subject: Subject, models: Mapping[str, LanguageModel], settings: Settings
-) -> Audit:
-    sampling = Sampling(**asdict(settings.judge_sampling))
-    judge = models.get("judge")
-    if isinstance(judge, CachedModel):  # Or a resume would fail alike after the server is mended.
-        judge = replace(judge, reusable=_has_verdict)
-    rubric = Rubric(judge, sampling, settings.seed) if judge else None
-    return await auditor.audit(subject, rubric, "oracle" in models, settings.at_once)
-
-
-def _has_verdict(reply: Completion) -> bool:
-    return reply.finish_reason != "length" and bool(read_verdict(reply.text))
-
-
-def _finish(
-    result: Audit, spec: str, exporter: Exporter | None, aside: Sequence[tuple[str, Finding]] = ()
-) -> AuditResult:
-    """Writes the items that are kept. `aside` are findings about another task."""
-    kept = [item.name for item in result.items if item.kept]
-    if exporter and not result.failure:  # An earlier selection is worth more than an outage's.
-        exporter.write(kept)
-    written = exporter if kept and not result.failure else None
-    findings = [*((spec, each) for each in result.findings), *aside]
-    return AuditResult(spec, result, findings, len(kept), exporter is not None, written)
+async def _audit(subject: Subject, models: Models, settings: Settings) -> Audit:
+    sampling, model = Sampling(**asdict(settings.judge_sampling)), models.get("judge")
+    judge = functools.partial(judge_item, model, sampling, settings.seed) if model else None
+    return await auditor.audit(subject, judge, "oracle" in models, settings.at_once)
 
 
 def _check_size(items: int, calls_each: int, settings: Settings) -> None:

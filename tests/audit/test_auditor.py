@@ -48,7 +48,7 @@ class Scripted:
         return OracleAttempt(unless_out(self.attempts.get(name, (True, True))[attempt]))
 
     def audit(self):
-        return asyncio.run(audit(self, self, oracle=True))
+        return asyncio.run(audit(self, self.judge, oracle=True))
 
 
 def unless_out(value):

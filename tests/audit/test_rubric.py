@@ -4,7 +4,7 @@ import json
 import pytest
 
 from harness_jax.audit import Label
-from harness_jax.audit.rubric import Rubric, read_verdict
+from harness_jax.audit.rubric import judge_item, read_verdict
 from harness_jax.chat import Sampling
 from harness_jax.endpoint import Endpoint
 from harness_jax.errors import UnavailableError
@@ -15,7 +15,7 @@ from tests.mock_endpoint import Response, completion, serve
 def judged(server, case):
     async def run():
         async with Endpoint(f"mock@{server.url}", "NO_KEY", Settings().judge_endpoint) as model:
-            return await Rubric(model, Sampling(), seed=0).judge(case)
+            return await judge_item(model, Sampling(), 0, case)
 
     return asyncio.run(run())
 
