@@ -18,7 +18,7 @@ from typing import Any
 from etils import epath
 
 from experiments.proposer.protocol import FAMILIES
-from harness_jax.audit.auditor import audit
+from harness_jax.audit import audit
 from harness_jax.audit.questions import QuestionSubject
 from harness_jax.commands.resources import make_runner, make_sandbox
 from harness_jax.runs.progress import log_to_stderr

@@ -28,7 +28,7 @@ from harness_jax.endpoint.model import Endpoint, split_spec
 from harness_jax.episode import Episode, Step
 from harness_jax.errors import UnavailableError
 from harness_jax.logs import Log
-from harness_jax.logs.inspection import judge_outcome
+from harness_jax.logs.judging import judge_outcome
 from harness_jax.revise.candidate import Candidate
 from harness_jax.revise.review import review
 from harness_jax.revise.reviser import Reviser

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from etils import epath
 
-from harness_jax.audit import Finding, Subject, auditor
-from harness_jax.audit.auditor import ATTEMPTS, Audit, merge_findings
+from harness_jax.audit import ATTEMPTS, Audit, Finding, Subject, merge_findings
+from harness_jax.audit import audit as audit_subject
 from harness_jax.audit.export import (
     Exporter,
     FolderExporter,
@@ -268,7 +268,7 @@ async def _audit_questions(
 async def _audit(subject: Subject, models: Models, settings: Settings) -> Audit:
     sampling, model = Sampling(**asdict(settings.judge_sampling)), models.get("judge")
     judge = functools.partial(judge_item, model, sampling, settings.seed) if model else None
-    return await auditor.audit(subject, judge, "oracle" in models, settings.at_once)
+    return await audit_subject(subject, judge, "oracle" in models, settings.at_once)
 
 
 def _check_size(items: int, calls_each: int, settings: Settings) -> None:

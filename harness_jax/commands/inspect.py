@@ -17,8 +17,9 @@ from harness_jax.commands.models import adapter_digests, find_models, open_model
 from harness_jax.credit.base import CreditContext
 from harness_jax.errors import InputError
 from harness_jax.logs import Logs
-from harness_jax.logs.inspection import Inspection, JournalledJudge, judge_calls, tally
+from harness_jax.logs.inspection import Inspection, tally
 from harness_jax.logs.inspection import inspect as inspect_logs
+from harness_jax.logs.judging import JournalledJudge, judge_calls
 from harness_jax.logs.outputs import calls_csv, episodes_csv, left_out_lines, render_page
 from harness_jax.logs.read import read_run, read_transcripts
 from harness_jax.report.data import count

@@ -1,15 +1,13 @@
-"""What each tool call did: its kind, whether it failed, what its tests showed, and its flags."""
+"""What a tool call's words say: its kind, whether it failed, and what its tests showed."""
 
-import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from harness_jax.credit.repetition import repeats
 from harness_jax.episode import Verdict
-from harness_jax.logs import Kind, Log, ToolCall
+from harness_jax.logs import Kind, ToolCall
 from harness_jax.logs.transcripts import (
     ToolRequest,
     content_text,
@@ -18,13 +16,6 @@ from harness_jax.logs.transcripts import (
     parse_if_json,
 )
 
-_Progress = Literal["improved", "kept", "regressed"]
-
-FLAGS = ("error", "empty", "unchanged", "repeat", "loop", "stall", "useful")
-LOOP = 2  # Repeats in a row.
-STALL = 5  # Calls in a row without progress.
-SIMILAR = 0.8  # The Jaccard similarity from which two commands count as the same.
-_LOOK_BACK = 1000  # A call is compared with at least so many before it.
 _MOST_CHECKS = 200  # Failing tests that are followed by name, in one episode.
 
 _VERBS: dict[Kind, str] = {
@@ -162,6 +153,12 @@ def tool_call(request: ToolRequest, verdict: Verdict | None = None) -> ToolCall:
     action = " ".join([request.tool, *_arguments(request.arguments)]).strip()
     step, tool = request.step, request.tool
     return ToolCall(action, result, step, kind, error, verdict, tool=tool, exit_code=code)
+
+
+def shows_nothing(call: ToolCall) -> bool:
+    """Whether its result is blank, though a call of its kind should show something."""
+    silent = call.kind in ("write", "think", "finish") or _SILENT.fullmatch(call.action)
+    return not silent and bool(_EMPTY.fullmatch((call.result or "").strip()))
 
 
 def _only_answers(script: str, result: str, kind: Kind) -> bool:
@@ -341,132 +338,3 @@ def _test_counts(text: str) -> tuple[int, int]:
         counts[name] = sum(int(before or after) for before, after in re.findall(pattern, line))
     ran = counts["total"] - counts["skipped"]
     return counts["passed"] or max(ran - counts["failed"], 0), counts["failed"]
-
-
-@dataclass(frozen=True)
-class Effect:
-    """How a call changed the verifier's score and checks."""
-
-    progress: _Progress | None = None
-    best: float | None = None  # Before this call.
-    made_pass: tuple[str, ...] = ()
-    broke: tuple[str, ...] = ()
-    causes: tuple[int, ...] = ()  # Of a change, by number: this call, or unscored ones before it.
-    gained: bool = False  # It improved, or broke nothing and made a check pass for the first time.
-
-
-@dataclass(frozen=True)
-class CallRow:
-    """One tool call with its flags. A flag is None where the log cannot tell."""
-
-    number: int  # From 1.
-    call: ToolCall
-    effect: Effect
-    error: bool | None  # As logged, or else as the result reads.
-    empty: bool | None
-    unchanged: bool | None
-    repeat: bool | None
-    useful: bool | None  # It caused a gain, in an episode that failed.
-    loop: bool = False
-    stall: bool = False
-
-    @property
-    def flags(self) -> list[str]:
-        return [name for name in FLAGS if getattr(self, name)]
-
-    @property
-    def went_wrong(self) -> bool:
-        return bool(self.error or self.loop or self.stall or self.effect.progress == "regressed")
-
-    @property
-    def advanced(self) -> bool:
-        """Whether it made progress. Without a score, a new or unlogged result counts."""
-        if self.effect.progress:
-            return self.effect.gained
-        return not (self.error or self.empty or self.unchanged or self.repeat)
-
-
-def rows_of(log: Log) -> list[CallRow]:
-    """A thought is passed over: it neither begins nor ends a loop or a stall."""
-    rows = list(_rows(log))
-    acts = [row for row in rows if row.call.kind != "think"]
-    loops = _in_runs([bool(row.repeat) for row in acts], LOOP)
-    stalls = _in_runs([not row.advanced for row in acts], STALL)
-    for row, loop, stall in zip(acts, loops, stalls, strict=True):
-        rows[row.number - 1] = replace(row, loop=loop, stall=stall)
-    return rows
-
-
-def recent_repeats(actions: Sequence[str], results: Sequence[str], similar: float) -> list[bool]:
-    """RIVER's `repeats`, in linear time: a long episode is taken in overlapping stretches."""
-    found: list[bool] = []
-    for start in range(0, len(actions), _LOOK_BACK):
-        stretch = slice(max(start - _LOOK_BACK, 0), start + _LOOK_BACK)
-        found += repeats(actions[stretch], results[stretch], similar)[start - stretch.start :]
-    return found
-
-
-def _rows(log: Log) -> Iterator[CallRow]:
-    answered = [call for call in log.calls if call.result is not None]
-    actions, results = [c.action for c in answered], [c.result or "" for c in answered]
-    repeated = iter(recent_repeats(actions, results, SIMILAR))
-    last_results: dict[str, str] = {}
-    effects = list(_effects(log))
-    gainful = {number for effect in effects if effect.gained for number in effect.causes}
-    measured = log.passed is False and any(effect.progress for effect in effects)
-    for number, (call, effect) in enumerate(zip(log.calls, effects, strict=True), 1):
-        useful = False if log.passed else (number in gainful) if measured else None
-        if call.result is None:
-            yield CallRow(number, call, effect, call.error, None, None, None, useful)
-            continue
-        if (error := call.error) is None:
-            error = reads_as_error(call.result, call.kind, call.tool)
-        as_before = last_results.get(call.action) == call.result
-        unchanged = (call.in_vain or as_before) and not effect.causes
-        last_results[call.action] = call.result
-        silent = call.kind in ("write", "think", "finish") or _SILENT.fullmatch(call.action)
-        empty = not silent and bool(_EMPTY.fullmatch(call.result.strip()))
-        yield CallRow(number, call, effect, error, empty, unchanged, next(repeated), useful)
-
-
-def _effects(log: Log) -> Iterator[Effect]:
-    """Each call's effect. Without a verdict of the start, the first verdict shows no change."""
-    best, checks = (log.start.score, dict(log.start.checks)) if log.start else (None, {})
-    seen_at = dict.fromkeys(checks, 0)
-    ever_held = {name for name in checks if checks[name]}
-    score, scored_at = best, 0
-    for number, call in enumerate(log.calls, 1):
-        if (verdict := call.verdict) is None:
-            yield Effect(best=best)
-            continue
-        flipped = [name for name, held in verdict.checks.items() if checks.get(name, held) != held]
-        since = 1 + min([scored_at, *(seen_at[name] for name in flipped)])
-        changed = flipped or score not in (None, verdict.score)
-        causes = _suspects(log.calls, range(since, number + 1)) if changed else ()
-        made_pass = tuple(name for name in flipped if verdict.checks[name])
-        broke = tuple(name for name in flipped if not verdict.checks[name])
-        progress = _progress(best, verdict.score)
-        gained = progress == "improved" or (not broke and not ever_held.issuperset(made_pass))
-        yield Effect(progress, best, made_pass, broke, causes, gained)
-        ever_held |= {name for name, held in verdict.checks.items() if held}
-        best, score, scored_at = max(best or 0, verdict.score), verdict.score, number
-        checks |= verdict.checks
-        seen_at |= dict.fromkeys(verdict.checks, number)
-
-
-def _suspects(calls: Sequence[ToolCall], numbers: range) -> tuple[int, ...]:
-    """The calls that may have caused a change. A test after an edit only shows what it did."""
-    writes = tuple(n for n in numbers if calls[n - 1].kind in ("write", "unknown"))
-    return writes or tuple(n for n in numbers if calls[n - 1].kind != "read") or tuple(numbers)
-
-
-def _progress(best: float | None, score: float) -> _Progress | None:
-    if best is None:
-        return None
-    return "improved" if score > best else "kept" if score == best else "regressed"
-
-
-def _in_runs(flags: Sequence[bool], fewest: int) -> list[bool]:
-    """Which flags lie in a run of at least `fewest` true ones."""
-    runs = (list(run) for _, run in itertools.groupby(flags))
-    return [flag and len(run) >= fewest for run in runs for flag in run]

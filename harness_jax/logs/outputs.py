@@ -11,9 +11,10 @@ from typing import Any
 from harness_jax.formats.delimited import to_csv
 from harness_jax.harness.report import excerpt
 from harness_jax.logs import NOT_A_LOG, ToolCall
-from harness_jax.logs.behaviour import FEATURES, Behaviour
-from harness_jax.logs.calls import FLAGS, LOOP, OPENS_WITH_ERROR, STALL, CallRow, plain_output
-from harness_jax.logs.inspection import Agreement, Inspected, Inspection, tally
+from harness_jax.logs.behaviour import FEATURES, FLAGS, LOOP, STALL, Behaviour, CallRow
+from harness_jax.logs.calls import OPENS_WITH_ERROR, plain_output
+from harness_jax.logs.inspection import Inspected, Inspection, tally
+from harness_jax.logs.judging import Agreement
 from harness_jax.report.data import ReportTable, count
 from harness_jax.report.rendering import render
 from harness_jax.runs.journal import Record

@@ -11,7 +11,7 @@ from harness_jax.chat import Completion, Sampling
 from harness_jax.commands.environments import check_environment
 from harness_jax.commands.resources import make_runner
 from harness_jax.errors import BadRequestError, UnavailableError
-from harness_jax.logs.calls import rows_of
+from harness_jax.logs.behaviour import rows_of
 from harness_jax.logs.read import read_run
 from harness_jax.revise.reviser import Reviser
 from harness_jax.revise.rewards import gym_reward

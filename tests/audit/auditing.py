@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from harness_jax.audit.auditor import audit
+from harness_jax.audit import audit
 from harness_jax.audit.questions import QuestionSubject
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings.load import read_settings

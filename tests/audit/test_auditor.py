@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from harness_jax.audit import Finding, Label, OracleAttempt, Probed
-from harness_jax.audit.auditor import audit
+from harness_jax.audit import Finding, Label, OracleAttempt, Probed, audit
 from harness_jax.errors import UnavailableError
 
 ORDER = [

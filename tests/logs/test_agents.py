@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness_jax.logs.calls import rows_of
+from harness_jax.logs.behaviour import rows_of
 from harness_jax.logs.read import read_transcripts
 from harness_jax.logs.transcripts import MALFORMED
 from tests.commands import write_jsonl

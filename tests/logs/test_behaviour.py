@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 
 from harness_jax.logs import ToolCall
-from harness_jax.logs.behaviour import FEATURES, behaviour, features_of
-from harness_jax.logs.calls import rows_of
+from harness_jax.logs.behaviour import FEATURES, behaviour, features_of, rows_of
 from harness_jax.stats import auc, fit_logistic, task_folds
 from tests.logs.made_up_logs import log_of
 

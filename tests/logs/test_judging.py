@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness_jax.logs.inspection import agreement
+from harness_jax.logs.judging import agreement
 from tests.logs.made_up_logs import log_of
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from harness_jax.credit.repetition import repeats
 from harness_jax.episode import Verdict
 from harness_jax.logs import ToolCall
-from harness_jax.logs.calls import rows_of
+from harness_jax.logs.behaviour import rows_of
 from tests.logs.made_up_logs import log_of
 
 
@@ -115,8 +115,8 @@ def test_repeats_are_found_across_stretches_with_work_that_is_linear(monkeypatch
         sizes.append(len(actions))
         return repeats(actions, results, similar)
 
-    monkeypatch.setattr("harness_jax.logs.calls.repeats", counted)
-    monkeypatch.setattr("harness_jax.logs.calls._LOOK_BACK", 10)
+    monkeypatch.setattr("harness_jax.logs.behaviour.repeats", counted)
+    monkeypatch.setattr("harness_jax.logs.behaviour._LOOK_BACK", 10)
     words = [str(n - 10 * (n in (10, 29, 94))) for n in range(95)]
     assert marked(rows_of(log_of(*map(ToolCall, words, words))), "repeat") == [11, 30, 95]
     assert max(sizes) == 20 and len(sizes) == 10
