@@ -2,7 +2,7 @@
 
 import importlib
 import logging
-from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -45,20 +45,20 @@ class InspectResult(CommandResult):
 
     @property
     def json(self) -> Record:
-        inspection, episodes = self.inspection, self.inspection.episodes
+        inspection = self.inspection
         return {
-            "episodes": len(episodes),
-            "passed": sum(each.log.passed is True for each in episodes),
-            "failed": sum(each.log.passed is False for each in episodes),
-            "calls": sum(len(each.rows) for each in episodes),
-            "counts": tally(episodes),
+            "episodes": len(inspection.episodes),
+            "passed": inspection.outcomes[True],
+            "failed": inspection.outcomes[False],
+            "calls": inspection.calls,
+            "counts": tally(inspection.episodes),
             "methods": inspection.methods,
             "inapplicable": inspection.inapplicable,
             "agreement": asdict(inspection.agreement) if inspection.agreement else None,
             "behaviour": asdict(inspection.behaviour),
             "remarks": inspection.remarks,
             "left_out": inspection.left_out,
-            "formats": Counter(each.log.format for each in episodes),
+            "formats": inspection.formats,
             "path": str(self.folder / "report.html"),
             "calls_path": str(self.folder / "calls.csv"),
             "episodes_path": str(self.folder / "episodes.csv"),
@@ -66,7 +66,8 @@ class InspectResult(CommandResult):
 
     @property
     def text(self) -> str:
-        return _describe(self.json, left_out_lines(self.inspection))
+        paths = (str(self.folder / name) for name in ("report.html", "calls.csv", "episodes.csv"))
+        return "\n".join([*_summary(self.inspection), *left_out_lines(self.inspection), *paths])
 
     @property
     def failure(self) -> str:
@@ -128,22 +129,17 @@ def _check_cost(calls: int) -> None:
     logger.info(f"The judge is asked about {calls:,} times, less what it has answered.")
 
 
-def _describe(summary: Record, left_out: list[str]) -> str:
-    counts = ", ".join(f"{name} {n:,}" for name, n in summary["counts"].items() if n)
-    outcomes = f", of which {summary['passed']:,} passed and {summary['failed']:,} failed"
-    lines = [
-        f"{count(summary['calls'], 'tool call')} in {count(summary['episodes'], 'episode')}"
-        f"{outcomes if summary['passed'] or summary['failed'] else ''}.",
-        counts and f"Calls: {counts}.",
-        summary["methods"] and f"Credit by: {', '.join(summary['methods'])}.",
-    ]
-    if agreed := summary["agreement"]:
-        low, high = agreed["interval"]
-        lines.append(
-            f"The judge agrees with {agreed['share']:.0%} of the outcomes "
-            f"(95% interval {low:.0%} to {high:.0%})."
-        )
-    if (auc := summary["behaviour"]["auc"]) is not None:
-        lines.append(f"Behaviour predicts a pass with an AUC of {auc:.2f}, on held-out tasks.")
-    paths = (summary[key] for key in ("path", "calls_path", "episodes_path"))
-    return "\n".join(filter(None, [*lines, *summary["remarks"], *left_out, *paths]))
+def _summary(found: Inspection) -> Iterator[str]:
+    passed, failed = found.outcomes[True], found.outcomes[False]
+    outcomes = f", of which {passed:,} passed and {failed:,} failed" if passed or failed else ""
+    yield f"{count(found.calls, 'tool call')} in {count(len(found.episodes), 'episode')}{outcomes}."
+    if counts := [f"{name} {n:,}" for name, n in tally(found.episodes).items() if n]:
+        yield f"Calls: {', '.join(counts)}."
+    if found.methods:
+        yield f"Credit by: {', '.join(found.methods)}."
+    if agreed := found.agreement:
+        interval = "95% interval {:.0%} to {:.0%}".format(*agreed.interval)
+        yield f"The judge agrees with {agreed.share:.0%} of the outcomes ({interval})."
+    if (auc := found.behaviour.auc) is not None:
+        yield f"Behaviour predicts a pass with an AUC of {auc:.2f}, on held-out tasks."
+    yield from found.remarks

@@ -1,5 +1,6 @@
 """How an agent behaves: each call's flags, an episode's features, and how those predict a pass."""
 
+import functools
 import itertools
 import math
 import statistics
@@ -11,7 +12,7 @@ import numpy as np
 
 from harness_jax.credit.repetition import jaccard, repeats
 from harness_jax.logs import Log, ToolCall
-from harness_jax.logs.calls import reads_as_error, shows_nothing
+from harness_jax.logs.calls import error_line, reads_as_error, shows_nothing
 from harness_jax.stats import FOLDS, auc, fold_aucs
 
 _Progress = Literal["improved", "kept", "regressed"]
@@ -59,6 +60,10 @@ class CallRow:
     useful: bool | None  # It caused a gain, in an episode that failed.
     loop: bool = False
     stall: bool = False
+
+    @functools.cached_property
+    def error_line(self) -> str:
+        return error_line(self.call)
 
     @property
     def flags(self) -> list[str]:

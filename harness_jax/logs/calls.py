@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness_jax.episode import Verdict
+from harness_jax.harness.report import excerpt
 from harness_jax.logs import Kind, ToolCall
 from harness_jax.logs.transcripts import (
     ToolRequest,
@@ -15,6 +16,7 @@ from harness_jax.logs.transcripts import (
     first_value,
     parse_if_json,
 )
+from harness_jax.runs.progress import printable
 
 _MOST_CHECKS = 200  # Failing tests that are followed by name, in one episode.
 
@@ -71,7 +73,7 @@ _WRAPPERS = [  # What agents put around a command's output. Each is removed, and
     )
 ]
 
-OPENS_WITH_ERROR = re.compile(
+_OPENS_WITH_ERROR = re.compile(
     r"\W{0,3}([\w.]*(error|exception)|fatal|failed)( ?:|!)|error(?![\w/-]|\.\w)"
     r"|(failed|unable) to |script failed|apply_patch verification failed|no replacement was "
     r"|<tool_use_error>|failed in sandbox|execution error|\[no exact match"
@@ -97,6 +99,10 @@ _PROGRAM_ERROR = re.compile(
     r"""["']?(: ?|=| )[1-9]""",
     re.MULTILINE,
 )
+_TELLING = [  # Lines that say what went wrong, the best first.
+    re.compile(r"^(E +)?[\w.]*(Error|Exception): "),
+    re.compile(r"(?i)\b(error|fatal|fail(ed|ing)?|not found|no such|denied)\b"),
+]
 _EMPTY = re.compile(  # The third line is our own terminal's and search's.
     r"""|\[]|\{}|""|null|None|\((no output|no content|empty|Bash completed with no output)\)"""
     r"|No (matches|files) found[^\n]*|Your command ran successfully and did not produce any output."
@@ -142,7 +148,7 @@ _FAILURE = re.compile(
 _CUT_SHORT = re.compile(r"^!{3,} ", re.MULTILINE)  # By -x, or by a file that does not import.
 
 
-def tool_call(request: ToolRequest, verdict: Verdict | None = None) -> ToolCall:
+def tool_call(request: ToolRequest) -> ToolCall:
     """A transcript's call. A flag or an exit code in the log says whether it failed."""
     result, code = (None, None) if request.result is None else _unwrapped(request.result)
     code = code if request.exit_code is None else request.exit_code
@@ -151,7 +157,7 @@ def tool_call(request: ToolRequest, verdict: Verdict | None = None) -> ToolCall:
     if code in (1, 123) and _only_answers(_command(request.arguments)[1], result or "", kind):
         error = False
     action = " ".join([request.tool, *_arguments(request.arguments)]).strip()
-    step, tool = request.step, request.tool
+    step, verdict, tool = request.step, request.verdict, request.tool
     return ToolCall(action, result, step, kind, error, verdict, tool=tool, exit_code=code)
 
 
@@ -267,7 +273,7 @@ def reads_as_error(result: str, kind: Kind = "unknown", tool: str = "") -> bool:
     ends = result if len(result) <= 2 * _ENDS else f"{result[:_ENDS]}\n…{result[-_ENDS:]}"
     ends = plain_output(ends).lstrip()
     is_file = kind == "read" and _SHELLS.search(tool) and ends.strip().count("\n") >= _BRIEF
-    if not is_file and OPENS_WITH_ERROR.match(ends):
+    if not is_file and _OPENS_WITH_ERROR.match(ends):
         return True
     if kind in ("think", "finish"):
         return False
@@ -275,6 +281,19 @@ def reads_as_error(result: str, kind: Kind = "unknown", tool: str = "") -> bool:
         return run.failed > 0
     ends = _LISTING.sub("", ends)
     return bool(_SHELL_ERROR.search(ends) or (kind != "read" and _PROGRAM_ERROR.search(ends)))
+
+
+def error_line(call: ToolCall) -> str:
+    """The line of a failed call's result that best says what went wrong."""
+    text = plain_output(call.result or "").strip().removeprefix("ERROR:\n")
+    lines = [line.strip()[:200] for line in text.split("\n")]
+    if _OPENS_WITH_ERROR.match(lines[0]):  # A tool's refusal, which may go on to quote a file.
+        lines = [re.sub(r"(?<= )`(?!\w+`).*", "…", lines[0])]
+    telling = (line for pattern in _TELLING for line in reversed(lines) if pattern.search(line))
+    silent = f"Exit code {call.exit_code}" if call.exit_code else "No message"
+    line = next(telling, "") or next(filter(None, lines), silent)
+    words = re.sub(r"</?tool_use_error>|={3,}", "", line).split()
+    return printable(excerpt(" ".join(words), 120))
 
 
 def plain_output(output: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from harness_jax.chat import Completion, Feature, LanguageModel, Message, Sampling, stable_hash
+from harness_jax.concurrency import map_concurrently
 from harness_jax.credit.signals import JsonJudge, JudgePrompt, steps_for_judge
 from harness_jax.errors import UnavailableError
 from harness_jax.harness.report import excerpt
@@ -46,6 +47,18 @@ def agreement(logs: Sequence[Log]) -> Agreement | None:
     kappa = (share - chance) / (1 - chance) if chance < 1 else None
     interval = score_interval([judged == passed for judged, passed in pairs])
     return Agreement(both, neither, lenient, strict, share, interval, kappa)
+
+
+async def with_verdicts(logs: Sequence[Log], judge: JsonJudge, chars: int) -> list[Log]:
+    """The logs with this judge's verdicts, in place of any that they came with."""
+
+    async def judged(log: Log) -> Log:
+        try:
+            return replace(log, judged=await judge_outcome(log, judge, chars))
+        except UnavailableError:  # The command reports it, after the page.
+            return replace(log, judged=None)
+
+    return await map_concurrently(len(logs), judged, logs)
 
 
 async def judge_outcome(log: Log, judge: JsonJudge, chars: int) -> bool | None:

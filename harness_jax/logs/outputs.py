@@ -6,13 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from harness_jax.formats.delimited import to_csv
 from harness_jax.harness.report import excerpt
-from harness_jax.logs import NOT_A_LOG, ToolCall
+from harness_jax.logs import NOT_A_LOG
 from harness_jax.logs.behaviour import FEATURES, FLAGS, LOOP, STALL, Behaviour, CallRow
-from harness_jax.logs.calls import OPENS_WITH_ERROR, plain_output
+from harness_jax.logs.calls import plain_output
 from harness_jax.logs.inspection import Inspected, Inspection, tally
 from harness_jax.logs.judging import Agreement
 from harness_jax.report.data import ReportTable, count
@@ -30,10 +29,6 @@ _LISTED = 20
 _ERRORS = 6
 _NAMED = 5
 _OPENING = 60  # Characters that instructions may share, and still look different in a list.
-_TELLING = [  # Lines that say what went wrong, the best first.
-    re.compile(r"^(E +)?[\w.]*(Error|Exception): "),
-    re.compile(r"(?i)\b(error|fatal|fail(ed|ing)?|not found|no such|denied)\b"),
-]
 _MEANINGS = {
     "improved": "The score is above the best so far",
     "kept": "The score equals the best so far",
@@ -71,11 +66,11 @@ def episodes_csv(inspection: Inspection) -> str:
     return to_csv(rows)
 
 
-def _episode(each: Inspected) -> dict[str, Any]:
+def _episode(each: Inspected) -> dict[str, object]:
     return {"episode": each.log.name, "task": each.log.problem.name, "passed": each.log.passed}
 
 
-def _call(row: CallRow) -> dict[str, Any]:
+def _call(row: CallRow) -> dict[str, object]:
     call, effect = row.call, row.effect
     return {
         "call": row.number,
@@ -95,9 +90,7 @@ def _call(row: CallRow) -> dict[str, Any]:
 
 def render_page(inspection: Inspection, source: str, judge: str) -> str:
     """The page's HTML. `judge` names the judge, and is empty if any verdicts came with the logs."""
-    episodes = inspection.episodes
-    calls = sum(len(each.rows) for each in episodes)
-    chars = min(PAGE_CHARS // (3 * calls), _CELL_CHARS)
+    episodes, chars = inspection.episodes, min(PAGE_CHARS // (3 * inspection.calls), _CELL_CHARS)
     instructions = _distinctive([each.log.problem.instruction for each in episodes])
     tables: dict[str, list[ReportTable | None]] = {
         "Calls": [_calls_table(episodes), _tools_table(episodes)],
@@ -111,12 +104,9 @@ def render_page(inspection: Inspection, source: str, judge: str) -> str:
         ("dom.js", "inspect.js"),
         source=source,
         inspection=inspection,
-        calls=calls,
         chars=chars,
         counts=tally(episodes),
-        outcomes=Counter(each.log.passed for each in episodes),
         erring=sum(any(row.error for row in each.rows) for each in episodes),
-        formats=Counter(each.log.format for each in episodes),
         errors=_commonest_errors(episodes)[:_ERRORS],
         warnings=left_out_lines(inspection),
         sections={name: [*filter(None, own)] for name, own in tables.items() if any(own)},
@@ -144,27 +134,15 @@ def _worst_first(episodes: Sequence[Inspected]) -> list[Inspected]:
 
 def _commonest_errors(episodes: Sequence[Inspected]) -> list[tuple[str, int, int]]:
     """Each error's gist, with the numbers of calls and of episodes that have it."""
-    found = [[_gist(row.call) for row in each.rows if row.error] for each in episodes]
+    found = [[_gist(row.error_line) for row in each.rows if row.error] for each in episodes]
     having = Counter(gist for own in found for gist in set(own))
     calls = Counter(itertools.chain(*found))
     return [(gist, number, having[gist]) for gist, number in calls.most_common()]
 
 
-def _error_line(call: ToolCall) -> str:
-    """The line of a failed call's result that best says what went wrong."""
-    text = plain_output(call.result or "").strip().removeprefix("ERROR:\n")
-    lines = [line.strip()[:200] for line in text.split("\n")]
-    if OPENS_WITH_ERROR.match(lines[0]):  # A tool's refusal, which may go on to quote a file.
-        lines = [re.sub(r"(?<= )`(?!\w+`).*", "…", lines[0])]
-    telling = (line for pattern in _TELLING for line in reversed(lines) if pattern.search(line))
-    silent = f"Exit code {call.exit_code}" if call.exit_code else "No message"
-    line = next(telling, "") or next(filter(None, lines), silent)
-    return printable(_line(re.sub(r"</?tool_use_error>|={3,}", "", line)))
-
-
-def _gist(call: ToolCall) -> str:
-    """An error without the numbers and paths that set it apart from others of its kind."""
-    if re.search(r"\d fail|^FAIL|AssertionError", line := _error_line(call)):
+def _gist(line: str) -> str:
+    """An error's line without the numbers and paths that set it apart from others of its kind."""
+    if re.search(r"\d fail|^FAIL|AssertionError", line):
         return "Tests failed"
     return re.sub(r"(?<!Exit code )\b\d+\b", "N", re.sub(r"[\w.~-]*/[\w./-]+", "…", line))
 
@@ -207,8 +185,8 @@ def _episode_json(each: Inspected, gist: str, inspection: Inspection, chars: int
             "result": None if call.result is None else _shown(plain_output(call.result), chars),
             "marks": [*filter(None, [effect.progress]), *row.flags],
             "wrong": row.went_wrong or None,
-            "gist": _gist(call) if row.error else None,
-            "line": _error_line(call) if row.error else None,
+            "gist": _gist(row.error_line) if row.error else None,
+            "line": row.error_line if row.error else None,
             "exit": call.exit_code or None,
             "score": call.verdict.score if call.verdict else None,
             "passes": _shown(", ".join(effect.made_pass), 300) or None,

@@ -2,9 +2,7 @@
 
 import gzip
 import itertools
-import math
 import re
-import statistics
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -29,6 +27,8 @@ from harness_jax.logs.transcripts import (
     first_value,
     parse_if_json,
     read_bool,
+    read_number,
+    read_verdict,
 )
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.progress import progress
@@ -313,8 +313,8 @@ def _continued(transcripts: Sequence[tuple[str, AgentTranscript]]) -> list[bool]
 
 def _log(place: str, transcript: AgentTranscript) -> Log:
     record, remarks = transcript.fields, transcript.remarks
-    calls = [tool_call(each, _read_verdict(each.answer)) for each in transcript.requests]
-    start = _read_verdict(first_value(record, "start_verdict") or {})
+    calls = [tool_call(each) for each in transcript.requests]
+    start = read_verdict(first_value(record, "start_verdict") or {})
     scored = start or any(call.verdict for call in calls)
     if not scored and any(tests := verdicts_from_tests(calls)):
         remarks["Transcripts whose scores and checks are read from their test runs: {}."] += 1
@@ -331,7 +331,7 @@ def _log(place: str, transcript: AgentTranscript) -> Log:
         record = {**record[name], **record} if isinstance(record.get(name), dict) else record
     if isinstance(record.get("target"), bool) and "exit_status" in record:  # Nebius's data set.
         record = {"resolved": record["target"], **record}
-    reward = _read_number(*first_field(record, "reward", "score"))
+    reward = read_number(*first_field(record, "reward", "score"))
     return Log(
         f"{place} (subagent)" if transcript.subagent else place,
         problem,
@@ -388,31 +388,6 @@ def _with_final_verdict(log: Log) -> Log:
         last = Verdict(float(log.passed), last.checks if last else {})
     steps = (*steps[:-1], replace(steps[-1], verdict=last))
     return replace(log, episode=replace(log.episode, steps=steps))
-
-
-def _read_number(name: str, value: Any) -> float | None:
-    try:
-        if value is None or math.isfinite(value := float(value)):
-            return value
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise ValueError(f"`{name}` is {value!r:.60} in place of a number or null")
-
-
-def _read_verdict(record: Any) -> Verdict | None:
-    """A record's `score` and `checks`. The score defaults to the share of checks that hold."""
-    if not isinstance(record, dict):
-        raise ValueError(f"{record!r:.60} is not an object with a `score` or `checks`")
-    score = _read_number(*first_field(record, "score"))
-    listed = first_value(record, "checks") or {}
-    if not isinstance(listed, dict):
-        raise ValueError(f'`checks` is {listed!r:.60} in place of {{"name": true, ...}}')
-    if score is not None and not 0 <= score <= 1:
-        raise ValueError(f"a call's `score` is {score:g}, outside 0 to 1, where 1 is a pass")
-    checks = {valid_text(n): bool(read_bool(n, x)) for n, x in listed.items() if x is not None}
-    if score is None and checks:
-        score = statistics.fmean(checks.values())
-    return None if score is None else Verdict(score, checks)
 
 
 def read_run(folder: RunFolder) -> Logs:

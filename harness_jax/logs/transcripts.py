@@ -4,13 +4,16 @@ Messages may be OpenAI's, Anthropic's, Gemini's or ShareGPT's, with calls as fie
 """
 
 import json
+import math
 import re
+import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from harness_jax.chat import valid_text
+from harness_jax.episode import Verdict
 from harness_jax.formats.records import Record
 
 MALFORMED = "(malformed)"  # The tool of a reply that had to hold a call, and did not.
@@ -62,7 +65,7 @@ class ToolRequest:
     result: str | None = None
     error: bool | None = None
     exit_code: int | None = None
-    answer: Record = field(default_factory=dict)  # The message with its result.
+    verdict: Verdict | None = None  # As the message with its result gives it.
 
     @property
     def keystrokes(self) -> Any:
@@ -256,7 +259,7 @@ class AgentTranscript:
         id = first_value(message, "tool_call_id", "call_id", "tool_use_id")
         code = first_value(message, "exit_code", "returncode")
         if request := self.answer(id, content, error, code, message.get("name")):
-            request.answer = message
+            request.verdict = read_verdict(message)
 
     def _add_result_part(self, part: Record) -> None:
         if "tool_use_id" in part:
@@ -445,3 +448,28 @@ def read_bool(name: str, value: Any) -> bool | None:
     if truth is None and value is not None:
         raise ValueError(f"`{name}` is {value!r:.60} in place of true, false or null")
     return truth
+
+
+def read_number(name: str, value: Any) -> float | None:
+    try:
+        if value is None or math.isfinite(value := float(value)):
+            return value
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"`{name}` is {value!r:.60} in place of a number or null")
+
+
+def read_verdict(record: Any) -> Verdict | None:
+    """A record's `score` and `checks`. The score defaults to the share of checks that hold."""
+    if not isinstance(record, dict):
+        raise ValueError(f"{record!r:.60} is not an object with a `score` or `checks`")
+    score = read_number(*first_field(record, "score"))
+    given = first_value(record, "checks") or {}
+    if not isinstance(given, dict):
+        raise ValueError(f'`checks` is {given!r:.60} in place of {{"name": true, ...}}')
+    if score is not None and not 0 <= score <= 1:
+        raise ValueError(f"a call's `score` is {score:g}, outside 0 to 1, where 1 is a pass")
+    checks = {valid_text(n): bool(read_bool(n, x)) for n, x in given.items() if x is not None}
+    if score is None and checks:
+        score = statistics.fmean(checks.values())
+    return None if score is None else Verdict(score, checks)

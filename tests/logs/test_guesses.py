@@ -5,6 +5,7 @@ import pytest
 from harness_jax.episode import Verdict
 from harness_jax.logs import ToolCall
 from harness_jax.logs.calls import (
+    error_line,
     kind_of_action,
     kind_of_call,
     reads_as_error,
@@ -197,4 +198,4 @@ def test_a_file_that_quotes_a_test_run_is_none():
     ],
 )
 def test_errors_are_grouped_by_what_the_tool_said_and_not_by_what_it_quoted(result, gist):
-    assert _gist(ToolCall("edit", result)) == gist
+    assert _gist(error_line(ToolCall("edit", result))) == gist

@@ -153,7 +153,7 @@ def test_rewards_on_another_scale_do_not_say_who_passed(read):
     ("record", "cause"),
     [
         (transcript(("ls", "a"), passed="maybe"), "#2: `passed` is 'maybe'"),
-        (transcript(("ls", "a", {"score": 80})), "#2: a call's `score` is 80"),
+        (transcript(("ls", "a", {"score": 80})), "#2: message 3: a call's `score` is 80"),
         (transcript(("ls", "a"), reward="high"), "#2: `reward` is 'high'"),
         ({"messages": [{"role": "bard"}]}, "#2: message 1: its role is 'bard'"),
         ({"messages": [{"role": "assistant", "tool_calls": [3]}]}, "3 names no function"),
