@@ -110,26 +110,22 @@ def test_a_finished_run_is_asked_again_since_its_model_may_have_changed():
     assert (again["score"], again["reused"]) == (0, 0)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        "--config.solver_sampling.temperature=0.1",
-        '--config.solver_endpoint.body={"min_p": 0.1}',
-        "--config.solver_endpoint.headers=X-Route: other",
-        "--solver=other@{url}",
-        "--solver=m@{url}?deployment=other",
-        "--harness=other.py",
-    ],
-)
-def test_a_changed_command_gets_none_of_the_kept_replies(folder, change, monkeypatch):
+def test_a_changed_command_gets_none_of_the_kept_replies(folder, monkeypatch):
     (folder / "other.py").write_text("def solve(model, q):\n    return model(q, system='Hm.')\n")
     with serve(echo) as server:
         with monkeypatch.context() as patch:
             fill_disk(patch, lambda path: path.name == "out.jsonl")
             assert harness_jax(*flags(server)).status == 1
         server.reply = lambda request: "changed"
-        changed = harness_jax(*flags(server, change.replace("{url}", server.url), "--json"))
-        assert (changed.status, changed.json["score"]) == (0, 0)
+        for change in (
+            "--config.solver_sampling.temperature=0.1",
+            '--config.solver_endpoint.body={"min_p": 0.1}',
+            "--config.solver_endpoint.headers=X-Route: other",
+            f"--solver=other@{server.url}",
+            f"--solver=m@{server.url}?deployment=other",
+            "--harness=other.py",
+        ):
+            assert result_of(*flags(server, change))["score"] == 0, change
         assert result_of(*flags(server))["reused"] == 6
 
 

@@ -31,7 +31,7 @@ ACCOUNT_FAILURES = [
 
 @pytest.fixture
 def sums(tmp_path):
-    return write_sums(tmp_path / "sums.jsonl")
+    return write_sums(tmp_path / "sums.jsonl", count=9)
 
 
 def adapt(sums, server, *flags):
@@ -57,7 +57,7 @@ def test_the_accounts_failure_stops_at_once_with_the_servers_words(failure, sums
     assert words["message"] in finished.stderr
 
 
-@pytest.mark.parametrize("credit", [5, 20, 40])
+@pytest.mark.parametrize("credit", [2, 12, 24])  # The portfolio takes 21 requests.
 def test_credit_that_runs_out_stores_nothing_false(credit, sums):
     served = itertools.count()
 
@@ -109,7 +109,7 @@ def test_adapt_stops_before_it_pays_the_proposer_if_every_row_is_refused(sums):
 
 
 def test_one_filtered_proposal_does_not_cost_the_others(sums):
-    proposals = itertools.count()
+    proposals, flags = itertools.count(), ("--candidates=2", "--config.portfolio=false")
 
     def reply(request):
         if request["model"] == "proposer" and next(proposals) == 0:
@@ -117,7 +117,7 @@ def test_one_filtered_proposal_does_not_cost_the_others(sums):
         return adds_if_brief(request)
 
     with serve(reply) as server:
-        assert adapt(sums, server, "--candidates=2").json["final_heldout"] == 1
+        assert adapt(sums, server, *flags).json["final_heldout"] == 1
     assert next(proposals) == 3  # With the control.
 
 
@@ -182,11 +182,12 @@ def test_a_dropped_connection_is_retried(waits):
 
 
 def test_a_dead_endpoint_is_not_asked_for_every_row(tmp_path, waits):
-    task = write_sums(tmp_path / "sums.jsonl", count=500)
+    task = write_sums(tmp_path / "sums.jsonl", count=60)
     with serve(lambda _: Response(503)) as server:
-        finished = harness_jax("run", f"--task={task}", f"--solver=m@{server.url}")
+        flags = f"--solver=m@{server.url}", "--config.sandbox.max_live=8"
+        finished = harness_jax("run", f"--task={task}", *flags)
     assert finished.status == 1
-    assert len({prompt_of(request) for request in server.requests}) < 150
+    assert len({prompt_of(request) for request in server.requests}) < 2 * 8
 
 
 def test_a_reply_that_outlasts_the_timeout_is_an_outage(monkeypatch):

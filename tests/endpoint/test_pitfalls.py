@@ -69,7 +69,7 @@ def test_a_revision_that_swallows_a_rate_limit_has_no_reward(tmp_path, monkeypat
         return Response(429) if "Limited" in str(request) else "0"
 
     with serve(reply) as server:
-        assert adapt(tmp_path, server, "--candidates=2").status == 0
+        assert adapt(tmp_path, server, "--candidates=2", "--config.portfolio=false").status == 0
     (round_,) = journal(tmp_path / "run", "round")
     outcomes = {(each["trials"][0]["outcome"], each["score"]) for each in round_["candidates"]}
     assert outcomes == {("unavailable", None), ("ok", 0)}
@@ -83,5 +83,5 @@ def test_the_proposer_is_told_when_the_solver_has_no_prefill(tmp_path, refuses):
         return "NO CHANGE"
 
     with serve(reply) as server:
-        assert adapt(tmp_path, server).status == 0
+        assert adapt(tmp_path, server, "--config.portfolio=false").status == 0
     assert ("cannot continue a prefill" in proposers_prompt(server)) == refuses

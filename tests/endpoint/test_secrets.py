@@ -100,7 +100,7 @@ def test_a_401_names_the_roles_flag_and_no_key_was_sent(tmp_path):
 
     with serve(reply) as server:
         models = f"--solver=m@{server.url}", f"--judge=judge@{server.url}"
-        task = write_sums(tmp_path / "sums.jsonl")
+        task = write_sums(tmp_path / "sums.jsonl", count=9)
         finished = harness_jax("run", f"--task={task}", "--grader=judge", *models)
     assert finished.status == 2 and "--judge_key_variable" in finished.stderr
     assert not any("Authorization" in headers for headers in server.headers)
@@ -138,7 +138,7 @@ def test_servers_that_repeat_every_secret_leave_none_in_a_run(tmp_path):
     with serve(reply) as server:
         flags = {
             "config": tmp_path / "config.py",
-            "task": write_sums(tmp_path / "sums.jsonl"),
+            "task": write_sums(tmp_path / "sums.jsonl", count=9),
             "workdir": tmp_path / "run",
             "solver": f"solver@{server.url}",
             "proposer": f"proposer@{server.url}",
@@ -146,6 +146,7 @@ def test_servers_that_repeat_every_secret_leave_none_in_a_run(tmp_path):
             "proposer_key_variable": "PROPOSER_KEY",
             "rounds": 1,
             "candidates": 1,
+            "config.portfolio": False,
         }
         command = [*COMMAND, "adapt", *(f"--{name}={value}" for name, value in flags.items())]
         finished = subprocess.run(command, env=os.environ | secrets, capture_output=True)

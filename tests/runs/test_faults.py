@@ -117,7 +117,7 @@ def test_torn_files_beside_the_journal_cost_only_calls(stored, resume):
 
 @pytest.mark.parametrize("pattern", ["**/*", "mu/**/d/*", "about/metadata"])
 def test_a_damaged_newest_checkpoint_is_named_with_its_fix(pattern, stored, resume, caplog):
-    gc.collect()  # What earlier tests left must not speak up in this one.
+    gc.freeze()  # What earlier tests left must not speak up in this one.
     caplog.clear()
     for file in contents(stored / "sft/checkpoints/1", pattern):
         file.write_text("{}")

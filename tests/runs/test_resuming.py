@@ -8,6 +8,7 @@ import pytest
 from harness_jax.errors import InputError
 from harness_jax.runs.resume import open_workdir
 from harness_jax.settings.load import read_settings
+from tests.commands import setting
 from tests.runs.stored import assert_as_released
 
 
@@ -69,7 +70,8 @@ def test_the_judge_may_change_unless_it_grades(start, change):
 )
 def test_an_edited_template_tool_or_grader_is_refused(stored, resume, flag, text, edit):
     file = stored / flag.partition("=")[2].partition(":")[0]
-    flags = (flag, "--workdir=new", "--rounds=1", "--candidates=1", "--config.questions.heldout=2")
+    sizes = setting("questions.scoring=2", "questions.heldout=2", "portfolio=false")
+    flags = (flag, "--workdir=new", "--rounds=1", "--candidates=1", *sizes)
     file.write_text(text)
     assert resume("adapt_finished", *flags).status == 0
     file.write_text(text.replace(*edit))

@@ -5,7 +5,7 @@ STUCK = """
 import ctypes, signal, time
 from harness_jax.runs import stopping
 
-stopping._GRACE_SECONDS = 2
+stopping._GRACE_SECONDS = 1
 with stopping.gracefully(stopping.stop, signal.SIGTERM):
     stopping.before_exit(lambda: time.sleep(600))
     stopping.before_exit(lambda: print("flushed", flush=True))
