@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -76,14 +76,14 @@ async def retry_faults(work: Callable[[], Awaitable[T]], faults: list[str] | Non
 
 
 @contextlib.contextmanager
-def refusing_unknown_homes(arguments: Sequence[str]) -> Iterator[None]:
+def refusing_unknown_homes(arguments: Iterable[object]) -> Iterator[None]:
     """Turns the bare RuntimeError of `Path.expanduser` for `~nobody/x` into an `InputError`."""
     try:
         yield
     except RuntimeError as error:
         if "home directory" not in str(error):
             raise
-        typed = re.search(r"(?<=[\s=:,])~[^/\s]+", " ".join(["", *arguments]))
+        typed = re.search(r"(?<=[\s=:,'])~[^/\s']+", " ".join(["", *map(str, arguments)]))
         raise InputError(
             f"A path starts with {typed[0] if typed else '~'}, which is no user's home. "
             "Write ~/ for your own, or ./ before a name that starts with ~."

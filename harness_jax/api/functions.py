@@ -1,11 +1,11 @@
 """The commands as Python functions, and how their keywords become settings."""
 
-import contextlib
+import functools
 import gc
 import logging
 import os
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from typing import Any, Literal, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, ParamSpec, TypedDict, TypeVar, Unpack
 
 from harness_jax.adapt.scored import scored_settings
 from harness_jax.api.function_model import FunctionModel, ModelFunction, name_of
@@ -33,6 +33,8 @@ Model = PathLike | ModelFunction
 Rows = Iterable[Any]  # Dicts, or a DataFrame.
 Functions = Mapping[str, Callable[..., Any]]
 Overrides = Mapping[str, Any]
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 _R = TypeVar("_R", bound=CommandResult)
 
 _STRUCTURED = ("config", "config.tasks", "config.validation.tasks")  # These may hold dicts.
@@ -62,11 +64,22 @@ class Flags(TypedDict, total=False):
     overrides: Mapping[str, Any]
 
 
+def public(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Has a function log, and refuse a path such as ~nobody/x, as a command does."""
+
+    @functools.wraps(function)
+    def as_command(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        log_to_stderr()
+        with refusing_unknown_homes([*kwargs.values(), *args]):
+            return function(*args, **kwargs)
+
+    return as_command
+
+
 class Keywords:
     """The keywords of one call: the config that they give, and those that are objects."""
 
     def __init__(self, command: str, given: Mapping[str, Any]) -> None:
-        log_to_stderr()
         values = {name: value for name, value in given.items() if value is not None}
         overrides = values.pop("overrides", {})
         known = [name for name in COMMANDS[command].flags if name != "estimate"]
@@ -80,12 +93,7 @@ class Keywords:
         self.values: dict[str, Any] = {
             name: x if name in _STRUCTURED else _as_text(name, x) for name, x in values.items()
         }
-        with self.checked():
-            self.config = read_flags(self.values)
-
-    def checked(self) -> contextlib.AbstractContextManager[None]:
-        """Turns the error for a path such as ~nobody/x into an `InputError`."""
-        return refusing_unknown_homes([str(value) for value in self.values.values()])
+        self.config = read_flags(self.values)
 
     def start(self, settings: Settings, *, unanswered: bool = False) -> StartingPoint:
         rows, grader = self._objects.get("task"), self._objects.get("grader")
@@ -146,6 +154,7 @@ class AdaptFlags(Flags, total=False):
     proposer_key_variable: str
 
 
+@public
 def run_harness(
     task: PathLike | Rows,
     *,
@@ -160,13 +169,13 @@ def run_harness(
     given = {"task": task, "solver": solver, "examples": examples, "out": out, **flags}
     keywords = Keywords("run", given)
     require("run", task=keywords.config.settings.task)
-    with keywords.checked():
-        settings, path = scored_settings(keywords.config), keywords.values.get("out")
-        start, tools = keywords.start(settings, unanswered=bool(out)), keywords.tools(settings)
-        found = keywords.models(settings, "solver")
-        return _complete(run(settings, start, found, split, limit, path, tools))
+    settings, path = scored_settings(keywords.config), keywords.values.get("out")
+    start, tools = keywords.start(settings, unanswered=bool(out)), keywords.tools(settings)
+    found = keywords.models(settings, "solver")
+    return _complete(run(settings, start, found, split, limit, path, tools))
 
 
+@public
 def adapt_harness(
     task: PathLike | Rows,
     *,
@@ -178,14 +187,14 @@ def adapt_harness(
     """Revises a harness, as `harness-jax adapt` does. The same call resumes."""
     given = {"task": task, "workdir": workdir, "solver": solver, "proposer": proposer, **flags}
     keywords = Keywords("adapt", given)
-    with keywords.checked():
-        folder = keywords.values.get("workdir", "")
-        settings = adapt_settings(keywords.config, folder)
-        start, found = keywords.start(settings), keywords.models(settings, "solver", "proposer")
-        tools = keywords.tools(settings)
-        return _complete(adapt(settings, folder, start=start, found=found, tools=tools))
+    folder = keywords.values.get("workdir", "")
+    settings = adapt_settings(keywords.config, folder)
+    start, found = keywords.start(settings), keywords.models(settings, "solver", "proposer")
+    tools = keywords.tools(settings)
+    return _complete(adapt(settings, folder, start=start, found=found, tools=tools))
 
 
+@public
 def collect_revisions(
     config: "Config",
     *,
@@ -201,6 +210,7 @@ def collect_revisions(
     return _complete(collect(settings, os.fspath(workdir), teacher=ready))
 
 
+@public
 def train_proposer(
     config: "Config",
     *,
@@ -217,6 +227,7 @@ def train_proposer(
     return result
 
 
+@public
 def evaluate_proposers(
     config: "Config",
     *,

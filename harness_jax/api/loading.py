@@ -14,7 +14,7 @@ from typing import Any, Self, cast
 
 from harness_jax.adapt.scored import Columns, find_run, scored_columns, scored_settings
 from harness_jax.api.function_model import CALLERS_LOOP
-from harness_jax.api.functions import Functions, Keywords, Model, PathLike
+from harness_jax.api.functions import Functions, Keywords, Model, PathLike, public
 from harness_jax.api.service import Service
 from harness_jax.commands.models import dated_tokenizers, is_local, open_models
 from harness_jax.commands.resources import check_loads, check_tools, make_runner, make_sandbox
@@ -82,6 +82,7 @@ class Harness:
         await asyncio.to_thread(self.close)
 
 
+@public
 def load_harness(
     path: PathLike,
     solver: Model | None = None,
@@ -117,12 +118,11 @@ def load_harness(
         "overrides": overrides,
     }
     keywords = Keywords("run", given)
-    with keywords.checked():
-        settings = scored_settings(keywords.config)
-        start, run_folder = _read(settings), find_run(settings.harness)
-        columns = scored_columns(run_folder) if run_folder else Columns()
-        own_tools, pid = keywords.tools(settings), os.getpid()
-        service = Service(lambda: _open(keywords, settings, start, own_tools, in_process, pid))
+    settings = scored_settings(keywords.config)
+    start, run_folder = _read(settings), find_run(settings.harness)
+    columns = scored_columns(run_folder) if run_folder else Columns()
+    own_tools, pid = keywords.tools(settings), os.getpid()
+    service = Service(lambda: _open(keywords, settings, start, own_tools, in_process, pid))
     return Harness(service, columns)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from etils import epath
 from numpy.typing import ArrayLike
 
-from harness_jax.api.functions import Overrides, PathLike, training_settings
+from harness_jax.api.functions import Overrides, PathLike, public, training_settings
 from harness_jax.api.service import Service
 from harness_jax.chat import Completion, Message
 from harness_jax.commands.models import find_models
@@ -40,6 +40,7 @@ class ScoredGroup:
     candidates: list[Candidate]
 
 
+@public
 def load_proposer(config: "Config", overrides: Overrides | None = None) -> "TrainableProposer":
     """The config's proposer, solver and tasks, ready to sample and to learn."""
     settings = with_tasks("train", training_settings("train", config, overrides))

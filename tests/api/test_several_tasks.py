@@ -179,6 +179,12 @@ def test_wrong_overrides_are_refused(overrides, cause):
         training_settings("train", "quickstart", overrides)
 
 
+def test_a_path_in_nobodys_home_is_wrong_input(tmp_path):
+    config = {"task": "~nosuchuser/a.csv", "solver": "m@http://127.0.0.1:1/v1"}
+    with pytest.raises(harness_jax.InputError, match="~nosuchuser, which"):
+        harness_jax.collect_revisions(config, workdir=tmp_path, teacher=teacher)
+
+
 def test_a_config_builds_on_the_file_beside_it(tmp_path):
     (tmp_path / "parent.py").write_text("def get_config():\n    return {'steps': 7}\n")
     (child := tmp_path / "child.py").write_text(
