@@ -53,9 +53,15 @@ else:
         """Every command and every sandbox imports this file, so the rest waits for its use."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = "loading" if name in ("Harness", "Trial", "load_harness") else "functions"
-        module = "proposer" if name in ("TrainableProposer", "load_proposer") else module
-        return getattr(importlib.import_module(f"harness_jax.api.{module}"), name)
+        if name.endswith("Result"):
+            module = f"commands.{name.removesuffix('Result').lower()}"
+        elif name in ("TrainableProposer", "load_proposer"):
+            module = "api.proposer"
+        elif name in ("Harness", "Trial", "load_harness"):
+            module = "api.loading"
+        else:
+            module = "api.functions"
+        return getattr(importlib.import_module(f"harness_jax.{module}"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -7,17 +7,15 @@ import os
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, Literal, ParamSpec, TypedDict, TypeVar, Unpack
 
+from etils import epy
+
 from harness_jax.adapt.scored import scored_settings
 from harness_jax.api.function_model import FunctionModel, ModelFunction, name_of
 from harness_jax.api.service import Background
 from harness_jax.commands import CommandResult
-from harness_jax.commands.adapt import AdaptResult, adapt, adapt_settings
-from harness_jax.commands.collect import CollectResult, collect
-from harness_jax.commands.evaluate import EvaluateResult, evaluate
 from harness_jax.commands.models import ResolvedModels, find_models
 from harness_jax.commands.run import RunResult, run
 from harness_jax.commands.starts import load_start
-from harness_jax.commands.train import TrainResult, train
 from harness_jax.errors import InputError, UnavailableError, refusing_unknown_homes
 from harness_jax.harness.tools import UserTools, load_tools
 from harness_jax.runs.progress import log_to_stderr
@@ -25,6 +23,9 @@ from harness_jax.settings import Settings
 from harness_jax.settings.flags import COMMANDS, read_flags, require, unknown_flag
 from harness_jax.settings.load import Config, dotted
 from harness_jax.tasks.task import Split, StartingPoint
+
+with epy.lazy_imports():  # They would double the time that loading a harness takes.
+    from harness_jax.commands import adapt, collect, evaluate, train
 
 logger = logging.getLogger(__name__)
 
@@ -183,15 +184,15 @@ def adapt_harness(
     solver: Model | None = None,
     proposer: Model | None = None,
     **flags: Unpack[AdaptFlags],
-) -> AdaptResult:
+) -> "adapt.AdaptResult":
     """Revises a harness, as `harness-jax adapt` does. The same call resumes."""
     given = {"task": task, "workdir": workdir, "solver": solver, "proposer": proposer, **flags}
     keywords = Keywords("adapt", given)
     folder = keywords.values.get("workdir", "")
-    settings = adapt_settings(keywords.config, folder)
+    settings = adapt.adapt_settings(keywords.config, folder)
     start, found = keywords.start(settings), keywords.models(settings, "solver", "proposer")
     tools = keywords.tools(settings)
-    return _complete(adapt(settings, folder, start=start, found=found, tools=tools))
+    return _complete(adapt.adapt(settings, folder, start=start, found=found, tools=tools))
 
 
 @public
@@ -201,13 +202,13 @@ def collect_revisions(
     workdir: PathLike,
     teacher: Model | None = None,
     overrides: Overrides | None = None,
-) -> CollectResult:
+) -> "collect.CollectResult":
     """Builds a corpus for SFT, as `harness-jax collect` does. The teacher may be a function."""
     named = {"teacher": name_of(teacher) if callable(teacher) else teacher} if teacher else {}
     settings = training_settings("collect", config, {**_fields(overrides), **named})
     most = settings.teacher_endpoint.max_concurrent
     ready = FunctionModel(teacher, most) if callable(teacher) else None
-    return _complete(collect(settings, os.fspath(workdir), teacher=ready))
+    return _complete(collect.collect(settings, os.fspath(workdir), teacher=ready))
 
 
 @public
@@ -217,11 +218,11 @@ def train_proposer(
     workdir: PathLike,
     overrides: Overrides | None = None,
     on_metrics: Callable[[int, dict[str, float]], object] | None = None,
-) -> TrainResult:
+) -> "train.TrainResult":
     """Trains, as `harness-jax train` does. `on_metrics` gets each step and its metrics."""
     settings = training_settings("train", config, overrides)
     require("train", workdir=workdir)
-    result = Background(train(settings, os.fspath(workdir), on_metrics=on_metrics)).result()
+    result = Background(train.train(settings, os.fspath(workdir), on_metrics=on_metrics)).result()
     if result.failure:
         logger.warning(result.failure)
     return result
@@ -234,7 +235,7 @@ def evaluate_proposers(
     workdir: PathLike,
     proposers: Mapping[str, Model | Sequence[Model]] | Sequence[Model] | PathLike | None = None,
     overrides: Overrides | None = None,
-) -> EvaluateResult:
+) -> "evaluate.EvaluateResult":
     """Compares arms, as `harness-jax evaluate` does.
 
     A model may be a function. In a dict, a list holds the seeds of one proposer.
@@ -253,7 +254,7 @@ def evaluate_proposers(
     settings = training_settings("evaluate", config, _fields(overrides) | named)
     most = settings.proposer_endpoint.max_concurrent
     ready = {place: FunctionModel(x, most) for place, (_, x) in enumerate(pairs) if callable(x)}
-    return _complete(evaluate(settings, os.fspath(workdir), ready=ready))
+    return _complete(evaluate.evaluate(settings, os.fspath(workdir), ready=ready))
 
 
 def training_settings(command: str, config: "Config", overrides: Overrides | None) -> Settings:
