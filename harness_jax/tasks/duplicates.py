@@ -40,6 +40,7 @@ _UNSPACED = re.compile(
 )
 _SIGNS = frozenset("-*/%#()[]{}")  # Punctuation in prose, and operators in a formula.
 _CODE = re.compile(r"(?<![\w.+-])[a-zA-Z_.+-]*+[\d@][\w.@+-]*", re.ASCII)  # T-42, or an address.
+_NUMBER = re.compile(r"(\d+)")
 _FIGURE = re.compile(r"[\d+\-*/<>=^]")
 
 
@@ -67,7 +68,7 @@ def words(text: str) -> Words:
     """
     text = _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)
     spaced = unicodedata.normalize("NFKD", text).upper().casefold().translate(_SPACING)
-    found = re.sub(r"\d+", r" \g<0> ", unicodedata.normalize("NFC", spaced)).split()
+    found = " ".join(_NUMBER.split(unicodedata.normalize("NFC", spaced))).split()
     return tuple(map(sys.intern, found if _SIGNS.isdisjoint(found) else _in_formulas(found)))
 
 
@@ -247,7 +248,8 @@ def _extras(a: Words, b: Words) -> tuple[list[str], list[str]] | None:
 
 def _is_typo(a: str, b: str) -> bool:
     """Whether one letter is changed, added or missing, or two are swapped."""
-    if abs(len(a) - len(b)) > 1 or _size([a, b]) < 5:
+    both_ends_differ = len(a) > 2 and a[0] != b[:1] and a[-1] != b[-1:]  # Most pairs end here.
+    if both_ends_differ or abs(len(a) - len(b)) > 1 or _size([a, b]) < 5:
         return False
     start = _common_start(a, b)
     a, b = a[start:], b[start:]

@@ -110,7 +110,8 @@ MAX_LABELS = 1000
 
 _END_CHARS = 4000  # Characters that are read at each end of an answer.
 _VOWEL_SIGNS = "\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u0900-\u0963\u0980-\u0dff"  # Not in \w.
-_SPACED = rf"(?:[^\W_{UNSPACED}]|[{_VOWEL_SIGNS}])"  # What would continue a word.
+# What would continue a word. Ignoring case in so large a class would triple the time to compile.
+_SPACED = rf"(?-i:[^\W_{UNSPACED}]|[{_VOWEL_SIGNS}])"
 _JSON_KEY = re.compile(r'[{,]\s*+"([^"\n]{1,40}+)" ?: ?')
 
 _GOLD_LETTER = re.compile(r"[(\[]?([A-Za-z])[)\].]{0,2}|\(?([A-Za-z])[.):] .+", re.DOTALL)
