@@ -6,9 +6,15 @@ from harness_jax.sandbox.pool import Sandbox
 
 
 @pytest.fixture(scope="module")
-def grade():
-    """`grade(task, question, answer)`, in a sandbox that stays warm for a file's tests."""
+def in_sandbox():
+    """`in_sandbox(work)` awaits `work(sandbox)`. The sandbox stays warm for a file's tests."""
     with asyncio.Runner() as runner:
         sandbox = runner.run(Sandbox().__aenter__())
-        yield lambda task, question, answer: runner.run(task.grade(sandbox, question, answer))
+        yield lambda work: runner.run(work(sandbox))
         runner.run(sandbox.__aexit__())
+
+
+@pytest.fixture(scope="module")
+def grade(in_sandbox):
+    """`grade(task, question, answer)`."""
+    return lambda task, *case: in_sandbox(lambda sandbox: task.grade(sandbox, *case))

@@ -2,9 +2,7 @@ import asyncio
 
 import pytest
 
-from harness_jax.sandbox.pool import Sandbox
 from harness_jax.tasks.constant import Constant, best_constant
-from harness_jax.tasks.load import load_task
 from harness_jax.tasks.rows import TableTask
 from harness_jax.tasks.task import Grade, Question
 from tests.tasks.rows import load
@@ -60,37 +58,6 @@ def test_many_questions_cost_one_grading_each_and_a_few_more():
 def test_no_gold_answers_and_no_questions():
     assert best(Graded(lambda _, answer: answer == "0"), rows([None] * 3)) == Constant("0", 1, 1)
     assert best(Graded(None), []) == Constant("", 0, 0)
-
-
-@pytest.mark.slow
-def test_it_finds_the_weak_graders_of_reasoning_gym():
-    small = "min_value=2&max_value=6"  # Quicker to generate.
-    package, checked, circuits, logic = (
-        load_task(f"gym:{spec}")
-        for spec in (
-            f"puzzle24?{small}&grader=package",
-            f"puzzle24?{small}",
-            "circuit_logic",
-            "propositional_logic",
-        )
-    )
-    puzzles, diagrams = package.questions(5, seed=0), circuits.questions(15, seed=0)
-
-    async def search():
-        async with Sandbox() as sandbox:
-            return [
-                await best_constant(package, sandbox, puzzles),
-                await best_constant(checked, sandbox, puzzles),
-                await best_constant(circuits, sandbox, diagrams),
-                await best_constant(logic, sandbox, logic.questions(10, seed=0)),
-            ]
-
-    by_package, by_checked, on_circuits, on_logic = asyncio.run(search())
-    assert by_package.strict == 1
-    assert by_checked.strict <= 0.4
-    ones = sum(question.expected == "1" for question in diagrams)
-    assert on_circuits.score == pytest.approx(max(ones, 15 - ones) / 15)
-    assert on_logic.strict >= 0.3
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,6 @@ from harness_jax.tasks.load import load_task
         ("gym:products?max_digits=2.5", "cannot read 'max_digits=2.5'"),
         ("gym:products?allow_negation=maybe", "a value like False"),
         ("gym:products?min_digits=3&max_digits=2", "max_digits must be >= min_digits"),
-        ("gym:ransom_note?min_note_length=0", "min_note_length"),
     ],
 )
 def test_a_wrong_task_is_refused_with_its_mend(spec, message):

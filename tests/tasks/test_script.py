@@ -72,7 +72,8 @@ def grade(answer, item):
 def test_scores_are_clamped_and_a_failed_grader_is_a_fault(
     load, grade, monkeypatch, answer, score, fault
 ):
-    monkeypatch.setattr("harness_jax.tasks.script.LIMITS", Limits(seconds=1))
+    if "sleep" in answer:
+        monkeypatch.setattr("harness_jax.tasks.script.LIMITS", Limits(seconds=0.1))
     task = load(f"{QUESTIONS}def grade(answer, item): return eval(answer)")
     result = grade(task, first(task), answer)
     assert (result.score, result.fault) == (score, fault)
