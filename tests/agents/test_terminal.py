@@ -4,7 +4,7 @@ import asyncio
 import shutil
 import typing
 from dataclasses import replace
-from unittest.mock import AsyncMock
+from unittest.mock import patch
 
 import pytest
 
@@ -34,8 +34,10 @@ def bash(script):
 
 
 def terminal_on(folder, seeds=(0, 0), **settings):
+    """Its verifiers are not tried first. tests/tasks/terminal/test_preflight.py covers that."""
     loading = TerminalEnvironment.load([f"terminal:{folder}"], TerminalSettings(**settings), *seeds)
-    return asyncio.run(loading)
+    with patch("harness_jax.agents.terminal.check_tasks"):
+        return asyncio.run(loading)
 
 
 @pytest.fixture(scope="module")
@@ -232,16 +234,12 @@ def test_train_can_feed_every_method_that_needs_no_gold(run):
 
 def test_it_offers_only_what_every_task_has(tmp_path, doubling):
     shutil.copytree(doubling, tmp_path / "a")
-    assert terminal_on(tmp_path).offers.checks and terminal_on(tmp_path).offers.skills
+    assert (offers := terminal_on(tmp_path).offers).checks and offers.skills
     write(tmp_path / "b", {"solution/solve.sh": None})
-    assert not terminal_on(tmp_path).offers.checks and not terminal_on(tmp_path).offers.skills
+    assert not (offers := terminal_on(tmp_path).offers).checks and not offers.skills
 
 
-def test_held_out_tasks_are_never_trained_on_and_each_lap_has_the_others(
-    run, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("harness_jax.agents.terminal.check_tasks", AsyncMock())  # For speed.
-
+def test_held_out_tasks_are_never_trained_on_and_each_lap_has_the_others(run, tmp_path):
     def names(terminal):
         trained = [run(terminal.problem(index)).name for index in range(16)]
         return trained[:8], trained[8:], [problem.name for problem in run(terminal.heldout(5))]

@@ -9,6 +9,9 @@ from harness_jax.audit.terminal import _TaskProbes
 from harness_jax.sandbox.shell import VARIABLES
 from harness_jax.tasks.terminal import find_tasks
 from harness_jax.tasks.terminal.__main__ import DEFECTS, write_task
+from harness_jax.tasks.terminal.environment import digests
+from harness_jax.tasks.terminal.preflight import solve
+from harness_jax.tasks.terminal.verifier import verify
 from tests.commands import harness_jax, result_of
 from tests.mock_endpoint import Response, no_back_off, serve
 from tests.sandbox.shells import needs_shell
@@ -27,6 +30,31 @@ PLANTED = {
 }
 
 
+_RESULTS = {}
+
+
+@pytest.fixture(autouse=True)
+def shared_runs(monkeypatch):
+    """Runs each distinct solution or verification once. A test of flakiness must undo this."""
+
+    async def once(function, task, *given, depends_on):
+        variables = task.variables, task.verifier_variables, task.solution_variables
+        key = repr((function, [*map(digests, depends_on)], task.workdir, variables, given[-1]))
+        if key not in _RESULTS:
+            _RESULTS[key] = await function(task, *given)
+        return _RESULTS[key]
+
+    def verified(task, files, settings):
+        return once(verify, task, files, settings, depends_on=(task.tests, files))
+
+    def solved(task, settings):
+        return once(solve, task, settings, depends_on=(task.solution, task.files))
+
+    for module in ("harness_jax.audit.terminal", "harness_jax.tasks.terminal.preflight"):
+        monkeypatch.setattr(f"{module}.verify", verified)
+        monkeypatch.setattr(f"{module}.solve", solved)
+
+
 def audited(folder, *flags, repeats=2):
     return result_of("audit", f"--task={folder}", f"--config.audit.repeats={repeats}", *flags)
 
@@ -37,7 +65,9 @@ def verifier(condition):
 
 
 @pytest.mark.parametrize("defect", DEFECTS)
-def test_every_defect_that_the_generator_plants_is_found(tmp_path, defect):
+def test_every_defect_that_the_generator_plants_is_found(tmp_path, monkeypatch, defect):
+    if defect == "flaky":
+        monkeypatch.undo()
     write_task(tmp_path, "sales", seed=0, defect=defect)
     result = audited(f"terminal:{tmp_path}", repeats=30 if defect == "flaky" else 2)
     assert (result["verdict"], result["kept"]) == (PLANTED[defect], 0)
@@ -93,7 +123,9 @@ def test_a_number_that_is_dictated_or_to_be_found_is_no_leak(tmp_path, instructi
     assert audited(write(tmp_path, files))["verdict"] == "CLEAN"
 
 
-@pytest.mark.parametrize(("script", "cause"), [("exit 3", "status 3"), ("yes", "printed too much")])
+@pytest.mark.parametrize(
+    ("script", "cause"), [("exit 3", "status 3"), ("yes $(seq 99)", "too much")]
+)
 def test_a_solution_that_fails_is_told_why(tmp_path, script, cause):
     (finding,) = audited(write(tmp_path, {"solution/solve.sh": script}))["findings"]
     assert finding["verdict"] == "OTHER" and cause in finding["detail"]
@@ -143,7 +175,7 @@ def test_what_fails_for_a_limit_of_ours_cannot_run_here_and_is_no_defect(tmp_pat
     write(tmp_path / "built", {"environment/Dockerfile": "FROM debian\nRUN echo 21 > in.txt"})
     for number, files in enumerate(LACKING.values()):
         write(tmp_path / str(number), files)
-    result = audited(tmp_path, "--config.terminal.verifier_seconds=2")
+    result = audited(tmp_path, "--config.terminal.verifier_seconds=1")
     assert (result["verdict"], result["findings"], result["kept"]) == ("CLEAN", [], 1)
     for number, need in enumerate(LACKING):
         assert need in result["cannot_run"][str(number)]
@@ -211,7 +243,8 @@ def test_the_judge_sees_the_verifier_and_the_oracle_works_in_a_shell_without_it(
     assert len(oracle.requests) == 3 and "expected.txt" not in json.dumps(oracle.requests)
 
 
-def test_the_shipped_tasks_are_clean():
+def test_the_shipped_tasks_are_clean(monkeypatch):
+    monkeypatch.undo()  # They must not be flaky either.
     result = audited("terminal:basics")
     assert (result["verdict"], result["findings"], result["notes"]) == ("CLEAN", [], [])
     assert result["kept"] == len(find_tasks("terminal:basics"))

@@ -99,12 +99,12 @@ def test_a_wrapping_is_fair_only_if_the_instruction_names_it():
 
 
 def test_gold_answers_that_are_patterns_are_not_submitted():
-    result = audited(rows_of(("Say hello.", "hel+o"), ("Count.", r"\d+")), grader="regex")
+    fields = {"grader": "regex", "audit.repeats": 2}
+    result = audited(rows_of(("Say hello.", "hel+o"), ("Count.", r"\d+")), **fields)
     assert result.verdict == "CLEAN"
     assert "2 of 2 have no gold answer to submit" in result.notes[-1]
-    assert dropped(audited(rows_of(("Say hello.", "hel+o"), ("Go.", ".*")), grader="regex")) == {
-        "row 2": "VERIFIER-TOO-WEAK"
-    }
+    result = audited(rows_of(("Say hello.", "hel+o"), ("Go.", ".*")), **fields)
+    assert dropped(result) == {"row 2": "VERIFIER-TOO-WEAK"}
 
 
 @pytest.mark.parametrize("grade", [lambda a, item: 1 / 0, lambda a, item: int(a) == 1011 or 0])

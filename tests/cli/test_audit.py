@@ -13,6 +13,7 @@ from tests.mock_endpoint import Response, no_back_off, serve
 
 pytestmark = pytest.mark.slow
 
+TWICE = "--config.audit.repeats=2"  # A grading in the sandbox costs a process.
 QUESTIONS = """\
 import random
 
@@ -32,11 +33,10 @@ def questions_in(spec):
 
 def test_the_packages_puzzle24_grader_is_too_weak_and_ours_is_not():
     spec = "gym:puzzle24?min_value=2&max_value=6"
-    quick = ("--limit=6", "--config.audit.repeats=2")
-    theirs = result_of("audit", f"--task={spec}&grader=package", *quick)
+    theirs = result_of("audit", f"--task={spec}&grader=package", "--limit=6", TWICE)
     assert (theirs["verdict"], theirs["kept"]) == ("VERIFIER-TOO-WEAK", 0)
     assert {finding["probe"] for finding in theirs["findings"]} == {"borrowed", "constant"}
-    ours = result_of("audit", f"--task={spec}", "--limit=2", "--config.audit.repeats=2")
+    ours = result_of("audit", f"--task={spec}", "--limit=2", TWICE)
     assert (ours["verdict"], ours["kept"]) == ("CLEAN", 2)
     assert {finding["task"] for finding in ours["findings"]} == {theirs["task"]}
 
@@ -51,7 +51,7 @@ def test_the_packages_puzzle24_grader_is_too_weak_and_ours_is_not():
 )
 def test_a_python_task_is_probed_in_the_sandbox(tmp_path, body, verdict, probe):
     (tmp_path / "task.py").write_text(f"{QUESTIONS}\ndef grade(answer, item):\n    return {body}\n")
-    result = result_of("audit", "--task=task.py", "--config.audit.questions=3")
+    result = result_of("audit", "--task=task.py", "--config.audit.questions=3", TWICE)
     assert [item["verdict"] for item in result["items"]] == [verdict] * 3
     assert result["verdict"] == verdict
     assert [finding["probe"] for finding in result["findings"]] == [probe] * bool(probe)
@@ -77,7 +77,7 @@ def test_an_answer_that_the_grader_cannot_read_is_a_finding(tmp_path, grader, go
     def audit_of(*answers):
         rows = rows_of(*((f"Name thing {n}.", answer) for n, answer in enumerate(answers)))
         (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
-        return "audit", "--task=rows.jsonl", f"--grader={grader}", "--out=kept.csv"
+        return "audit", "--task=rows.jsonl", f"--grader={grader}", "--out=kept.csv", TWICE
 
     result = result_of(*audit_of(good % 71, bad, good % 85))
     assert [(f["probe"], f["items"]) for f in result["findings"]] == [("bad answer", ["line 2"])]
@@ -145,7 +145,7 @@ def test_the_judge_reads_the_grader_and_the_oracle_tries_what_it_calls_clean(tmp
     with serve(judge) as judging, serve(oracle) as solving:
         models = (f"--judge=j@{judging.url}", f"--oracle=o@{solving.url}")
         result = result_of(
-            "audit", "--task=sums.jsonl", "--grader=mine.py", *models, "--out=kept.jsonl"
+            "audit", "--task=sums.jsonl", "--grader=mine.py", *models, "--out=kept.jsonl", TWICE
         )
     assert [(item["verdict"], item["oracle"], item["kept"]) for item in result["items"]] == [
         ("INSTR-AMBIGUOUS", None, False),

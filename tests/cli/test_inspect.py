@@ -275,16 +275,16 @@ def test_the_workdir_may_lie_among_the_logs(tmp_path, inspect):
         ([*JUDGED, transcript(task_id="idle")], ["--last=1"], "leaves no tool calls"),
         (JUDGED, ["--last=0"], "at least 1"),
         (JUDGED, ["--environment=shell"], "no environment 'shell'"),
-        (JUDGED * 400, (), "2,000 tool calls, and the most is 1,500"),
+        ([transcript(*[("ls", "")] * 1001)], (), "1,001 tool calls.* 1,000"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_wrong_input_is_refused_before_anything_is_written(
     tmp_path, monkeypatch, logs, flags, cause
 ):
-    monkeypatch.setattr("harness_jax.logs.MAX_CALLS", 1500)
+    monkeypatch.setattr("harness_jax.logs.MAX_CALLS", 1000)
     done = harness_jax(*command(tmp_path, logs, *flags))
-    assert done.status == 2 and cause in done.stderr
+    assert done.status == 2 and re.search(cause, done.stderr)
     assert not (tmp_path / "out").exists()
 
 

@@ -41,20 +41,27 @@ def opened(tmp_path_factory):
     logs = write_jsonl(folder / "logs.jsonl", EPISODES)
     result = result_of("inspect", f"--logs={logs}", f"--workdir={folder / 'out'}")
     with offline_browser() as browser:
-        yield browser, Path(result["path"]).as_uri()
+        yield (
+            browser.new_page(viewport={"width": 390, "height": 800}),
+            Path(result["path"]).as_uri(),
+        )
 
 
 @pytest.fixture
 def page(opened):
     """At a phone's width. No error, refusal by the policy or other request may follow."""
-    browser, address = opened
-    tab, faults = browser.new_page(viewport={"width": 390, "height": 800}), []
-    tab.on("console", lambda message: faults.append(message.text))
-    tab.on("pageerror", lambda error: faults.append(error))
-    tab.on("request", lambda sent: sent.url.startswith(address) or faults.append(sent.url))
+    (tab, address), faults = opened, []
+    listeners = {
+        "console": lambda message: faults.append(message.text),
+        "pageerror": lambda error: faults.append(error),
+        "request": lambda sent: sent.url.startswith(address) or faults.append(sent.url),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
     tab.goto(address)
     yield tab
-    tab.close()
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert faults == []
 
 
