@@ -189,10 +189,11 @@ def adapt_harness(
     given = {"task": task, "workdir": workdir, "solver": solver, "proposer": proposer, **flags}
     keywords = Keywords("adapt", given)
     folder = keywords.values.get("workdir", "")
-    settings = adapt.adapt_settings(keywords.config, folder)
+    config = adapt.sized_config(keywords.config, folder)
+    settings = config.settings
     start, found = keywords.start(settings), keywords.models(settings, "solver", "proposer")
     tools = keywords.tools(settings)
-    return _complete(adapt.adapt(settings, folder, start=start, found=found, tools=tools))
+    return _complete(adapt.adapt(config, folder, start=start, found=found, tools=tools))
 
 
 @public

@@ -181,12 +181,12 @@ async def _run(config: UserConfig, given: _Flags) -> CommandResult:
 
 
 async def _adapt(config: UserConfig, given: _Flags) -> CommandResult:
-    settings = adapt.adapt_settings(config, given["workdir"])
+    config = adapt.sized_config(config, given["workdir"])
     if given["estimate"]:
-        return await adapt.estimate_adapt(settings)
-    paid = any(map(endpoint.is_endpoint, [settings.solver, settings.proposer, settings.judge]))
-    with patient_interrupt(paid):
-        return await adapt.adapt(settings, given["workdir"])
+        return await adapt.estimate_adapt(config)
+    models = config.settings.solver, config.settings.proposer, config.settings.judge
+    with patient_interrupt(any(map(endpoint.is_endpoint, models))):
+        return await adapt.adapt(config, given["workdir"])
 
 
 async def _on_hosts(command: str, settings: Settings, given: _Flags) -> CommandResult:

@@ -105,21 +105,21 @@ class EstimateResult(CommandResult):
 
 
 async def adapt(
-    settings: Settings,
+    config: UserConfig,
     workdir: str,
     *,
     start: StartingPoint | None = None,
     found: ResolvedModels | None = None,
     tools: UserTools | None = None,
 ) -> AdaptResult:
-    """Revises a harness in `workdir`, or resumes the run there. See `adapt_settings` first.
+    """Revises a harness in `workdir`, or resumes the run there. Its config is a `sized_config`.
 
     `start`, `found` and `tools` take the place of what the settings name.
     """
     require("adapt", workdir=workdir)
     started = monotonic()
-    start, found = _inputs(settings, start, found)
-    settings = _with_prompt(settings, found)
+    start, found = _inputs(config.settings, start, found)
+    settings = _with_prompt(config, found)
     check_tools(start, settings, tools)
     start = as_stored(start, started_config(workdir))
     endpoints = _endpoints(found)
@@ -170,10 +170,10 @@ def _diagnosis(folder: RunFolder, harness: str) -> str:
     return next(said, "")
 
 
-async def estimate_adapt(settings: Settings) -> EstimateResult:
+async def estimate_adapt(config: UserConfig) -> EstimateResult:
     """Estimates what `adapt` would cost. It calls no model, and keeps no run."""
-    start, found = _inputs(settings, None, None)
-    settings = _with_prompt(settings, found)
+    start, found = _inputs(config.settings, None, None)
+    settings = _with_prompt(config, found)
     async with make_sandbox(settings) as sandbox:
         expected = await _estimate(start, found, sandbox, settings)
     await _warn_of_leak(start, settings)
@@ -193,13 +193,14 @@ def _inputs(
     return start, with_task_models(found, [start], settings)
 
 
-def _with_prompt(settings: Settings, found: ResolvedModels) -> Settings:
+def _with_prompt(config: UserConfig, found: ResolvedModels) -> Settings:
     """Resolves `revision.prompt=auto`: an adapter gets the brief prompt that `train` teaches."""
-    revision = settings.revision
+    settings, revision = config.settings, config.settings.revision
     if revision.prompt != "auto" or "proposer" not in found:
         return settings
     if adapter_digests(found).get("proposer"):
-        return replace(settings, revision=replace(revision, prompt="brief", branches=False))
+        branches = revision.branches and config.sets("revision.branches")
+        return replace(settings, revision=replace(revision, prompt="brief", branches=branches))
     return replace(settings, revision=replace(revision, prompt="full"))
 
 
@@ -230,8 +231,8 @@ def _endpoints(found: ResolvedModels) -> dict[str, str]:
     return {role: model.name for role, model in found.items() if not is_local(model)}
 
 
-def adapt_settings(config: UserConfig, workdir: str | None) -> Settings:
-    """The user's settings, with the fields that they left unset sized for the budget.
+def sized_config(config: UserConfig, workdir: str | None) -> UserConfig:
+    """The user's config, with the fields that they left unset sized for the budget.
 
     A resume keeps the sizes that its run began with, so a larger budget keeps the same rows.
     """
@@ -246,7 +247,7 @@ def adapt_settings(config: UserConfig, workdir: str | None) -> Settings:
         raise InputError(
             "Without the portfolio, `adapt` needs --proposer=MODEL to write candidates."
         )
-    return settings
+    return replace(config, settings=settings)
 
 
 def _sized(settings: Settings) -> dict[str, Any]:

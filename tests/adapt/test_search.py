@@ -254,13 +254,16 @@ def test_a_proposer_at_an_endpoint_has_room_for_a_long_program(flags, tokens, ad
     assert {each["max_tokens"] for each in asked} == {tokens}
 
 
-def test_an_adapter_gets_the_prompt_that_it_was_trained_on(adapt, monkeypatch):
+@pytest.mark.parametrize(("asked", "aims"), [((), 1), (("--config.revision.branches=true",), 2)])
+def test_an_adapter_gets_the_prompt_that_it_was_trained_on(asked, aims, adapt, monkeypatch):
     monkeypatch.setattr("harness_jax.commands.adapt.adapter_digests", lambda _: {"proposer": "a1"})
-    flags = "--rounds=1", FEW_HELDOUT, "--config.portfolio=false"
+    flags = "--rounds=1", "--candidates=2", FEW_HELDOUT, "--config.portfolio=false", *asked
     with models(lambda _: "NO CHANGE") as server:
-        result_of(*adapt(server, *flags, proposer=True, rows=20))
-    (prompt,) = proposers_prompts(server)
-    assert "a frozen model's continuation" in prompt and "model.examples" not in prompt
+        command = adapt(server, *flags, proposer=True, rows=20)
+        assert result_of(*command) == result_of(*command)  # The same command resumes.
+    first, _ = prompts = proposers_prompts(server)
+    assert "a frozen model's continuation" in first and "model.examples" not in first
+    assert len(set(prompts)) == aims
 
 
 def test_the_prompt_shrinks_to_fit_a_small_context(adapt):
