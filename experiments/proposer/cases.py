@@ -14,8 +14,8 @@ from harness_jax.chat import stable_hash
 from harness_jax.commands.starts import load_starts
 from harness_jax.harness import edits
 from harness_jax.harness.examples import task_examples
-from harness_jax.revise import portfolio
 from harness_jax.revise.prompt import Context
+from harness_jax.revise.recipes import portfolio_responses
 from harness_jax.settings import Settings, TaskEntry
 
 _PAIRS, _BROKEN, _MORE_PAIRS, _MORE_BROKEN = 5, 4, 8, 6  # For each training task.
@@ -205,5 +205,5 @@ def recipes(task: Task) -> dict[str, str]:
     entry = TaskEntry(str(task.path), task.description, task.grader)
     (start,) = load_starts([entry], Settings()).values()
     context = Context(start.task, start.harness, (), examples=task_examples(start.task, Settings()))
-    responses = portfolio.recipes(context, task.description).items()
+    responses = portfolio_responses(context, task.description).items()
     return {name: edits.apply("", text, "solve").source or "" for name, text in responses}

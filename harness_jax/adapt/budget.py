@@ -5,7 +5,6 @@ import contextlib
 import functools
 import json
 import math
-import statistics
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -24,18 +23,15 @@ from harness_jax.chat import (
 )
 from harness_jax.endpoint import Endpoint, NoReplyError, is_endpoint, split_spec
 from harness_jax.errors import BudgetExceeded, Error, UnavailableError
-from harness_jax.harness.trial import Trial
-from harness_jax.runs.folder import RunFolder, digest
+from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Record
 from harness_jax.runs.upgrade import is_renamed
 from harness_jax.settings import QuestionSettings, Settings
-from harness_jax.tasks.task import StartingPoint
 
 _FILE = "spent.json"
 TEMPLATE_TOKENS = 128  # The most that a chat template is taken to add.
-_MARGIN = 1.25  # Held-out questions may take more than those that have been seen.
+MARGIN = 1.25  # Held-out questions may take more than those that have been seen.
 _CLOSING_SECONDS = 1.0  # To store the result and write the report.
-_UNLIMITED = 1e15
 
 
 class Cost(NamedTuple):
@@ -57,7 +53,7 @@ class Cost(NamedTuple):
 
     def with_margin(self) -> "Cost":
         """The cost with room for error in its estimate, and with the time to close the run."""
-        return Cost(self.calls, _MARGIN * self.tokens, _MARGIN * self.seconds + _CLOSING_SECONDS)
+        return Cost(self.calls, MARGIN * self.tokens, MARGIN * self.seconds + _CLOSING_SECONDS)
 
 
 @dataclass
@@ -261,73 +257,6 @@ class BudgetTracker:
             self._settled.set()
 
 
-class HeldoutCostEstimate:
-    """What trials and the held-out comparison will cost, judged by the trials that have run."""
-
-    def __init__(
-        self,
-        tracker: BudgetTracker,
-        settings: Settings,
-        start: StartingPoint,
-        folder: RunFolder,
-        start_trials: Callable[[], Sequence[Trial]],
-    ) -> None:
-        self.tracker, self._start, self.start_trials = tracker, start.harness, start_trials
-        questions = start.task.sample("heldout", settings.questions.heldout, settings.seed)
-        self._questions = len(questions)
-        self._pace = 0.0  # Seconds per call, including the rest of a trial, as first measured.
-        # Halving plans for a judge's calls as for the solver's, so that no row is free.
-        self.least_calls = int("judge" in tracker.accounts and settings.halving)
-        results = list(folder.journal.read("result"))
-        self.calls_paid = results[-1].get("comparison_calls", 0) if results else 0
-        self._paid = {  # The digests of harnesses whose held-out replies are in the cache.
-            name
-            for result in results
-            if not result["heldout_unaffordable"]
-            for name in (digest(start.harness), result["final"])
-        }
-
-    @contextlib.contextmanager
-    def timing(self, trials: Callable[[], Sequence[Trial]]) -> Iterator[None]:
-        """Measures the seconds per call, from a block that runs those trials."""
-        began = monotonic()
-        yield
-        calls = sum(max(trial.model_calls, 1) for trial in trials())
-        self._pace = self._pace or (monotonic() - began) / calls
-
-    def is_paid(self, source: str) -> bool:
-        """Whether this harness's held-out replies are in the cache."""
-        return digest(source) in self._paid
-
-    def per_question(self, trials: Sequence[Trial]) -> Cost:
-        """The cost of one question for the harness that made `trials`, or else of one call."""
-        calls = statistics.fmean([trial.model_calls for trial in trials] or [1])
-        tokens = statistics.fmean([trial.tokens for trial in trials] or [0])
-        solver, judge = self._each_call("solver"), self._each_call("judge")
-        return Cost(
-            max(calls, self.least_calls),
-            (tokens or calls * solver.tokens) + judge.tokens,
-            max(self._pace * max(calls, 1), calls * solver.seconds + judge.seconds),
-        )
-
-    def heldout(self, trials: Sequence[Trial]) -> Cost:
-        """The cost of all the held-out questions, for the harness that made `trials`."""
-        each, most = self.per_question(trials), max((t.model_calls for t in trials), default=1)
-        calls = min(max(most, each.calls), _MARGIN * each.calls)
-        return each._replace(calls=calls).times(self._questions)
-
-    def comparison(self, trials: Sequence[Trial]) -> Cost:
-        """The held-out cost of the harness that made `trials`, plus that of the starting one."""
-        start = Cost() if self.is_paid(self._start) else self.heldout(self.start_trials())
-        return self.heldout(trials).plus(start)
-
-    def _each_call(self, role: str) -> Cost:
-        account = self.tracker.accounts.get(role)
-        if not (account and account.calls):
-            return Cost()
-        return Cost(1, account.tokens / account.calls, account.seconds / account.calls)
-
-
 def default_calls(settings: Settings) -> int:
     """What the paper's search could spend on these rounds, for a harness of one call."""
     counts = QuestionSettings()
@@ -338,52 +267,6 @@ def default_calls(settings: Settings) -> int:
 def default_heldout(calls: int) -> int:
     """How many held-out rows suit a run of this many calls."""
     return max(QuestionSettings().heldout, calls // 7)
-
-
-class Allowance:
-    """What the search may plan to spend. `BudgetTracker` enforces what is really paid.
-
-    Cached replies count here too, so that a resumed search makes the same plans. `used` is the
-    number of calls that its stored rounds took.
-    """
-
-    def __init__(
-        self, tracker: BudgetTracker, settings: Settings, costs: HeldoutCostEstimate, used: int
-    ) -> None:
-        self._tracker, self._settings, self._costs = tracker, settings, costs
-        self._origin = self._requests() - used
-
-    @property
-    def calls(self) -> float:
-        """The solver calls of the whole run, including the held-out comparison."""
-        if self._tracker.budget.calls:
-            return self._tracker.budget.calls
-        calls = default_calls(self._settings)
-        further_rows = max(self._settings.questions.heldout - default_heldout(calls), 0)
-        calls += 2 * further_rows  # Those that the user asked for cost the search nothing.
-        each = self._costs.per_question(self._costs.start_trials()).calls
-        return calls * max(math.floor(each), 1)
-
-    @property
-    def used(self) -> int:
-        return self._requests() - self._origin
-
-    def left(self) -> Cost:
-        _, tokens, seconds = self._tracker.left
-        calls = self.calls - self.used - self._costs.calls_paid
-        return Cost(calls, min(tokens, _UNLIMITED), min(seconds, _UNLIMITED))
-
-    def scarcest(self) -> str:
-        """The measure of which the smallest share is left."""
-        limits = Cost(self.calls, self._tracker.budget.tokens, self._tracker.budget.seconds)
-        measures = zip(Cost._fields, self.left(), limits, strict=True)
-        return min((left / limit, name) for name, left, limit in measures if limit)[1]
-
-    def _requests(self) -> int:
-        """The calls so far, paid or cached, of the solver or of a judge that made more."""
-        roles = ["solver", "judge"] if self._costs.least_calls else ["solver"]
-        accounts = (self._tracker.accounts[role] for role in roles)
-        return max(account.calls + account.cached for account in accounts)
 
 
 @dataclass(frozen=True)

@@ -1,106 +1,36 @@
-"""Scores a round's candidates: `HalvingScorer` by default, or `PaperScorer` without `halving`.
-
-Every harness takes the same scoring rows, so any two can be compared on those that both have run. A
-harness is known by its source, and a row by its place in the scoring sample.
-"""
+"""Scores a round's candidates: `HalvingScorer` by default, or `PaperScorer` without `halving`."""
 
 import asyncio
 import bisect
 import contextlib
 import math
-import secrets
 import statistics
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from harness_jax.adapt.budget import Allowance, BudgetTracker, Cost, HeldoutCostEstimate
-from harness_jax.adapt.records import RoundRecord
-from harness_jax.chat import Sampling
+from harness_jax.adapt.budget import Cost
+from harness_jax.adapt.scoreboard import (
+    FEWEST_ROWS,
+    Allowance,
+    Comparisons,
+    HeldoutCostEstimate,
+    Scoreboard,
+)
 from harness_jax.concurrency import map_concurrently
-from harness_jax.endpoint.client import HARMLESS
-from harness_jax.errors import BudgetExceeded, InputError
-from harness_jax.harness.trial import Trial, refused_if_cut_off, require_scores
+from harness_jax.errors import BudgetExceeded
+from harness_jax.harness.trial import Trial
 from harness_jax.revise.candidate import Candidate, EarlyEnding, best, cost_adjusted_score
 from harness_jax.revise.prompt import Context
 from harness_jax.revise.reviser import Reviser
 from harness_jax.revise.round import Round
-from harness_jax.runs.folder import RunFolder
-from harness_jax.settings import CostSettings, Settings
-from harness_jax.tasks.task import Task
+from harness_jax.settings import Settings
 
 _MIN_STEP = 4  # Trials. Smaller steps would save few calls, and take many waits.
 
 # Successive halving.
 _FIRST_ROWS = 4  # The first step, which shows what each candidate costs.
-_FEWEST_ROWS = 8  # On fewer, no candidate is halved away, and only a clear winner is kept.
 _CALLS_EACH = 24  # A round gets at least this many per candidate, or half of all that is left.
 _ENOUGH_ROWS = 25  # A harness with no rival left stops here, or at twice this if it is perfect.
-_CLEAR = 2.2  # A lead of this many standard errors is clear, and ends the other harness.
-_LEVEL = 0.02  # Two harnesses are level within this, or within half a standard error if less.
-_DOUBT = 0.75  # The lead, in standard errors, needed over a harness that has run more rows.
-_CHEAPER = 0.8  # A harness is cheaper than another below this share of its price.
-_CALL_TOKENS = 50  # What a call adds to a price, beside its tokens.
-
-
-class Scoreboard:
-    """The search's scoring trials, by program and by the question's place. None is run twice."""
-
-    def __init__(self, reviser: Reviser, task: Task, tracker: BudgetTracker) -> None:
-        self._runner, self._task, self._tracker = reviser.runner, task, tracker
-        self._solver = reviser.solver
-        self.questions, self._solver_seed = reviser.draw_questions(task, "scoring")
-        self._places = {question.text: place for place, question in enumerate(self.questions)}
-        self.trials: dict[str, dict[int, Trial]] = defaultdict(dict)
-
-    def restore(self, played: Iterable[RoundRecord], folder: RunFolder) -> None:
-        """Takes in the scored trials of stored rounds."""
-        for record in played:
-            stored = [(each.harness, each.trials) for each in record.candidates if each.harness]
-            for name, trials in [(record.parent, record.parent_trials), *stored]:
-                usable = (t for t in trials if t.score is not None and t.question in self._places)
-                if found := {self._places[trial.question]: trial for trial in usable}:
-                    self.trials[folder.harness(name)] |= found
-
-    def of(self, source: str) -> list[Trial]:
-        """A harness's trials so far, in the order of the scoring questions."""
-        return [trial for _, trial in sorted(self.trials[source].items())]
-
-    def lost_a_trial(self, source: str) -> bool:
-        return any(trial.score is None for trial in self.trials[source].values())
-
-    async def run(self, source: str, places: Iterable[int]) -> None:
-        """Runs the trials that are missing. If the budget ends them, the finished ones are kept."""
-
-        def keep(trial: Trial) -> None:
-            self.trials[source][self._places[trial.question]] = trial
-
-        due = [self.questions[place] for place in places if place not in self.trials[source]]
-        async with self._tracker.deadline():
-            await self._runner.trials(source, self._task, due, self._solver_seed, keep)
-
-    async def rerun_lost(self, sources: Sequence[str]) -> None:
-        """Gives trials that an outage cost another try. Raises if the solver itself is down."""
-        for source in filter(self.lost_a_trial, sources):
-            places, trials = list(self.trials[source]), self.trials[source].items()
-            self.trials[source] = {n: trial for n, trial in trials if trial.score is not None}
-            await self.run(source, places)
-        if any(map(self.lost_a_trial, sources)):  # The key is new, so that no cache answers.
-            await self._solver.complete(HARMLESS, Sampling(max_tokens=16, key=secrets.randbits(62)))
-
-    def require_answers(self, source: str) -> None:
-        """Raises if the harness that others must beat lost a trial, or was always refused."""
-        require_scores(trials := self.of(source))
-        checked = [*map(refused_if_cut_off, trials)]
-        enough = len(checked) >= min(2 * _MIN_STEP, len(self.questions))
-        if enough and all(trial.outcome == "refused" for trial in checked):
-            raise InputError(f"Every scoring row was refused. {checked[0].detail}")
-
-    def candidate(self, candidate: Candidate, ending: EarlyEnding = "") -> Candidate:
-        """The candidate with its trials, if it loads."""
-        if candidate.source is None or candidate.error:
-            return candidate
-        return replace(candidate, trials=self.of(candidate.source), ended_early=ending)
 
 
 def unchanged(source: str) -> Candidate:
@@ -217,66 +147,6 @@ class PaperScorer:
         return cost_adjusted_score(trial, self._settings.cost)
 
 
-class Comparisons:
-    """Compares programs on the scoring rows that both have run."""
-
-    def __init__(self, board: Scoreboard, cost: CostSettings) -> None:
-        self._board, self._cost = board, cost
-
-    def scores(self, source: str) -> dict[int, float]:
-        trials = self._board.trials[source].items()
-        return {n: cost_adjusted_score(t, self._cost) for n, t in trials if t.score is not None}
-
-    def lead(self, source: str, other: str) -> tuple[float, float]:
-        """The mean lead of `source` over `other` on their common rows, and its standard error.
-
-        The error counts one more row that differs by 1, so that it is never 0 on a few rows.
-        """
-        ours, theirs = self.scores(source), self.scores(other)
-        if not (gains := [score - theirs[n] for n, score in ours.items() if n in theirs]):
-            return 0.0, 1.0
-        mean = statistics.fmean(gains)
-        return mean, math.sqrt(sum((gain - mean) ** 2 for gain in gains) + 1) / len(gains)
-
-    def is_clearly_ahead(self, source: str, other: str) -> bool:
-        lead, error = self.lead(source, other)
-        return lead > _CLEAR * error
-
-    def price(self, source: str) -> float:
-        """Its mean cost per question, in tokens."""
-        trials = self._board.of(source)
-        return statistics.fmean([_CALL_TOKENS * t.model_calls + t.tokens for t in trials] or [0])
-
-    def beats(self, source: str, other: str) -> bool:
-        """Whether to keep `source` in place of `other`.
-
-        Of two that are level the cheaper wins, if they have run enough rows and it got some right.
-        """
-        lead, error = self.lead(source, other)
-        level, ours, theirs = min(_LEVEL, error / 2), self.scores(source), self.scores(other)
-        if len(ours) < len(theirs):  # A lead on fewer rows may be chance.
-            return lead > _DOUBT * error
-        if len(theirs) >= _FEWEST_ROWS and self.price(source) < _CHEAPER * self.price(other):
-            return lead >= -level and any(ours.get(n, 0) > 0 for n in theirs)
-        return lead > (level if self.price(other) < _CHEAPER * self.price(source) else 1e-9)
-
-    def front(self, leader: str, size: int) -> list[str]:
-        """The leader, and then each program that gains most on rows where those before it fail."""
-        chosen, best = [leader], self.scores(leader)
-
-        def adds(source: str) -> float:
-            scores = self.scores(source)
-            common = [n for n in scores if n in best]
-            hopeless = sum(scores[n] for n in common) < sum(best[n] for n in common) / 2
-            return 0 if hopeless else sum(max(scores[n] - best[n], 0) for n in common)
-
-        while len(chosen) < size and adds(rival := max(list(self._board.trials), key=adds)) >= 2:
-            chosen.append(rival)
-            scores = self.scores(rival)
-            best = {n: max(score, scores.get(n, score)) for n, score in best.items()}
-        return chosen
-
-
 class HalvingScorer:
     """A `Scorer` for one round, by successive halving.
 
@@ -312,7 +182,7 @@ class HalvingScorer:
             exceeded = error.measure
         with contextlib.suppress(BudgetExceeded):
             await self._run_free_rows()
-        decided = self._rows >= min(_FEWEST_ROWS, len(board.questions))
+        decided = self._rows >= min(FEWEST_ROWS, len(board.questions))
         if not decided:  # On so few rows, only a clear lead may replace the leader.
             ahead = self._compare.is_clearly_ahead
             self._eliminate([s for s in self._rivals() if not ahead(s, self._leader)], "budget")
@@ -336,7 +206,7 @@ class HalvingScorer:
         least = min(_CALLS_EACH * (len(self._alive) - 1), left.calls / 2)
         later = later._replace(calls=min(later.calls, max(left.calls - least, 0)))
         self._for_later_rounds = later
-        for size in (_FIRST_ROWS, _FEWEST_ROWS):
+        for size in (_FIRST_ROWS, FEWEST_ROWS):
             self._make_room(size := min(size, len(self._board.questions)))
             await self._extend(Cost(), most=size)
         while self._rows < len(self._board.questions):

@@ -8,15 +8,10 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from harness_jax.adapt.budget import Allowance, BudgetTracker, HeldoutCostEstimate
+from harness_jax.adapt.budget import BudgetTracker
 from harness_jax.adapt.records import CandidateRecord, RoundRecord
-from harness_jax.adapt.scoring import (
-    Comparisons,
-    HalvingScorer,
-    PaperScorer,
-    Scoreboard,
-    unchanged,
-)
+from harness_jax.adapt.scoreboard import Allowance, Comparisons, HeldoutCostEstimate, Scoreboard
+from harness_jax.adapt.scoring import HalvingScorer, PaperScorer, unchanged
 from harness_jax.errors import BudgetExceeded
 from harness_jax.harness import edits
 from harness_jax.harness.source import entry_name

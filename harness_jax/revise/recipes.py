@@ -7,16 +7,189 @@ them.
 
 import json
 import re
+import statistics
 from collections.abc import Sequence
 
 from harness_jax.chat import Completion
+from harness_jax.harness.examples import ExampleStore
 from harness_jax.harness.report import shown_failures
-from harness_jax.harness.seeds import SEED
+from harness_jax.harness.seeds import SEED, literal, seed_harness
 from harness_jax.harness.trial import Trial
-from harness_jax.revise import portfolio
 from harness_jax.revise.prompt import Context
 from harness_jax.revise.reviser import Proposal
 from harness_jax.settings import Settings
+from harness_jax.tasks.graders.numeric import as_number, final_answer
+
+_SHOWN_CHARS = 4000  # Of the examples in one prompt, which decides how many there are.
+_LISTED_LABELS = 100
+_SURE = 0.8  # The classifier's probability above which the solver is not asked.
+
+_Recipes = dict[str, tuple[str, str]]  # By name: a reason, which is its diagnosis, and a source.
+
+_CHAT = """
+
+def chat(rows, question):
+    messages = []
+    for row in reversed(rows):  # The most similar comes last.
+        messages.append({"role": "user", "content": row.question})
+        messages.append({"role": "assistant", "content": row.answer})
+    return [*messages, {"role": "user", "content": question}]
+"""
+
+_CLASSIFIER = """\
+def solve(model, question):
+    label, _ = model.examples.predict(question)[0]
+    return label
+"""
+
+_NEAREST_ANSWER = """\
+def solve(model, question):
+    rows = model.examples.nearest(question, k=1)
+    return rows[0].answer if rows else ""
+"""
+
+_LABEL_LIST = """
+
+def solve(model, question):
+    labels = model.examples.labels
+    system = f"{INSTRUCTION}\\nThe labels are: {'; '.join(labels)}"
+    return model.choose(question, labels, system=system)
+"""
+
+_NEAREST_LABELS = """
+
+def solve(model, question):
+    rows = model.examples.nearest(question, k=K)
+    labels = [row.answer for row in rows] or model.examples.labels
+    return model.choose(chat(rows, question), labels, system=INSTRUCTION)
+"""
+
+_LABELS_AND_EXAMPLES = """
+
+def solve(model, question):
+    rows, labels = model.examples.nearest(question, k=K), model.examples.labels
+    system = f"{INSTRUCTION}\\nThe labels are: {'; '.join(labels)}"
+    return model.choose(chat(rows, question), labels, system=system)
+"""
+
+_DOUBTFUL = """
+
+def solve(model, question):
+    ranked = model.examples.predict(question)
+    if ranked[0][1] >= SURE:
+        return ranked[0][0]
+    labels = [label for label, _ in ranked[:3]]
+    rows = [row for row in model.examples.nearest(question, k=50) if row.answer in labels]
+    return model.choose(chat(rows[:K], question), labels, system=INSTRUCTION)
+"""
+
+_REASON_THEN_CHOOSE = """
+
+def solve(model, question):
+    labels = model.examples.labels
+    system = f"{INSTRUCTION}\\nThe labels are: {'; '.join(labels)}"
+    messages = [{"role": "user", "content": f"{question}\\n\\nThink it through briefly."}]
+    thought = model(messages, system=system, temperature=0)
+    messages.append({"role": "assistant", "content": thought})
+    messages.append({"role": "user", "content": "So which is the answer?"})
+    return model.choose(messages, labels, system=system)
+"""
+
+_NEAREST_EXAMPLES = """
+
+def solve(model, question):
+    messages = chat(model.examples.nearest(question, k=K), question)
+    return model(messages, system=INSTRUCTION, temperature=0, max_tokens=MAX_TOKENS).strip()
+"""
+
+_SCHEMA = """
+
+def solve(model, question):
+    messages = chat(model.examples.nearest(question, k=K), question)
+    form = {"type": "json_schema", "json_schema": {"name": "answer", "schema": SCHEMA}}
+    return model(messages, system=INSTRUCTION, temperature=0, response_format=form).strip()
+"""
+
+_REASON = """
+
+def reason(model, question, temperature):
+    prompt = f"{question}\\nLet's think step by step."
+    reply = model(prompt, system=INSTRUCTION, temperature=temperature)
+    numbers = re.findall(r"-?\\d[\\d,]*(?:\\.\\d+)?(?:/\\d+)?", reply)
+    return numbers[-1].replace(",", "") if numbers else reply.strip()
+"""
+
+_REASON_ONCE = """
+
+def solve(model, question):
+    return reason(model, question, temperature=0)
+"""
+
+_REASON_AND_VOTE = """
+
+def solve(model, question):
+    votes = [reason(model, question, temperature) for temperature in (0, 0.7, 0.7)]
+    return max(votes, key=votes.count)
+"""
+
+_REASON_THEN_EXTRACT = """
+
+def solve(model, question):
+    messages = [{"role": "user", "content": f"{question}\\nLet's think step by step."}]
+    thought = model(messages, system=INSTRUCTION, temperature=0)
+    messages.append({"role": "assistant", "content": thought})
+    messages.append({"role": "user", "content": "Now give the final answer alone."})
+    return model(messages, system=INSTRUCTION, temperature=0).strip()
+"""
+
+_WRITE_CODE = r"""SHOWN = [
+    {"role": "user", "content": "A crate has 6 rows of 8 jars, and 5 break. How many are left?"},
+    {"role": "assistant", "content": "```python\njars = 6 * 8\nprint(jars - 5)\n```"},
+    {"role": "user", "content": "Give the initials of: Rapid Eye Movement"},
+    {"role": "assistant", "content": "```python\nwords = 'Rapid Eye Movement'.split()\n"
+     "print(''.join(word[0] for word in words))\n```"},
+]
+
+
+def solve(model, question):
+    system = f"{INSTRUCTION}\nReply with a short Python program that prints the answer alone."
+    reply = model([*SHOWN, {"role": "user", "content": question}], system=system, temperature=0)
+    code = re.search(r"```(?:python)?\n(.*?)(?:```|$)", reply, re.DOTALL)
+    return model.python(code[1] if code else reply).strip()
+"""
+
+_OWN = "\n\nown_harness = solve\n"
+
+_OWN_AND_VOTE = """
+
+def solve(model, question):
+    votes = [own_harness(model, question).strip() for _ in range(3)]
+    return max(votes, key=votes.count)
+"""
+
+_OWN_IF_DOUBTFUL = """
+
+def solve(model, question):
+    label, probability = model.examples.predict(question)[0]
+    if probability >= SURE_OF_CLASSIFIER:
+        return label
+    answer = own_harness(model, question).casefold()
+    named = [each for each in model.examples.labels if each.casefold() in answer]
+    return max(named, key=len, default=label)
+"""
+
+_OWN_WITH_EXAMPLES = """
+
+def solve(model, question):
+    rows = model.examples.nearest(question, k=EXAMPLES_SHOWN)
+    shown = "".join(f"{row.question}\\nAnswer: {row.answer}\\n\\n" for row in reversed(rows))
+
+    def with_examples(prompt, *, system=None, **options):
+        system = f"{system or ''}\\n\\nExamples:\\n\\n{shown}".strip()
+        return model(prompt, system=system, **options)
+
+    return own_harness(with_examples, question)
+"""
 
 PROGRAMS = {
     "interpreter": r"""The solver miscalculates. Let it write Python, and run that.
@@ -136,11 +309,125 @@ _TIGHT_LIMIT = re.compile(r"max_tokens=[123]\b")
 _ALTERED_ANSWER = re.compile(r"^    return (?!answer$).*\banswer\b.*", re.MULTILINE)
 
 
-def portfolio_responses(context: Context, settings: Settings) -> dict[str, str]:
+def portfolio_responses(context: Context, description: str) -> dict[str, str]:
     """The portfolio's responses, by the recipe's name."""
     if context.task.corpus is not None:
         return _WITH_CORPUS
-    return portfolio.recipes(context, settings.description)
+    return _portfolio(context, description)
+
+
+def _portfolio(context: Context, description: str) -> dict[str, str]:
+    """The response of each recipe that suits the task, by name, the most promising first.
+
+    `description` is the user's.
+    """
+    examples = context.examples if context.examples and context.examples.rows else None
+    instruction = f"INSTRUCTION = {literal(description or _instruction(context))}\n"
+    if examples and examples.labels:
+        found = _for_labels(examples, instruction)
+    else:
+        found = _for_text(context, examples, instruction)
+    if context.parent != seed_harness(context.task) and "own_harness" not in context.parent:
+        found |= _around(context.parent.rstrip() + "\n" + _OWN, examples)
+    return {name: f"{reason}\n```python\n{source}```" for name, (reason, source) in found.items()}
+
+
+def _for_labels(examples: ExampleStore, instruction: str) -> _Recipes:
+    """Recipes for classification."""
+    shots = f"{instruction}K = {_shots(examples)}\n"
+    found = {
+        "classifier": ("A linear classifier of the rows needs no call.", _CLASSIFIER),
+        "classifier, then solver": (
+            "Trust the classifier where it is sure, and let the solver choose where it is not.",
+            f"{shots}SURE = {_SURE}\n{_CHAT}{_DOUBTFUL}",
+        ),
+        "nearest examples": (
+            "Show the most similar rows, and let the solver choose among their labels.",
+            shots + _CHAT + _NEAREST_LABELS,
+        ),
+    }
+    if len(examples.labels) <= _LISTED_LABELS:
+        source = shots + _CHAT + _LABELS_AND_EXAMPLES
+        found["labels and examples"] = "List the labels, and show the most similar rows.", source
+        found["label list"] = "List the labels.", instruction + _LABEL_LIST
+        source = instruction + _REASON_THEN_CHOOSE
+        found["reasoning"] = "Let the solver reason, and then choose a label.", source
+    return found
+
+
+def _for_text(context: Context, examples: ExampleStore | None, instruction: str) -> _Recipes:
+    """Recipes for free text, numbers and JSON fields."""
+    found: _Recipes = {}
+    fields = getattr(context.task, "answer_fields", ())
+    answers = examples.answers if examples else [t.expected or "" for t in context.feedback]
+    if examples:
+        shots = f"{instruction}K = {_shots(examples)}\n"
+        longest = max(len(answer.encode(errors="replace")) for answer in answers)
+        found["nearest answer"] = "The most similar row's answer needs no call.", _NEAREST_ANSWER
+        found["nearest examples"] = (
+            "Show the most similar rows, so that the solver sees the form of an answer.",
+            f"{shots}MAX_TOKENS = {min(longest + 24, 4096)}\n{_CHAT}{_NEAREST_EXAMPLES}",
+        )
+        if fields:
+            source = f"{shots}SCHEMA = {_schema(fields, answers)}\n{_CHAT}{_SCHEMA}"
+            reason = "Show the most similar rows, and hold the reply to a JSON schema."
+            found["schema"] = reason, source
+    if fields:
+        return found
+    with_re = f"import re\n\n{instruction}"
+    if answers and all(as_number(final_answer(answer)) is not None for answer in answers):
+        head = with_re + _REASON
+        found["reasoning"] = "Reason, and take the last number.", head + _REASON_ONCE
+        found["reasoning with voting"] = "Reason three times, and vote.", head + _REASON_AND_VOTE
+    else:
+        source = instruction + _REASON_THEN_EXTRACT
+        found["reasoning"] = "Reason, and then ask for the answer alone.", source
+    found["code"] = "Let the solver write Python, and run it.", with_re + _WRITE_CODE
+    return found
+
+
+def _around(own: str, examples: ExampleStore | None) -> _Recipes:
+    """Recipes that keep the user's own harness whole, and call it as `own_harness`."""
+    found: _Recipes = {}
+    if examples and not re.search(r"model\.\w", own):  # The wrapper has no `choose` or `python`.
+        found["own with examples"] = (
+            "Give each call of the starting harness the most similar rows.",
+            f"{own}EXAMPLES_SHOWN = {_shots(examples)}\n{_OWN_WITH_EXAMPLES}",
+        )
+    if examples and examples.labels:
+        found["classifier, then own"] = (
+            "Ask the starting harness only where the classifier is not sure.",
+            f"{own}SURE_OF_CLASSIFIER = {_SURE}\n{_OWN_IF_DOUBTFUL}",
+        )
+    source = own + _OWN_AND_VOTE
+    found["own with voting"] = "Run the starting harness three times, and vote.", source
+    return found
+
+
+def _instruction(context: Context) -> str:
+    """The solver's instruction, for a task without a description."""
+    if context.examples and context.examples.labels:
+        return "Give each message its label."
+    if fields := getattr(context.task, "answer_fields", ()):
+        return f"Reply with a JSON object with the keys {json.dumps(fields)}."
+    return "Answer the question."
+
+
+def _shots(examples: ExampleStore) -> int:
+    """How many examples a prompt shows, from 2 to 8."""
+    sizes = [len(row.text) + len(row.expected or "") for row in examples.rows]
+    return min(max(round(_SHOWN_CHARS / statistics.fmean(sizes) / 2), 2), 8)
+
+
+def _schema(fields: list[str], answers: list[str]) -> str:
+    """The answers' JSON schema. A field is text if it is in every row, and else any value."""
+    golds = [json.loads(answer, strict=False) for answer in answers]
+    kinds = {
+        name: {"type": "string"} if all(isinstance(g.get(name), str) for g in golds) else {}
+        for name in fields
+    }
+    schema = {"type": "object", "properties": kinds, "required": list(fields)}
+    return json.dumps(schema, ensure_ascii=False)
 
 
 def scripted_proposals(context: Context, settings: Settings) -> list[Proposal]:
@@ -158,7 +445,7 @@ def scripted_responses(context: Context, settings: Settings) -> dict[str, str]:
     failures = shown_failures(context.feedback, report)
     recipes = _fixes(context.parent, failures)
     if settings.portfolio:
-        recipes |= portfolio_responses(context, settings)
+        recipes |= portfolio_responses(context, settings.description)
     if context.task.corpus is not None:
         return recipes | _WITH_CORPUS
     recipes |= PROGRAMS | (_EDITS_OF_THE_SEED if context.parent == SEED else {})

@@ -102,7 +102,8 @@ async def single_revisions(
 
 async def portfolio(reviser: Reviser, context: Context, index: int, members: range) -> list[Draft]:
     """A `Drafter` that gives every recipe which suits the task, whatever the `members`."""
-    return await _named(reviser, context, recipes.portfolio_responses(context, reviser.settings))
+    written = recipes.portfolio_responses(context, reviser.settings.description)
+    return await _named(reviser, context, written)
 
 
 async def scripted(reviser: Reviser, context: Context, index: int, members: range) -> list[Draft]:

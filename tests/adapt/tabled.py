@@ -3,8 +3,8 @@
 import contextlib
 from types import SimpleNamespace
 
-from harness_jax.adapt.budget import Account, Allowance, Cost, HeldoutCostEstimate
-from harness_jax.adapt.scoring import Scoreboard
+from harness_jax.adapt.budget import Account, Cost
+from harness_jax.adapt.scoreboard import Allowance, HeldoutCostEstimate, Scoreboard
 from harness_jax.harness.trial import Call, Trial
 from harness_jax.revise.candidate import Candidate
 from harness_jax.tasks.task import Question, StartingPoint

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness_jax.adapt.scoring import Comparisons, HalvingScorer
+from harness_jax.adapt.scoreboard import Comparisons
+from harness_jax.adapt.scoring import HalvingScorer
 from harness_jax.revise.prompt import Context
 from harness_jax.settings import BudgetSettings, CostSettings, Settings
 from tests.adapt.tabled import Tabled, trials
