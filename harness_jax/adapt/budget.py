@@ -71,6 +71,11 @@ class Account:
     def tokens(self) -> int:
         return self.prompt_tokens + self.completion_tokens
 
+    def add(self, calls: int, prompt_tokens: int, completion_tokens: int) -> None:
+        self.calls += calls
+        self.prompt_tokens += prompt_tokens
+        self.completion_tokens += completion_tokens
+
 
 class BudgetTracker:
     """Holds a run to its budget, and keeps its accounts in spent.json.
@@ -81,7 +86,7 @@ class BudgetTracker:
 
     def __init__(self, settings: Settings, folder: RunFolder, started: float) -> None:
         self.budget, self._settings, self._folder = settings.budget, settings, folder
-        self._limits = Cost(**asdict(self.budget))  # 0 is no limit.
+        self.limits = Cost(**asdict(self.budget))  # 0 is no limit.
         self.reserve = Cost()  # Kept back for the held-out comparison.
         named = settings.reply_cache
         self._cache = open_cache(named) if named else ReplyCache(folder.path / "replies")
@@ -134,7 +139,7 @@ class BudgetTracker:
     async def settle(self, seconds: float) -> None:
         """Sends nothing new until the replies under way are stored, or `seconds` have passed."""
         self._closed, seconds = True, max(min(seconds, self._grace), 0)
-        await self._cache.settle(seconds, announce=bool(self.under_way))
+        await self._cache.settle(seconds, announce=bool(self._under_way.total()))
         self._closed = False
 
     @contextlib.asynccontextmanager
@@ -151,7 +156,7 @@ class BudgetTracker:
     def reserve_half_if_unknown(self) -> None:
         """Reserves half of what is left, while nothing is known of what trials cost."""
         if not any(self.reserve):
-            pairs = zip(self._limits, self.left, strict=True)
+            pairs = zip(self.limits, self.left, strict=True)
             self.reserve = Cost(*(limit and max(left, 0) / 2 for limit, left in pairs))
 
     @property
@@ -160,17 +165,20 @@ class BudgetTracker:
         return bool(self.budget.calls or self.budget.tokens)
 
     @property
-    def under_way(self) -> int:
-        return self._under_way.total()
-
-    @property
     def spent(self) -> Cost:
         tokens = sum(account.tokens for account in self.accounts.values())
         return Cost(self.accounts["solver"].calls, tokens, monotonic() - self._origin)
 
     @property
     def left(self) -> Cost:
-        return Cost(*(limit or math.inf for limit in self._limits)).minus(self.spent)
+        return Cost(*(limit or math.inf for limit in self.limits)).minus(self.spent)
+
+    def per_call(self, role: str) -> Cost:
+        """The mean cost of a role's calls so far."""
+        account = self.accounts.get(role)
+        if not (account and account.calls):
+            return Cost()
+        return Cost(1, account.tokens / account.calls, account.seconds / account.calls)
 
     def short_of(self, cost: Cost) -> str:
         """The first measure in which `cost` is more than is left, or an empty string."""
@@ -184,24 +192,24 @@ class BudgetTracker:
 
         A request that fails is free, unless the server may have served it.
         """
-        booked = size + TEMPLATE_TOKENS, max_tokens  # At worst, each byte is a token.
-        await self._wait_for_room(role, sum(booked))
-        guess = size // BYTES_PER_TOKEN
+        most = size + TEMPLATE_TOKENS  # At worst, each byte is a token.
+        await self._wait_for_room(role, most + max_tokens)
+        account = self.accounts[role]
         with self._busy(role):
-            self._book(role, 1, *booked)
-            paid = 1, *booked  # Calls, prompt tokens and completion tokens.
+            account.add(1, most, max_tokens)
             try:
                 await self.save()  # So that a kill loses no call from the count.
                 reply = await ask()
-                paid = 1, reply.prompt_tokens, reply.completion_tokens
-                if not (reply.prompt_tokens or reply.completion_tokens):
-                    paid = 1, guess, len(reply.text + reply.reasoning) // BYTES_PER_TOKEN
-                return reply
             except (Error, OSError) as error:
-                paid = paid if isinstance(error, NoReplyError) else (0, 0, 0)
+                if not isinstance(error, NoReplyError):
+                    account.add(-1, -most, -max_tokens)
                 raise
-            finally:
-                self._book(role, paid[0] - 1, paid[1] - booked[0], paid[2] - booked[1])
+            read, wrote = reply.prompt_tokens, reply.completion_tokens
+            if not (read or wrote):  # The server did not count them.
+                read = size // BYTES_PER_TOKEN
+                wrote = len(reply.text + reply.reasoning) // BYTES_PER_TOKEN
+            account.add(0, read - most, wrote - max_tokens)
+            return reply
 
     def record(self) -> Record:
         """The accounts as JSON."""
@@ -229,18 +237,12 @@ class BudgetTracker:
         calls = 1 + self.reserve.calls if role == "solver" else 0
         kept = self.reserve.tokens and self.reserve.tokens + self._largest
         while not self._closed and (measure := self.short_of(Cost(calls, tokens + kept))):
-            if not self.under_way:
+            if not self._under_way.total():
                 raise BudgetExceeded(measure)
             self._settled.clear()
             await self._settled.wait()
         if self._closed:
             raise UnavailableError("The run is stopping.")
-
-    def _book(self, role: str, calls: int, prompt_tokens: int, completion_tokens: int) -> None:
-        account = self.accounts[role]
-        account.calls += calls
-        account.prompt_tokens += prompt_tokens
-        account.completion_tokens += completion_tokens
 
     @contextlib.contextmanager
     def _busy(self, role: str) -> Iterator[None]:

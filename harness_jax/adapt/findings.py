@@ -153,9 +153,7 @@ def _shown(played: Sequence[RoundRecord]) -> list[Question]:
 
 
 def _scored(played: Sequence[RoundRecord]) -> list[Question]:
-    tried = [each.parent_trials for each in played]
-    tried += [candidate.trials for each in played for candidate in each.candidates]
-    return _asked(trial for trials in tried for trial in trials)
+    return _asked(t for each in played for _, trials in each.scoring_trials for t in trials)
 
 
 def _asked(trials: Iterable[Trial]) -> list[Question]:
@@ -267,8 +265,7 @@ def looks(results: Iterable[Record]) -> set[int]:
 
 def _scoring_trials(name: str, played: Sequence[RoundRecord]) -> Sequence[Trial]:
     """The longest stored run of scoring trials of the harness with this digest."""
-    tries = [c.trials for each in played for c in each.candidates if c.harness == name]
-    tries += [each.parent_trials for each in played if each.parent == name]
+    tries = (trials for each in played for own, trials in each.scoring_trials if own == name)
     return max(tries, key=len, default=[])
 
 

@@ -68,7 +68,7 @@ class Adaptation:
         result = await self._result(search, run_trials=not stored)
         if stored:  # An older release's trials were judged by today's rules, which cost nothing.
             paid = {key: stored[key] for key in ("budget", "spent")}
-            result = replace(result, **paid, comparison_calls=search.costs.calls_paid)
+            result = replace(result, **paid, comparison_calls=search.allowance.comparison_calls)
         self.folder.journal.append("result", **result.to_json())
         return result
 
@@ -108,7 +108,8 @@ class Adaptation:
             heldout_looks=len(looks if leak else looks | {len(search.rounds)}),
             budget=asdict(settings.budget),
             spent=self.tracker.record(),
-            comparison_calls=search.costs.calls_paid + int(self.tracker.spent.calls - calls),
+            comparison_calls=search.allowance.comparison_calls
+            + int(self.tracker.spent.calls - calls),
         )
 
     def _write_finalists(self, search: Search) -> list[Finalist]:
@@ -136,7 +137,7 @@ class Adaptation:
         examples = self.reviser.runner.examples(task) or task_examples(task, self.reviser.settings)
         if examples.labels:
             baselines["no_model"] = await self._classifier_score(examples, counted)
-        free = run_trials and not (found.final_cost["calls"] or search.costs.least_calls)
+        free = run_trials and not found.final_cost["calls"]
         return replace(
             found,
             baselines=baselines,
@@ -180,13 +181,13 @@ class Adaptation:
         """Runs both harnesses on the held-out rows, and stores their trials."""
         cost = Cost()
         for source in {self.start.harness, search.leader}:
-            cost = cost.plus(search.costs.heldout(search.board.of(source)))
+            cost = cost.plus(search.allowance.heldout(search.board.of(source)))
         pairs, exceeded = await self._run_pairs(search.leader, rows.heldout, cost)
         if findings.counted(pairs):
             self.folder.journal.append("heldout", **findings.pairs_record(pairs))
             return pairs, exceeded
         if exceeded:
-            need = cost.plus(search.costs.heldout(())).with_margin()
+            need = cost.plus(search.allowance.heldout(())).with_margin()
             figure = math.ceil(getattr(self.tracker.spent.plus(need), exceeded))
             raise InputError(
                 f"The budget ran out before any held-out question was scored. That needs about "

@@ -67,6 +67,12 @@ class RoundRecord:
     def kept_parent(self) -> bool:
         return self.kept == self.parent
 
+    @property
+    def scoring_trials(self) -> list[tuple[str, Sequence[Trial]]]:
+        """The parent and each candidate, by digest, with its trials."""
+        tried = [(each.harness, each.trials) for each in self.candidates if each.harness]
+        return [(self.parent, self.parent_trials), *tried]
+
 
 def candidate_name(record: Record, place: int) -> str:
     """The name of a candidate in a round's JSON: its recipe's, or else "revision 1.2"."""

@@ -4,14 +4,12 @@ Every harness takes the same scoring rows, so any two can be compared on those t
 harness is known by its source, and a row by its place in the scoring sample.
 """
 
-import contextlib
 import math
 import secrets
-import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from time import monotonic
+from statistics import fmean
 
 from harness_jax.adapt.budget import MARGIN, BudgetTracker, Cost, default_calls, default_heldout
 from harness_jax.adapt.records import RoundRecord
@@ -22,7 +20,6 @@ from harness_jax.harness.trial import Trial, refused_if_cut_off, require_scores
 from harness_jax.revise.candidate import Candidate, EarlyEnding, cost_adjusted_score
 from harness_jax.revise.reviser import Reviser
 from harness_jax.runs.folder import RunFolder, digest
-from harness_jax.settings import CostSettings, Settings
 from harness_jax.tasks.task import StartingPoint, Task
 
 FEWEST_ROWS = 8  # On fewer, no candidate is halved away, and only a clear winner is kept.
@@ -38,8 +35,8 @@ class Scoreboard:
     """The search's scoring trials, by program and by the question's place. None is run twice."""
 
     def __init__(self, reviser: Reviser, task: Task, tracker: BudgetTracker) -> None:
-        self._runner, self._task, self._tracker = reviser.runner, task, tracker
-        self._solver = reviser.solver
+        self._reviser, self._task, self.tracker = reviser, task, tracker
+        self.settings = reviser.settings
         self.questions, self._solver_seed = reviser.draw_questions(task, "scoring")
         self._places = {question.text: place for place, question in enumerate(self.questions)}
         self.trials: dict[str, dict[int, Trial]] = defaultdict(dict)
@@ -47,8 +44,7 @@ class Scoreboard:
     def restore(self, played: Iterable[RoundRecord], folder: RunFolder) -> None:
         """Takes in the scored trials of stored rounds."""
         for record in played:
-            stored = [(each.harness, each.trials) for each in record.candidates if each.harness]
-            for name, trials in [(record.parent, record.parent_trials), *stored]:
+            for name, trials in record.scoring_trials:
                 usable = (t for t in trials if t.score is not None and t.question in self._places)
                 if found := {self._places[trial.question]: trial for trial in usable}:
                     self.trials[folder.harness(name)] |= found
@@ -67,17 +63,18 @@ class Scoreboard:
             self.trials[source][self._places[trial.question]] = trial
 
         due = [self.questions[place] for place in places if place not in self.trials[source]]
-        async with self._tracker.deadline():
-            await self._runner.trials(source, self._task, due, self._solver_seed, keep)
+        async with self.tracker.deadline():
+            await self._reviser.runner.trials(source, self._task, due, self._solver_seed, keep)
 
     async def rerun_lost(self, sources: Sequence[str]) -> None:
         """Gives trials that an outage cost another try. Raises if the solver itself is down."""
         for source in filter(self.lost_a_trial, sources):
-            places, trials = list(self.trials[source]), self.trials[source].items()
-            self.trials[source] = {n: trial for n, trial in trials if trial.score is not None}
-            await self.run(source, places)
+            ran = self.trials[source]
+            self.trials[source] = {n: trial for n, trial in ran.items() if trial.score is not None}
+            await self.run(source, ran)
         if any(map(self.lost_a_trial, sources)):  # The key is new, so that no cache answers.
-            await self._solver.complete(HARMLESS, Sampling(max_tokens=16, key=secrets.randbits(62)))
+            probe = Sampling(max_tokens=16, key=secrets.randbits(62))
+            await self._reviser.solver.complete(HARMLESS, probe)
 
     def require_answers(self, source: str) -> None:
         """Raises if the harness that others must beat lost a trial, or was always refused."""
@@ -93,16 +90,10 @@ class Scoreboard:
             return candidate
         return replace(candidate, trials=self.of(candidate.source), ended_early=ending)
 
-
-class Comparisons:
-    """Compares programs on the scoring rows that both have run."""
-
-    def __init__(self, board: Scoreboard, cost: CostSettings) -> None:
-        self._board, self._cost = board, cost
-
     def scores(self, source: str) -> dict[int, float]:
-        trials = self._board.trials[source].items()
-        return {n: cost_adjusted_score(t, self._cost) for n, t in trials if t.score is not None}
+        """A harness's scores, less their costs, by place."""
+        trials, cost = self.trials[source].items(), self.settings.cost
+        return {n: cost_adjusted_score(t, cost) for n, t in trials if t.score is not None}
 
     def lead(self, source: str, other: str) -> tuple[float, float]:
         """The mean lead of `source` over `other` on their common rows, and its standard error.
@@ -112,7 +103,7 @@ class Comparisons:
         ours, theirs = self.scores(source), self.scores(other)
         if not (gains := [score - theirs[n] for n, score in ours.items() if n in theirs]):
             return 0.0, 1.0
-        mean = statistics.fmean(gains)
+        mean = fmean(gains)
         return mean, math.sqrt(sum((gain - mean) ** 2 for gain in gains) + 1) / len(gains)
 
     def is_clearly_ahead(self, source: str, other: str) -> bool:
@@ -121,8 +112,7 @@ class Comparisons:
 
     def price(self, source: str) -> float:
         """Its mean cost per question, in tokens."""
-        trials = self._board.of(source)
-        return statistics.fmean([_CALL_TOKENS * t.model_calls + t.tokens for t in trials] or [0])
+        return fmean([_CALL_TOKENS * t.model_calls + t.tokens for t in self.of(source)] or [0])
 
     def beats(self, source: str, other: str) -> bool:
         """Whether to keep `source` in place of `other`.
@@ -147,58 +137,77 @@ class Comparisons:
             hopeless = sum(scores[n] for n in common) < sum(best[n] for n in common) / 2
             return 0 if hopeless else sum(max(scores[n] - best[n], 0) for n in common)
 
-        while len(chosen) < size and adds(rival := max(list(self._board.trials), key=adds)) >= 2:
+        while len(chosen) < size and adds(rival := max(list(self.trials), key=adds)) >= 2:
             chosen.append(rival)
             scores = self.scores(rival)
             best = {n: max(score, scores.get(n, score)) for n, score in best.items()}
         return chosen
 
 
-class HeldoutCostEstimate:
-    """What trials and the held-out comparison will cost, judged by the trials that have run."""
+class Allowance:
+    """What the search may plan to spend, and what trials will cost, judged by those on the board.
 
-    def __init__(
-        self,
-        tracker: BudgetTracker,
-        settings: Settings,
-        start: StartingPoint,
-        folder: RunFolder,
-        start_trials: Callable[[], Sequence[Trial]],
-    ) -> None:
-        self.tracker, self._start, self.start_trials = tracker, start.harness, start_trials
-        questions = start.task.sample("heldout", settings.questions.heldout, settings.seed)
-        self._questions = len(questions)
+    `BudgetTracker` enforces what is really paid. Cached replies count here too, so that a resumed
+    search makes the same plans. `used` is the number of calls that its stored rounds took.
+    """
+
+    def __init__(self, board: Scoreboard, start: StartingPoint, folder: RunFolder, used: int):
+        self._board, self._tracker, self._settings = board, board.tracker, board.settings
+        self._start, count = start.harness, self._settings.questions.heldout
+        self._heldout_rows = len(start.task.sample("heldout", count, self._settings.seed))
         self._pace = 0.0  # Seconds per call, including the rest of a trial, as first measured.
         # Halving plans for a judge's calls as for the solver's, so that no row is free.
-        self.least_calls = int("judge" in tracker.accounts and settings.halving)
+        self._least_calls = int("judge" in self._tracker.accounts and self._settings.halving)
+        self._origin = self._requests() - used
         results = list(folder.journal.read("result"))
-        self.calls_paid = results[-1].get("comparison_calls", 0) if results else 0
-        self._paid = {  # The digests of harnesses whose held-out replies are in the cache.
-            name
-            for result in results
-            if not result["heldout_unaffordable"]
-            for name in (digest(start.harness), result["final"])
-        }
+        self.comparison_calls = results[-1].get("comparison_calls", 0) if results else 0
+        finals = [result["final"] for result in results if not result["heldout_unaffordable"]]
+        self._paid = {*finals, digest(start.harness)} if finals else set()
 
-    @contextlib.contextmanager
-    def timing(self, trials: Callable[[], Sequence[Trial]]) -> Iterator[None]:
-        """Measures the seconds per call, from a block that runs those trials."""
-        began = monotonic()
-        yield
-        calls = sum(max(trial.model_calls, 1) for trial in trials())
-        self._pace = self._pace or (monotonic() - began) / calls
+    @property
+    def total_calls(self) -> float:
+        """The solver calls of the whole run, including the held-out comparison."""
+        if self._tracker.budget.calls:
+            return self._tracker.budget.calls
+        calls = default_calls(self._settings)
+        further_rows = max(self._settings.questions.heldout - default_heldout(calls), 0)
+        calls += 2 * further_rows  # Those that the user asked for cost the search nothing.
+        return calls * max(math.floor(self.calls_of(self._start)), 1)
+
+    @property
+    def used(self) -> int:
+        return self._requests() - self._origin
+
+    def left(self) -> Cost:
+        _, tokens, seconds = self._tracker.left
+        calls = self.total_calls - self.used - self.comparison_calls
+        return Cost(calls, min(tokens, _UNLIMITED), min(seconds, _UNLIMITED))
+
+    def scarcest(self) -> str:
+        """The measure of which the smallest share is left."""
+        limits = self._tracker.limits._replace(calls=self.total_calls)
+        measures = zip(Cost._fields, self.left(), limits, strict=True)
+        return min((left / limit, name) for name, left, limit in measures if limit)[1]
+
+    def measure_pace(self, trials: Sequence[Trial], seconds: float) -> None:
+        """Learns the seconds per call from the first trials that are timed."""
+        self._pace = self._pace or seconds / sum(max(trial.model_calls, 1) for trial in trials)
 
     def is_paid(self, source: str) -> bool:
         """Whether this harness's held-out replies are in the cache."""
         return digest(source) in self._paid
 
+    def calls_of(self, source: str) -> float:
+        """The calls that one question takes a harness."""
+        return self.per_question(self._board.of(source)).calls
+
     def per_question(self, trials: Sequence[Trial]) -> Cost:
         """The cost of one question for the harness that made `trials`, or else of one call."""
-        calls = statistics.fmean([trial.model_calls for trial in trials] or [1])
-        tokens = statistics.fmean([trial.tokens for trial in trials] or [0])
-        solver, judge = self._each_call("solver"), self._each_call("judge")
+        calls = fmean([trial.model_calls for trial in trials] or [1])
+        tokens = fmean([trial.tokens for trial in trials] or [0])
+        solver, judge = self._tracker.per_call("solver"), self._tracker.per_call("judge")
         return Cost(
-            max(calls, self.least_calls),
+            max(calls, self._least_calls),
             (tokens or calls * solver.tokens) + judge.tokens,
             max(self._pace * max(calls, 1), calls * solver.seconds + judge.seconds),
         )
@@ -207,61 +216,15 @@ class HeldoutCostEstimate:
         """The cost of all the held-out questions, for the harness that made `trials`."""
         each, most = self.per_question(trials), max((t.model_calls for t in trials), default=1)
         calls = min(max(most, each.calls), MARGIN * each.calls)
-        return each._replace(calls=calls).times(self._questions)
+        return each._replace(calls=calls).times(self._heldout_rows)
 
     def comparison(self, trials: Sequence[Trial]) -> Cost:
         """The held-out cost of the harness that made `trials`, plus that of the starting one."""
-        start = Cost() if self.is_paid(self._start) else self.heldout(self.start_trials())
+        start = Cost() if self.is_paid(self._start) else self.heldout(self._board.of(self._start))
         return self.heldout(trials).plus(start)
-
-    def _each_call(self, role: str) -> Cost:
-        account = self.tracker.accounts.get(role)
-        if not (account and account.calls):
-            return Cost()
-        return Cost(1, account.tokens / account.calls, account.seconds / account.calls)
-
-
-class Allowance:
-    """What the search may plan to spend. `BudgetTracker` enforces what is really paid.
-
-    Cached replies count here too, so that a resumed search makes the same plans. `used` is the
-    number of calls that its stored rounds took.
-    """
-
-    def __init__(
-        self, tracker: BudgetTracker, settings: Settings, costs: HeldoutCostEstimate, used: int
-    ) -> None:
-        self._tracker, self._settings, self._costs = tracker, settings, costs
-        self._origin = self._requests() - used
-
-    @property
-    def calls(self) -> float:
-        """The solver calls of the whole run, including the held-out comparison."""
-        if self._tracker.budget.calls:
-            return self._tracker.budget.calls
-        calls = default_calls(self._settings)
-        further_rows = max(self._settings.questions.heldout - default_heldout(calls), 0)
-        calls += 2 * further_rows  # Those that the user asked for cost the search nothing.
-        each = self._costs.per_question(self._costs.start_trials()).calls
-        return calls * max(math.floor(each), 1)
-
-    @property
-    def used(self) -> int:
-        return self._requests() - self._origin
-
-    def left(self) -> Cost:
-        _, tokens, seconds = self._tracker.left
-        calls = self.calls - self.used - self._costs.calls_paid
-        return Cost(calls, min(tokens, _UNLIMITED), min(seconds, _UNLIMITED))
-
-    def scarcest(self) -> str:
-        """The measure of which the smallest share is left."""
-        limits = Cost(self.calls, self._tracker.budget.tokens, self._tracker.budget.seconds)
-        measures = zip(Cost._fields, self.left(), limits, strict=True)
-        return min((left / limit, name) for name, left, limit in measures if limit)[1]
 
     def _requests(self) -> int:
         """The calls so far, paid or cached, of the solver or of a judge that made more."""
-        roles = ["solver", "judge"] if self._costs.least_calls else ["solver"]
+        roles = ["solver", "judge"] if self._least_calls else ["solver"]
         accounts = (self._tracker.accounts[role] for role in roles)
         return max(account.calls + account.cached for account in accounts)

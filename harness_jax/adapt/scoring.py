@@ -9,21 +9,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from harness_jax.adapt.budget import Cost
-from harness_jax.adapt.scoreboard import (
-    FEWEST_ROWS,
-    Allowance,
-    Comparisons,
-    HeldoutCostEstimate,
-    Scoreboard,
-)
+from harness_jax.adapt.scoreboard import FEWEST_ROWS, Allowance, Scoreboard
 from harness_jax.concurrency import map_concurrently
 from harness_jax.errors import BudgetExceeded
-from harness_jax.harness.trial import Trial
-from harness_jax.revise.candidate import Candidate, EarlyEnding, best, cost_adjusted_score
+from harness_jax.revise.candidate import Candidate, EarlyEnding, best
 from harness_jax.revise.prompt import Context
-from harness_jax.revise.reviser import Reviser
 from harness_jax.revise.round import Round
-from harness_jax.settings import Settings
 
 _MIN_STEP = 4  # Trials. Smaller steps would save few calls, and take many waits.
 
@@ -38,6 +29,11 @@ def unchanged(source: str) -> Candidate:
     return Candidate("NO CHANGE", "no_change", True, source)
 
 
+def _programs(candidates: Sequence[Candidate]) -> list[str]:
+    """The distinct programs that load."""
+    return [*dict.fromkeys(each.source for each in candidates if each.source and not each.error)]
+
+
 class PaperScorer:
     """A `Scorer` for one round of the paper's search. The parent has run on every question.
 
@@ -45,20 +41,16 @@ class PaperScorer:
     cost, would not get it kept. So the round keeps the same harness as if all had finished.
     """
 
-    def __init__(
-        self, reviser: Reviser, board: Scoreboard, costs: HeldoutCostEstimate, parent: str
-    ) -> None:
-        self._settings, self._board, self._costs = reviser.settings, board, costs
+    def __init__(self, board: Scoreboard, allowance: Allowance, parent: str) -> None:
+        self._board, self._allowance, self._settings = board, allowance, board.settings
         self._parent, self._count = board.candidate(unchanged(parent)), len(board.questions)
         # The parent's failures come first: a candidate that fixes none cannot beat it.
-        scores = [*map(self._adjusted, self._parent.trials)]
-        self._order = sorted(range(self._count), key=scores.__getitem__)
+        self._order = sorted(range(self._count), key=board.scores(parent).__getitem__)
         self._sources: list[str] = []
         self._dropped: set[str] = set()
 
     async def __call__(self, context: Context, candidates: Sequence[Candidate]) -> Round:
-        self._sources = [*dict.fromkeys(c.source for c in candidates if c.source and not c.error)]
-        exceeded = ""
+        self._sources, exceeded = _programs(candidates), ""
         try:
             while running := self._next():
                 await map_concurrently(len(running), self._step, running)
@@ -72,7 +64,7 @@ class PaperScorer:
     def _next(self) -> list[str]:
         """The candidates that take the next step."""
         running = [source for source in self._sources if self._goes_on(source)]
-        if self._costs.tracker.capped:  # One by one, so that a budget buys whole candidates.
+        if self._board.tracker.capped:  # One by one, so that a budget buys whole candidates.
             return running[:1]
         if self._settings.drop_early:  # The leaders, whose scores may end the others.
             return sorted(running, key=self._ceiling, reverse=True)[: math.ceil(len(running) / 2)]
@@ -89,15 +81,15 @@ class PaperScorer:
     def _reserve_for_leader(self, candidates: Sequence[Candidate]) -> None:
         """Keeps back what the leader's held-out comparison needs, if the budget has that."""
         leader = best([self._parent, *self._scored(candidates, True)], self._settings.cost)
-        tracker = self._costs.tracker
-        if leader and not tracker.short_of(need := self._costs.comparison(leader.trials)):
+        tracker = self._board.tracker
+        if leader and not tracker.short_of(need := self._allowance.comparison(leader.trials)):
             tracker.reserve = Cost(*map(max, tracker.reserve, need.with_margin()))
 
     def _affordable(self, played: Round) -> Round:
         """The round, without any winner whose held-out score the budget cannot pay for."""
         while (kept := played.kept) is not played.parent:
-            measure = self._costs.tracker.short_of(self._costs.comparison(kept.trials))
-            if not measure or self._costs.is_paid(kept.source or ""):
+            measure = self._board.tracker.short_of(self._allowance.comparison(kept.trials))
+            if not measure or self._allowance.is_paid(kept.source or ""):
                 break
             ended = replace(kept, ended_early="budget")
             candidates = [ended if each is kept else each for each in played.candidates]
@@ -125,7 +117,7 @@ class PaperScorer:
 
     def _ceiling(self, source: str) -> float:
         """The highest objective that it can still reach. Rounding is as in the objective's own."""
-        so_far = [*map(self._adjusted, self._board.trials[source].values())]
+        so_far = [*self._board.scores(source).values()]
         return statistics.fmean(so_far + [1.0] * (self._count - len(so_far)))
 
     def _score_to_beat(self, source: str) -> float:
@@ -143,9 +135,6 @@ class PaperScorer:
         whole = len(self._board.trials[source]) == self._count
         return whole and not self._board.lost_a_trial(source)
 
-    def _adjusted(self, trial: Trial) -> float:
-        return cost_adjusted_score(trial, self._settings.cost)
-
 
 class HalvingScorer:
     """A `Scorer` for one round, by successive halving.
@@ -155,18 +144,8 @@ class HalvingScorer:
     that this round may spend.
     """
 
-    def __init__(
-        self,
-        board: Scoreboard,
-        costs: HeldoutCostEstimate,
-        allowance: Allowance,
-        settings: Settings,
-        leader: str,
-        share: float,
-    ) -> None:
-        self._board, self._costs, self._allowance = board, costs, allowance
-        self._compare, self._cost = Comparisons(board, settings.cost), settings.cost
-        self._leader, self._share = leader, share
+    def __init__(self, board: Scoreboard, allowance: Allowance, leader: str, share: float) -> None:
+        self._board, self._allowance, self._leader, self._share = board, allowance, leader, share
         self._alive: list[str] = []
         self._endings: dict[str, EarlyEnding] = {}
         self._for_later_rounds = Cost()  # The part of the allowance that this round may not spend.
@@ -174,8 +153,7 @@ class HalvingScorer:
 
     async def __call__(self, context: Context, candidates: Sequence[Candidate]) -> Round:
         board, exceeded = self._board, ""
-        loaded = (each.source for each in candidates if each.source and not each.error)
-        self._alive = [*dict.fromkeys([self._leader, *loaded])]
+        self._alive = _programs([unchanged(self._leader), *candidates])
         try:
             await self._run_rungs()
         except BudgetExceeded as error:
@@ -184,12 +162,12 @@ class HalvingScorer:
             await self._run_free_rows()
         decided = self._rows >= min(FEWEST_ROWS, len(board.questions))
         if not decided:  # On so few rows, only a clear lead may replace the leader.
-            ahead = self._compare.is_clearly_ahead
-            self._eliminate([s for s in self._rivals() if not ahead(s, self._leader)], "budget")
+            unclear = [s for s in self._rivals() if not board.is_clearly_ahead(s, self._leader)]
+            self._eliminate(unclear, "budget")
         # The survivors challenge the leader, cheapest first.
         winner = self._leader if self._leader in self._alive or not self._alive else self._alive[0]
-        for source in sorted(self._alive, key=self._compare.price):
-            winner = source if self._compare.beats(source, winner) else winner
+        for source in sorted(self._alive, key=board.price):
+            winner = source if board.beats(source, winner) else winner
         parent = board.candidate(unchanged(self._leader))
         scored = [board.candidate(c, self._endings.get(c.source or "", "")) for c in candidates]
         kept = next(each for each in (parent, *scored) if each.source == winner and not each.error)
@@ -197,7 +175,8 @@ class HalvingScorer:
         if others and all(each.ended_early == "budget" and not each.trials for each in others):
             decided = False
         exceeded = "" if decided else exceeded or self._allowance.scarcest()
-        return Round(context, parent, scored, cost=self._cost, winner=kept, exceeded=exceeded)
+        cost = board.settings.cost
+        return Round(context, parent, scored, cost=cost, winner=kept, exceeded=exceeded)
 
     async def _run_rungs(self) -> None:
         """Runs all on a few rows, and then divides the round's allowance among the rungs."""
@@ -219,15 +198,16 @@ class HalvingScorer:
 
     def _make_room(self, size: int) -> None:
         """Eliminates the costliest candidates, until the rest can afford to run on `size` rows."""
-        while len(self._alive) > 1 and not self._fits(size, Cost()):
-            if not (rivals := [*filter(self._calls, self._rivals())]):
+        calls = self._allowance.calls_of
+        while len(self._alive) > 1 and not self._most_rows([size], Cost()):
+            if not (rivals := [*filter(calls, self._rivals())]):
                 return
-            self._eliminate([max(reversed(rivals), key=self._calls)], "budget")
+            self._eliminate([max(reversed(rivals), key=calls)], "budget")
 
     async def _run_free_rows(self) -> None:
         """Runs the candidates that make no calls on further rows, which cost nothing."""
         finalists, rows = self._alive, self._rows
-        self._alive = free = [source for source in finalists if not self._calls(source)]
+        self._alive = free = [s for s in finalists if not self._allowance.calls_of(s)]
         try:
             await self._extend(self._for_later_rounds, even_if_decided=True)
         finally:
@@ -241,12 +221,9 @@ class HalvingScorer:
         board = self._board
         while self._alive and (even_if_decided or self._needs_more_rows()):
             doubled = int(min(max(2 * self._rows, _FIRST_ROWS), len(board.questions), most))
-            sizes = range(self._rows + 1, doubled + 1)
-            fitting = bisect.bisect_left(sizes, True, key=lambda n: not self._fits(n, floor))
-            if not fitting:
+            if not (size := self._most_rows(range(self._rows + 1, doubled + 1), floor)):
                 return
-            size = sizes[fitting - 1]
-            self._costs.tracker.reserve = self._comparison()
+            board.tracker.reserve = self._comparison()
             runs = (board.run(source, range(size)) for source in self._alive)
             for outcome in await asyncio.gather(*runs, return_exceptions=True):
                 if isinstance(outcome, BaseException):
@@ -260,14 +237,19 @@ class HalvingScorer:
         perfect = all(trial.score == 1 for trial in self._board.of(self._alive[0]))
         return len(self._alive) > 1 or self._rows < _ENOUGH_ROWS * (1 + perfect)
 
-    def _fits(self, size: int, floor: Cost) -> bool:
-        """Whether taking every survivor to `size` rows would leave `floor` of the allowance."""
-        need = Cost()
-        for source in self._alive:
-            due = sum(place not in self._board.trials[source] for place in range(size))
-            need = need.plus(self._costs.per_question(self._board.of(source)), due)
-        spare = self._left().minus(floor)
-        return all(needed <= max(have, 0) for needed, have in zip(need, spare, strict=True))
+    def _most_rows(self, sizes: Sequence[int], floor: Cost) -> int:
+        """The largest size that every survivor can reach, leaving `floor` unspent, or else 0."""
+        board, spare = self._board, self._left().minus(floor)
+        costs = {source: self._allowance.per_question(board.of(source)) for source in self._alive}
+
+        def is_too_many(size: int) -> bool:
+            need = Cost()
+            for source, each in costs.items():
+                need = need.plus(each, sum(n not in board.trials[source] for n in range(size)))
+            return any(needed > max(have, 0) for needed, have in zip(need, spare, strict=True))
+
+        fitting = bisect.bisect_left(sizes, True, key=is_too_many)
+        return sizes[fitting - 1] if fitting else 0
 
     def _prune(self) -> None:
         """Eliminates those that lost a trial to an outage, are clearly behind, or cost too much."""
@@ -275,30 +257,30 @@ class HalvingScorer:
         if self._leader in self._alive:
             board.require_answers(self._leader)
         self._eliminate([source for source in self._alive if board.lost_a_trial(source)], "")
-        room = self._allowance.left()
-        self._eliminate([s for s in self._rivals() if self._is_too_costly(s, room)], "budget")
-        ahead = self._compare.is_clearly_ahead
+        self._eliminate([*filter(self._is_too_costly, self._rivals())], "budget")
+        ahead = board.is_clearly_ahead
         behind = [s for s in self._alive if any(ahead(other, s) for other in self._alive)]
         self._eliminate(behind if len(behind) < len(self._alive) else [], "dropped")
 
-    def _is_too_costly(self, source: str, room: Cost) -> bool:
+    def _is_too_costly(self, source: str) -> bool:
         """Whether its held-out trials would leave too little to find out if it is the best.
 
         That is never so for a harness that makes no call.
         """
-        trials = self._board.of(source)
+        trials, room = self._board.of(source), self._allowance.left()
         due = max(min(_ENOUGH_ROWS, len(self._board.questions)) - len(trials), 0)
-        each = self._costs.per_question(trials)
-        need = self._costs.comparison(trials).plus(each, due * (each.calls > 1))
-        least = self._costs.comparison([replace(trial, calls=()) for trial in trials])
+        each = self._allowance.per_question(trials)
+        need = self._allowance.comparison(trials).plus(each, due * (each.calls > 1))
+        least = self._allowance.comparison([replace(trial, calls=()) for trial in trials])
         return any(n > max(have, floor) for n, have, floor in zip(need, room, least, strict=True))
 
     def _halve(self) -> None:
         """Drops the worse half of those that make calls, but never the leader or the best."""
 
         def rank(source: str) -> tuple[float, float]:
-            scores = self._compare.scores(source)
-            return -sum(scores.get(n, 0) for n in range(self._rows)), self._calls(source)
+            scores = self._board.scores(source)
+            total = sum(scores.get(n, 0) for n in range(self._rows))
+            return -total, self._allowance.calls_of(source)
 
         ranked = sorted(self._solver_callers(), key=rank)
         worse = [s for s in ranked[math.ceil(len(ranked) / 2) :] if s != self._leader]
@@ -313,14 +295,12 @@ class HalvingScorer:
 
     def _solver_callers(self) -> list[str]:
         """The candidates that are alive and call the solver."""
-        return [source for source in self._alive if self._calls(source)]
-
-    def _calls(self, source: str) -> float:
-        return self._costs.per_question(self._board.of(source)).calls
+        return [source for source in self._alive if self._allowance.calls_of(source)]
 
     def _comparison(self) -> Cost:
         """What to reserve for the held-out comparison, if the costliest survivor wins."""
-        costs = [self._costs.comparison(self._board.of(s)) for s in self._alive or [self._leader]]
+        trials = map(self._board.of, self._alive or [self._leader])
+        costs = map(self._allowance.comparison, trials)
         return Cost(*map(max, zip(*costs, strict=True))).with_margin()
 
     def _left(self) -> Cost:

@@ -10,7 +10,7 @@ from typing import Any
 
 from harness_jax.adapt.budget import BudgetTracker
 from harness_jax.adapt.records import CandidateRecord, RoundRecord
-from harness_jax.adapt.scoreboard import Allowance, Comparisons, HeldoutCostEstimate, Scoreboard
+from harness_jax.adapt.scoreboard import Allowance, Scoreboard
 from harness_jax.adapt.scoring import HalvingScorer, PaperScorer, unchanged
 from harness_jax.errors import BudgetExceeded
 from harness_jax.harness import edits
@@ -61,12 +61,8 @@ class Search:
         self.played = [*self._stored_portfolio(), *self.rounds]
         self.board = Scoreboard(reviser, start.task, tracker)
         self.board.restore(self.played, folder)
-        self.costs = HeldoutCostEstimate(
-            tracker, self._settings, start, folder, lambda: self.board.of(start.harness)
-        )
         used = self.played[-1].search_calls if self.played else 0
-        self._allowance = Allowance(tracker, self._settings, self.costs, used)
-        self._compare = Comparisons(self.board, self._settings.cost)
+        self.allowance = Allowance(self.board, start, folder, used)
         self.ended, self.stopped = "", ""  # As in `ResultRecord`.
 
     @property
@@ -190,29 +186,30 @@ class Search:
 
     async def _scorer(self, leader: str, number: int) -> Scorer:
         """This round's scorer. It also reserves the budget for the held-out comparison."""
-        board, costs, settings = self.board, self.costs, self._settings
+        board, allowance, settings = self.board, self.allowance, self._settings
         if not settings.halving:  # The paper's search first scores the parent in full.
-            with costs.timing(lambda: board.of(leader)):
-                await board.run(leader, range(len(board.questions)))
+            began = self._tracker.spent.seconds
+            await board.run(leader, range(len(board.questions)))
+            allowance.measure_pace(board.of(leader), self._tracker.spent.seconds - began)
             board.require_answers(leader)
-        if trials := board.of(leader):
-            self._tracker.reserve = costs.comparison(trials).with_margin()
+        comparison = allowance.comparison(board.of(leader))
+        if board.of(leader):
+            self._tracker.reserve = comparison.with_margin()
         if not settings.halving:
-            return PaperScorer(self._reviser, board, costs, leader)
-        calls = costs.per_question(trials).calls
-        spare = self._allowance.left().minus(costs.comparison(trials)).calls
+            return PaperScorer(board, allowance, leader)
+        calls, spare = allowance.calls_of(leader), allowance.left().minus(comparison).calls
         if calls and spare < settings.questions.feedback * min(calls, 1) + _LEAST_CALLS:
             raise BudgetExceeded("calls")
         portfolio_share = _PORTFOLIO_SHARE if self._total_rounds else 1
         share = portfolio_share if number == _PORTFOLIO else 1 / (self._total_rounds - number)
-        return HalvingScorer(board, costs, self._allowance, settings, leader, share)
+        return HalvingScorer(board, allowance, leader, share)
 
     async def _contexts(self, leader: str, number: int) -> list[Context]:
         """A context for each harness that this round revises."""
         reviser, task, settings = self._reviser, self._start.task, self._settings
         if number == _PORTFOLIO:
             return [Context(task, leader, (), examples=reviser.runner.examples(task))]
-        front = self._compare.front(leader, _FRONT) if settings.halving else [leader]
+        front = self.board.front(leader, _FRONT) if settings.halving else [leader]
         earlier = self._standings(front)
         if not settings.halving:
             context = await reviser.context(task, leader, number, self._history())
@@ -228,7 +225,7 @@ class Search:
         pool = sorted(pool[start:] + pool[:start], key=lambda question: question.text in shown)
         contexts = []
         for parent in parents[: settings.candidates]:
-            calls = self.costs.per_question(self.board.of(parent)).calls
+            calls = self.allowance.calls_of(parent)
             usual = settings.questions.feedback
             # A parent that makes under one call per row gets more rows for the same cost.
             count = max(math.floor(min(usual / (calls or 1e-9), _FREE_FEEDBACK)), usual)
@@ -248,7 +245,7 @@ class Search:
         record = {"number": number, **played.record(folder), "spent": self._tracker.record()}
         record["feedback"] += [asdict(t) for other in contexts[1:] for t in other.feedback]
         record |= {"budget": asdict(self._settings.budget), "of_rounds": self._total_rounds}
-        record["search_calls"] = self._allowance.used
+        record["search_calls"] = self.allowance.used
         if not self.played or self._settings.halving:
             record["parent_trials"] = [asdict(trial) for trial in played.parent.trials]
         parts = zip(record["candidates"], played.candidates, played.drafts, strict=True)
@@ -280,7 +277,7 @@ class Search:
             record = None
         budget = asdict(self._settings.budget)
         where = f"round {number + 1} of {self._total_rounds}" if number >= 0 else "the portfolio"
-        limit = budget[measure] or self._allowance.calls
+        limit = budget[measure] or self.allowance.total_calls
         reason = (
             f"In {where}, the budget of {limit:,.10g} {measure} had no more to spare beside the "
             f"held-out comparison. Raise --budget_{measure} and run the same command to go on."

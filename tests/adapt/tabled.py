@@ -4,7 +4,7 @@ import contextlib
 from types import SimpleNamespace
 
 from harness_jax.adapt.budget import Account, Cost
-from harness_jax.adapt.scoreboard import Allowance, HeldoutCostEstimate, Scoreboard
+from harness_jax.adapt.scoreboard import Allowance, Scoreboard
 from harness_jax.harness.trial import Call, Trial
 from harness_jax.revise.candidate import Candidate
 from harness_jax.tasks.task import Question, StartingPoint
@@ -26,26 +26,24 @@ class Tabled:
                 self.account.calls += trial.model_calls
 
         questions = [Question(str(n), "") for n in range(len(table[0]))]
-        self.reviser = SimpleNamespace(
-            solver=None,
+        reviser = SimpleNamespace(
             settings=settings,
             draw_questions=lambda *_: (questions, 0),
             runner=SimpleNamespace(trials=run),
         )
         tracker = SimpleNamespace(
             budget=settings.budget,
+            limits=Cost(settings.budget.calls),
             accounts={"solver": self.account},
             capped=capped,
             reserve=Cost(),
             left=Cost(1e9, 1e9, 1e9),
             short_of=lambda _: "",
+            per_call=lambda _: Cost(),
             deadline=contextlib.nullcontext,
         )
-        self.board = Scoreboard(self.reviser, None, tracker)
+        self.board = Scoreboard(reviser, None, tracker)
         start = StartingPoint(SimpleNamespace(sample=lambda *_: range(heldout)), "0")
         folder = SimpleNamespace(journal=SimpleNamespace(read=lambda _: ()))
-        self.heldout = HeldoutCostEstimate(
-            tracker, settings, start, folder, lambda: self.board.of("0")
-        )
-        self.allowance = Allowance(tracker, settings, self.heldout, 0)
+        self.allowance = Allowance(self.board, start, folder, 0)
         self.children = [Candidate("", "rewritten", True, str(n)) for n in range(1, len(table))]

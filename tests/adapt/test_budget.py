@@ -109,7 +109,7 @@ def test_a_budget_of_tokens_holds_for_all_models_together(command):
 
 def test_a_budget_of_time_spans_resumes(command, monkeypatch):
     now = [0.0]
-    for module in ("adapt.budget", "adapt.scoreboard", "commands.adapt"):
+    for module in ("adapt.budget", "commands.adapt"):
         monkeypatch.setattr(f"harness_jax.{module}.monotonic", lambda: now[0])
 
     def taking(seconds):

@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness_jax.adapt.scoreboard import Comparisons
 from harness_jax.adapt.scoring import HalvingScorer
 from harness_jax.revise.prompt import Context
-from harness_jax.settings import BudgetSettings, CostSettings, Settings
+from harness_jax.settings import BudgetSettings, Settings
 from tests.adapt.tabled import Tabled, trials
 
 pytestmark = pytest.mark.slow
@@ -19,7 +18,7 @@ pytestmark = pytest.mark.slow
 def halve(table, calls, heldout=0):
     config = Settings(budget=BudgetSettings(calls=calls))
     world = Tabled(table, config, heldout=heldout)
-    scorer = HalvingScorer(world.board, world.heldout, world.allowance, config, "0", 1)
+    scorer = HalvingScorer(world.board, world.allowance, "0", 1)
     return asyncio.run(scorer(Context(None, "0", ()), world.children)), world
 
 
@@ -69,7 +68,7 @@ def test_the_front_holds_what_is_right_where_the_leader_is_wrong():
     world = Tabled([trials(each) for each in (leader, its_shadow, other)], Settings())
     for source in "012":
         asyncio.run(world.board.run(source, range(10)))
-    assert Comparisons(world.board, CostSettings()).front("0", 3) == ["0", "2"]
+    assert world.board.front("0", 3) == ["0", "2"]
 
 
 def test_a_harness_that_has_run_every_row_seldom_loses_to_a_lucky_worse_one():
@@ -102,6 +101,5 @@ def test_no_candidate_is_clearly_ahead_of_the_one_that_is_kept():
         costs = [1, *rng.choices((0, 1, 1, 2), k=rng.randint(1, 6))]
         table = [drawn(rng.random() ** 2, rng, 120, cost) for cost in costs]
         played, world = halve(table, calls=rng.randint(100, 500))
-        compare = Comparisons(world.board, CostSettings())
-        ahead = [s for s in world.board.trials if compare.is_clearly_ahead(s, played.kept.source)]
-        assert not ahead, seed
+        board, kept = world.board, played.kept.source
+        assert not any(board.is_clearly_ahead(source, kept) for source in board.trials), seed

@@ -20,7 +20,7 @@ def score_all(table, config, one_by_one=False):
     async def main():
         await world.board.run("0", range(len(table[0])))
         world.ran.clear()
-        scorer = PaperScorer(world.reviser, world.board, world.heldout, "0")
+        scorer = PaperScorer(world.board, world.allowance, "0")
         return await scorer(Context(None, "0", ()), world.children)
 
     return asyncio.run(main()), len(world.ran)
