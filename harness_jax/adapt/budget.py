@@ -7,10 +7,11 @@ import json
 import math
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from time import monotonic
 from typing import NamedTuple
 
+from harness_jax.adapt.records import Account, Spending, read_as
 from harness_jax.cache import GRACE_SECONDS, CachedModel, ReplyCache, open_cache
 from harness_jax.chat import (
     BYTES_PER_TOKEN,
@@ -24,7 +25,6 @@ from harness_jax.chat import (
 from harness_jax.endpoint import Endpoint, NoReplyError, is_endpoint, split_spec
 from harness_jax.errors import BudgetExceeded, Error, UnavailableError
 from harness_jax.runs.folder import RunFolder
-from harness_jax.runs.journal import Record
 from harness_jax.runs.upgrade import is_renamed
 from harness_jax.settings import QuestionSettings, Settings
 
@@ -56,27 +56,6 @@ class Cost(NamedTuple):
         return Cost(self.calls, MARGIN * self.tokens, MARGIN * self.seconds + _CLOSING_SECONDS)
 
 
-@dataclass
-class Account:
-    """What one role's model has used over all of a run's starts."""
-
-    model: str
-    calls: int = 0  # Paid for.
-    cached: int = 0
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    seconds: float = 0.0  # During which a call was under way.
-
-    @property
-    def tokens(self) -> int:
-        return self.prompt_tokens + self.completion_tokens
-
-    def add(self, calls: int, prompt_tokens: int, completion_tokens: int) -> None:
-        self.calls += calls
-        self.prompt_tokens += prompt_tokens
-        self.completion_tokens += completion_tokens
-
-
 class BudgetTracker:
     """Holds a run to its budget, and keeps its accounts in spent.json.
 
@@ -91,8 +70,8 @@ class BudgetTracker:
         named = settings.reply_cache
         self._cache = open_cache(named) if named else ReplyCache(folder.path / "replies")
         self._closed, self._grace = False, 0.0
-        earlier, self.accounts = _read(folder)
-        self._origin = started - earlier
+        earlier = _earlier_spending(folder)
+        self.accounts, self._origin = dict(earlier.roles), started - earlier.seconds
         self._under_way: Counter[str] = Counter()
         self._busy_since: dict[str, float] = {}
         self._largest = 0  # The most tokens that a trial's call has booked. The reserve adds it.
@@ -211,17 +190,18 @@ class BudgetTracker:
             account.add(0, read - most, wrote - max_tokens)
             return reply
 
-    def record(self) -> Record:
-        """The accounts as JSON."""
-        roles = {role: asdict(account) for role, account in self.accounts.items()}
-        return {"seconds": round(self.spent.seconds, 3), "roles": roles}
+    def record(self) -> Spending:
+        """A copy of the accounts as they are now."""
+        roles = {role: replace(account) for role, account in self.accounts.items()}
+        return Spending(round(self.spent.seconds, 3), roles)
 
     async def save(self) -> None:
         """Writes spent.json. Callers that wait together share one write."""
         self._unsaved = True
         async with self._saving:
             if self._unsaved:
-                self._unsaved, text = False, json.dumps(self.record(), indent=2) + "\n"
+                self._unsaved = False
+                text = json.dumps(asdict(self.record()), indent=2) + "\n"
                 writing = asyncio.ensure_future(asyncio.to_thread(self._folder.write, _FILE, text))
                 try:
                     await asyncio.shield(writing)
@@ -296,14 +276,11 @@ def _same_model(stored: str, given: str) -> bool:
     return len(names) == 1 or is_renamed(stored, given)
 
 
-def _read(folder: RunFolder) -> tuple[float, dict[str, Account]]:
-    """The seconds and accounts of earlier starts: from spent.json, or else from the journal."""
-
-    def parse(spent: Record) -> tuple[float, dict[str, Account]]:
-        return float(spent["seconds"]), {role: Account(**a) for role, a in spent["roles"].items()}
-
-    with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
-        return parse(json.loads((folder.path / _FILE).read_bytes()))
-    records = (entry.fields for entry in folder.journal.entries("portfolio", "round", "result"))
-    earlier = [parse(record["spent"]) for record in records]
-    return max(earlier, key=lambda spent: spent[0], default=(0.0, {}))
+def _earlier_spending(folder: RunFolder) -> Spending:
+    """What earlier starts spent: from spent.json, or else from the journal."""
+    with contextlib.suppress(FileNotFoundError, ValueError, TypeError, AttributeError):
+        stored = read_as(Spending, json.loads((folder.path / _FILE).read_bytes()))
+        return replace(stored, seconds=float(stored.seconds))
+    entries = folder.journal.entries("portfolio", "round", "result")
+    earlier = [read_as(Spending, entry.fields["spent"]) for entry in entries]
+    return max(earlier, key=lambda spent: spent.seconds, default=Spending(0.0, {}))

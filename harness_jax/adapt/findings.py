@@ -14,6 +14,7 @@ from harness_jax.adapt.records import (
     CopyFindings,
     HeldoutFindings,
     Leak,
+    MeanCost,
     NamedRow,
     RefusedRow,
     ResultRecord,
@@ -21,20 +22,13 @@ from harness_jax.adapt.records import (
     ScoringFindings,
 )
 from harness_jax.formats.text import MAX_PYTHON_BYTES, read_text
-from harness_jax.harness.memorising import (
-    MIN_MEMORISED,
-    copied_rows,
-    held_in_corpus,
-    held_in_source,
-    memorised,
-    quoted_in_source,
-    texts_in,
-)
+from harness_jax.harness import memorising
 from harness_jax.harness.report import excerpt
 from harness_jax.harness.trial import Trial, at_least, read_trial
 from harness_jax.runs.journal import Record
 from harness_jax.settings import Settings
 from harness_jax.stats import direction, gain_interval, gain_p_value, score_interval
+from harness_jax.tasks.constant import Constant
 from harness_jax.tasks.duplicates import duplicate_groups, words
 from harness_jax.tasks.graders.text import Golds
 from harness_jax.tasks.rows import splits_of
@@ -103,9 +97,9 @@ class HeldoutRows:
 
     def without_quoted(self, seed: str, final: str) -> Self:
         """Leaves out the few rows whose wording a harness without a leak shares by chance."""
-        quoted = quoted_in_source(seed, self.heldout, self.others)
+        quoted = memorising.quoted_in_source(seed, self.heldout, self.others)
         if final != seed:
-            quoted += quoted_in_source(final, self.heldout, self.others)
+            quoted += memorising.quoted_in_source(final, self.heldout, self.others)
         heldout = [row for row in self.heldout if row not in quoted]
         return replace(self, heldout=heldout, quoted=[*dict.fromkeys(quoted)])
 
@@ -117,11 +111,13 @@ class HeldoutRows:
 def source_leak(rows: HeldoutRows, seed: str, final: str) -> Leak | None:
     """Why the held-out rows can give no score, or None if they can."""
     if not rows.heldout:
-        return _leak("duplicates", [])
+        return Leak("duplicates", [])
     for source in dict.fromkeys([seed, final]):
-        if held := held_in_source(source, rows.heldout, rows.others):
-            return _leak("seed" if source == seed else "final", held)
-    return None if rows.without_quoted(seed, final).heldout else _leak("final", rows.heldout)
+        if held := memorising.held_in_source(source, rows.heldout, rows.others):
+            return Leak("seed" if source == seed else "final", _named(held))
+    if not rows.without_quoted(seed, final).heldout:
+        return Leak("final", _named(rows.heldout))
+    return None
 
 
 async def find_leak(
@@ -132,20 +128,16 @@ async def find_leak(
         return leak
     if tools_file:
         source = read_text(Path(tools_file).expanduser(), MAX_PYTHON_BYTES)
-        if held := held_in_source(source, rows.heldout, rows.others):
-            return _leak("tools", held)
+        if held := memorising.held_in_source(source, rows.heldout, rows.others):
+            return Leak("tools", _named(held))
     if start.task.corpus is None:
         return None
-    held = await held_in_corpus(start.task.corpus, rows.heldout, rows.others)
-    return _leak("corpus", held) if held else None
-
-
-def _leak(cause: str, held: Sequence[Question]) -> Leak:
-    return Leak(cause=cause, rows=_named(held))
+    held = await memorising.held_in_corpus(start.task.corpus, rows.heldout, rows.others)
+    return Leak("corpus", _named(held)) if held else None
 
 
 def _named(rows: Sequence[Question]) -> list[NamedRow]:
-    return [NamedRow(row=row.item.get("place"), question=row.text) for row in rows]
+    return [NamedRow(row.item.get("place"), row.text) for row in rows]
 
 
 def _shown(played: Sequence[RoundRecord]) -> list[Question]:
@@ -178,7 +170,7 @@ def counted(pairs: Sequence[Pair]) -> list[Pair]:
 
 
 def heldout_findings(
-    pairs: Sequence[Pair], rows: HeldoutRows, changed: bool, constant: Record | None
+    pairs: Sequence[Pair], rows: HeldoutRows, changed: bool, constant: Constant | None
 ) -> HeldoutFindings:
     """The scores and the verdict. `constant` is the best constant answer, if it was measured."""
     scored = counted(pairs)
@@ -193,7 +185,7 @@ def heldout_findings(
         with_lost = _gains([*scored, *lost], rows)
         p_value = gain_p_value(with_lost) if sum(with_lost) > 0 else 1.0
         verdict = direction(interval, p_value)
-    if verdict == "better" and constant and at_least(constant["score"], fmean(after)):
+    if verdict == "better" and constant and at_least(constant.score, fmean(after)):
         verdict = "no_better_than_constant"
     trials = [trial for pair in scored for trial in (pair if changed else pair[:1])]
     return HeldoutFindings(
@@ -216,8 +208,8 @@ def heldout_findings(
         gain_p_value=p_value,
         constant=constant,
         solver_share=fmean(bool(new.model_calls) for _, new in scored),
-        seed_cost=_usage([old for old, _ in scored]),
-        final_cost=_usage([new for _, new in scored]),
+        seed_cost=MeanCost.of([old for old, _ in scored]),
+        final_cost=MeanCost.of([new for _, new in scored]),
     )
 
 
@@ -249,13 +241,15 @@ def copying_findings(final: str, rows: HeldoutRows, played: Sequence[RoundRecord
     """Of the rows that the run used, those whose text is in the final harness."""
     splits = {"feedback": _shown(played), "scoring": _scored(played), "heldout": rows.heldout}
     every = [row for some in splits.values() for row in some]
-    copied = copied_rows(final, every)
+    copied = memorising.copied_rows(final, every)
     # A key that is only a phrase of its row, beside a label, is a keyword rule.
-    answers, texts = Counter(row.expected for row in every), {*map(words, texts_in(final))}
-    keyed = memorised(final, every)
+    answers = Counter(row.expected for row in every)
+    texts = {*map(words, memorising.texts_in(final))}
+    keyed = memorising.memorised(final, every)
     looked_up = [row for row in keyed if answers[row.expected] == 1 or words(row.text) in texts]
     counts = {split: len({*some} & {*copied}) for split, some in splits.items()}
-    return CopyFindings([row.text for row in copied], counts, len(looked_up) >= MIN_MEMORISED)
+    is_table = len(looked_up) >= memorising.MIN_MEMORISED
+    return CopyFindings([row.text for row in copied], counts, is_table)
 
 
 def looks(results: Iterable[Record]) -> set[int]:
@@ -284,31 +278,24 @@ def _is_refused(pair: Pair) -> bool:
 def _refusals(pairs: Sequence[Pair], rows: Sequence[Question]) -> list[RefusedRow]:
     places = {row.text: row.item.get("place") for row in rows}
     return [
-        {
-            "row": places.get(old.question),
-            "question": old.question,
-            "harnesses": [name for name, trial in (("seed", old), ("final", new)) if trial.refusal],
-            "left_out": _is_refused((old, new)),
-            "detail": new.refusal or old.refusal,
-        }
+        RefusedRow(
+            row=places.get(old.question),
+            question=old.question,
+            harnesses=[name for name, trial in (("seed", old), ("final", new)) if trial.refusal],
+            left_out=_is_refused((old, new)),
+            detail=new.refusal or old.refusal,
+        )
         for old, new in pairs
         if old.refusal or new.refusal
     ]
 
 
-def _commonest_answer(pairs: Sequence[Pair]) -> Record | None:
+def _commonest_answer(pairs: Sequence[Pair]) -> Constant | None:
     """A lower bound on the best constant answer, which needs no grading."""
     golds = Counter(trial.expected for trial, _ in pairs if trial.expected is not None)
     for answer, count in golds.most_common(1):
-        return {"answer": answer, "score": count / len(pairs), "strict": count / len(pairs)}
+        return Constant(answer, count / len(pairs), count / len(pairs))
     return None
-
-
-def _usage(trials: Sequence[Trial]) -> Record:
-    return {
-        "calls": fmean(trial.model_calls for trial in trials),
-        "tokens": fmean(trial.tokens for trial in trials),
-    }
 
 
 def count(number: int, noun: str) -> str:
@@ -318,14 +305,14 @@ def count(number: int, noun: str) -> str:
 
 def why_void(leak: Leak) -> str:
     """Sentences that say why there is no held-out score, and what to do."""
-    if not (rows := leak["rows"]):
+    if not (rows := leak.rows):
         return (
             "Every held-out row has a near-duplicate in another split, so the held-out score is "
             "void. Start again in a new workdir, or add questions that differ more."
         )
     names = ", ".join(map(_name, rows[:_MOST_NAMED])) + ", ..." * (len(rows) > _MOST_NAMED)
     return (
-        f"{_HOLDERS[leak['cause']]} holds {count(len(rows), 'held-out row')} ({names}), so the "
+        f"{_HOLDERS[leak.cause]} holds {count(len(rows), 'held-out row')} ({names}), so the "
         "held-out score is void. Take the held-out rows out of it, or test on other rows."
     )
 
@@ -333,11 +320,10 @@ def why_void(leak: Leak) -> str:
 def caveats(result: ResultRecord) -> Iterator[str]:
     """A sentence on each thing that limits how far the result can be trusted."""
     found = result.heldout
-    if found and (constant := found.constant) and _is_no_better(found, constant):
-        yield (
-            "The harness does no better than always answering "
-            f"{excerpt(constant['answer'], 60)!r}, which scores {constant['score']:.2f}."
-        )
+    constant = found.constant if found else None
+    if found and constant and constant.score and at_least(constant.score, found.final_heldout):
+        answer = f"{excerpt(constant.answer, 60)!r}, which scores {constant.score:.2f}"
+        yield f"The harness does no better than always answering {answer}."
     if found and (outside := found.outside_labels):
         yield f"{count(outside, 'held-out answer')} of the final harness named none of the labels."
     if twins := result.heldout_duplicates:
@@ -389,20 +375,16 @@ def copied(found: CopyFindings) -> str:
     return " and ".join(filter(None, [", ".join(counts[:-1]), *counts[-1:]]))
 
 
-def _is_no_better(found: HeldoutFindings, constant: Record) -> bool:
-    return constant["score"] > 0 and at_least(constant["score"], found.final_heldout)
-
-
 def _refusal_lines(split: str, refused: Sequence[RefusedRow]) -> Iterator[str]:
     alike = defaultdict(list)
     for each in refused:
-        first, *second = each["harnesses"]
+        first, *second = each.harnesses
         whose = "" if second else f" for {_HOLDERS[first].lower()} alone"
-        fate = "and left out" if each["left_out"] else "and scored as the harness then answered"
-        alike[f"{whose}, {fate}", excerpt(each["detail"], 400)].append(_name(each))
+        fate = "and left out" if each.left_out else "and scored as the harness then answered"
+        alike[f"{whose}, {fate}", excerpt(each.detail, 400)].append(_name(each))
     for (fate, detail), names in alike.items():
         yield f"Refused{fate}: {count(len(names), f'{split} row')} ({', '.join(names)}). {detail}"
 
 
 def _name(row: NamedRow) -> str:
-    return row["row"] or repr(excerpt(row["question"], 60))
+    return row.row or repr(excerpt(row.question, 60))

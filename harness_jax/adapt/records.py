@@ -4,16 +4,68 @@ Fields have the names of their keys in the journal and in `--json`. There, the p
 are flattened into one object.
 """
 
-import inspect
+import functools
+import types
+import typing
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
-from typing import Self, TypedDict, TypeVar
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from statistics import fmean
+from typing import Any, Self
 
 from harness_jax.harness.trial import Trial, read_trial
-from harness_jax.revise.candidate import EarlyEnding, History, read_history
+from harness_jax.revise.candidate import EarlyEnding, History
 from harness_jax.runs.journal import Record
+from harness_jax.settings import BudgetSettings
+from harness_jax.tasks.constant import Constant
 
-T = TypeVar("T")
+_field_types = functools.cache(typing.get_type_hints)
+
+
+def read_as(kind: Any, value: Any) -> Any:
+    """A JSON value as the type `kind`. Keys that a dataclass lacks are ignored."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:  # With None.
+        return None if value is None else read_as(arguments[0], value)
+    if origin in (Sequence, tuple):
+        items = [read_as(arguments[0], each) for each in value]
+        return tuple(items) if origin is tuple else items
+    if origin is Mapping:
+        return {key: read_as(arguments[1], each) for key, each in value.items()}
+    if kind is Trial:
+        return read_trial(value)
+    if isinstance(kind, type) and is_dataclass(kind):
+        kinds = _field_types(kind).items()
+        return kind(**{name: read_as(own, value[name]) for name, own in kinds if name in value})
+    return value
+
+
+@dataclass
+class Account:
+    """What one role's model has used over all of a run's starts."""
+
+    model: str
+    calls: int = 0  # Paid for.
+    cached: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    seconds: float = 0.0  # During which a call was under way.
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+    def add(self, calls: int, prompt_tokens: int, completion_tokens: int) -> None:
+        self.calls += calls
+        self.prompt_tokens += prompt_tokens
+        self.completion_tokens += completion_tokens
+
+
+@dataclass(frozen=True)
+class Spending:
+    """What a run has spent over all of its starts."""
+
+    seconds: float
+    roles: Mapping[str, Account]
 
 
 @dataclass(frozen=True)
@@ -29,7 +81,7 @@ class CandidateRecord:
     trials: Sequence[Trial]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RoundRecord:
     """A stored round, whose harnesses are named by digest. The portfolio's number is -1."""
 
@@ -38,30 +90,20 @@ class RoundRecord:
     kept: str
     parent_scores: Sequence[float]
     kept_scores: Sequence[float | None]
-    parent_trials: Sequence[Trial]  # Without halving, only the first round has them.
+    parent_trials: Sequence[Trial] = ()  # Without halving, only the first round has them.
     feedback: Sequence[Trial]
     candidates: Sequence[CandidateRecord]
     history: History
-    of_rounds: int | None  # How many rounds the run was to have at that time.
-    search_calls: int  # The solver calls of the search so far, cached or not.
+    budget: BudgetSettings | None = None
+    of_rounds: int | None = None  # How many rounds the run was to have at that time.
+    search_calls: int = 0  # The solver calls of the search so far, cached or not.
     json: Record = field(repr=False)  # The whole record, with what only the report reads.
 
     @classmethod
     def from_json(cls, record: Record) -> Self:
-        def candidate(place: int, each: Record) -> CandidateRecord:
-            name, trials = candidate_name(record, place), [*map(read_trial, each["trials"])]
-            return _read(CandidateRecord, each | {"name": name, "trials": trials})
-
-        return cls(
-            **{k: record[k] for k in ("number", "parent", "kept", "parent_scores", "kept_scores")},
-            parent_trials=[*map(read_trial, record.get("parent_trials", ()))],
-            feedback=[*map(read_trial, record["feedback"])],
-            candidates=[candidate(*each) for each in enumerate(record["candidates"])],
-            history=read_history(record["history"]),
-            of_rounds=record.get("of_rounds"),
-            search_calls=record.get("search_calls", 0),
-            json=record,
-        )
+        numbered = enumerate(record["candidates"])
+        named = [each | {"name": candidate_name(record, place)} for place, each in numbered]
+        return read_as(cls, record | {"candidates": named, "json": record})
 
     @property
     def kept_parent(self) -> bool:
@@ -80,26 +122,70 @@ def candidate_name(record: Record, place: int) -> str:
     return str(name or f"revision {record['number'] + 1}.{place + 1}")
 
 
-class NamedRow(TypedDict):
+@dataclass(frozen=True)
+class StopRecord:
+    """A stop of the search, for lack of budget."""
+
+    rounds: int  # How many were finished.
+    budget: BudgetSettings
+    reason: str
+    round: RoundRecord | None  # The one that was cut short, if any of it is worth keeping.
+    number: int  # That round's.
+    of_rounds: int | None = None
+
+    @classmethod
+    def from_json(cls, record: Record) -> Self:
+        stop = read_as(cls, {"number": record["rounds"]} | record | {"round": None})
+        return replace(stop, round=record["round"] and RoundRecord.from_json(record["round"]))
+
+    def to_json(self) -> Record:
+        return asdict(replace(self, round=None)) | {"round": self.round and self.round.json}
+
+
+@dataclass(frozen=True)
+class NamedRow:
     """A row of the task, for a message."""
 
     row: str | None  # Its place in the user's file.
     question: str
 
 
-class Leak(TypedDict):
+@dataclass(frozen=True)
+class Leak:
     """Why the held-out score is void."""
 
     cause: str  # "duplicates", or what holds the rows: "seed", "final", "tools" or "corpus".
-    rows: list[NamedRow]
+    rows: Sequence[NamedRow]
 
 
+@dataclass(frozen=True)
 class RefusedRow(NamedRow):
     """A row that the provider refused."""
 
-    harnesses: list[str]  # For which of "seed" and "final".
+    harnesses: Sequence[str]  # For which of "seed" and "final".
     left_out: bool
     detail: str
+
+
+@dataclass(frozen=True)
+class MeanCost:
+    """A harness's solver calls and tokens per question."""
+
+    calls: float
+    tokens: float
+
+    @classmethod
+    def of(cls, trials: Sequence[Trial]) -> Self:
+        calls, tokens = [t.model_calls for t in trials], [t.tokens for t in trials]
+        return cls(fmean(calls or [0]), fmean(tokens or [0]))
+
+
+@dataclass(frozen=True)
+class WiderScore:
+    """A score on more held-out questions than the comparison took."""
+
+    score: float
+    questions: int
 
 
 @dataclass(frozen=True)
@@ -154,13 +240,13 @@ class HeldoutFindings:
     final_heldout_interval: Sequence[float]
     gain_interval: Sequence[float]
     gain_p_value: float
-    constant: Record | None  # The best constant `answer`, with its `score` and `strict`.
+    constant: Constant | None
     solver_share: float  # Of questions, those on which the final harness called the model.
-    seed_cost: Mapping[str, float]  # `calls` and `tokens` per question.
-    final_cost: Mapping[str, float]
+    seed_cost: MeanCost
+    final_cost: MeanCost
     baselines: Mapping[str, float | None] = field(default_factory=dict)
     outside_labels: int | None = None  # Answers that are none of the task's labels.
-    all_heldout: Record | None = None  # The `score` on more `questions`, if they cost no call.
+    all_heldout: WiderScore | None = None  # If the final harness makes no call.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,19 +265,14 @@ class ResultRecord:
     heldout_void: Leak | None
     heldout_duplicates: int  # Rows left out for having a near-duplicate in another split.
     heldout_looks: int  # At how many stages of the run the held-out rows were scored.
-    budget: Record
-    spent: Record  # As `BudgetTracker.record` gives it.
+    budget: BudgetSettings
+    spent: Spending
     comparison_calls: int = 0  # Paid for by all of the run's held-out comparisons.
 
     @classmethod
     def from_json(cls, record: Record) -> Self:
-        parts = {
-            "finalists": [Finalist(**each) for each in record["finalists"]],
-            "scoring": _read(ScoringFindings, record),
-            "copying": _read(CopyFindings, record),
-            "heldout": None if record["heldout_void"] else _read(HeldoutFindings, record),
-        }
-        return _read(cls, record | parts)
+        heldout = None if record["heldout_void"] else record
+        return read_as(cls, record | {"scoring": record, "copying": record, "heldout": heldout})
 
     def to_json(self) -> Record:
         record = asdict(self)
@@ -215,9 +296,3 @@ def _void_json() -> Record:
         "gain_interval": [None, None],
         "baselines": {"constant": None},
     }
-
-
-def _read(kind: type[T], record: Record) -> T:
-    """A dataclass from those keys of a record that are its fields."""
-    names = inspect.signature(kind).parameters
-    return kind(**{name: record[name] for name in names if name in record})

@@ -1,15 +1,16 @@
 """The search of `adapt`: the portfolio and then the proposer's rounds, until a reason to stop."""
 
 import asyncio
+import contextlib
 import math
 import re
 import statistics
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
 from harness_jax.adapt.budget import BudgetTracker
-from harness_jax.adapt.records import CandidateRecord, RoundRecord
+from harness_jax.adapt.records import CandidateRecord, MeanCost, RoundRecord, StopRecord
 from harness_jax.adapt.scoreboard import Allowance, Scoreboard
 from harness_jax.adapt.scoring import HalvingScorer, PaperScorer, unchanged
 from harness_jax.errors import BudgetExceeded
@@ -21,7 +22,6 @@ from harness_jax.revise.prompt import Context
 from harness_jax.revise.reviser import Reviser
 from harness_jax.revise.round import Draft, Drafter, Round, Scorer, portfolio, run_round
 from harness_jax.runs.folder import RunFolder, digest
-from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import Bar, progress
 from harness_jax.tasks.task import StartingPoint
 
@@ -39,10 +39,7 @@ _SHOWN_ROWS = 8  # Progress shows no score that rests on fewer rows.
 
 
 class Search:
-    """Runs the portfolio and the rounds, or resumes them from the journal.
-
-    The best harness so far is the `leader`. `on_round` gets it after each new round.
-    """
+    """Runs the portfolio and the rounds, or resumes them from the journal."""
 
     def __init__(
         self,
@@ -51,10 +48,9 @@ class Search:
         start: StartingPoint,
         folder: RunFolder,
         tracker: BudgetTracker,
-        on_round: Callable[[str], None],
     ) -> None:
-        self._reviser, self._draft, self._start, self._folder = reviser, draft, start, folder
-        self._tracker, self._on_round, self._settings = tracker, on_round, reviser.settings
+        self.reviser, self.start, self.folder, self.tracker = reviser, start, folder, tracker
+        self._draft, self._settings = draft, reviser.settings
         self._total_rounds = self._settings.rounds if self._settings.proposer else 0
         # `rounds` are the proposer's. `played` adds the portfolio, and a round that was cut short.
         self.rounds = [*map(RoundRecord.from_json, folder.journal.read("round"))]
@@ -68,46 +64,37 @@ class Search:
     @property
     def leader(self) -> str:
         """The source of the best harness so far."""
-        return self._folder.harness(self.played[-1].kept) if self.played else self._start.harness
+        return self.folder.harness(self.played[-1].kept) if self.played else self.start.harness
 
-    async def run(self) -> None:
+    @property
+    def diagnosis(self) -> str:
+        """What the proposer said of the parent when it first wrote the leader."""
+        kept = digest(self.leader)
+        said = (c.diagnosis for each in self.rounds for c in each.candidates if c.harness == kept)
+        return next(said, "")
+
+    async def run(self, on_round: Callable[[], None]) -> None:
         """Runs and journals rounds, until `_next` finds a reason to stop or the budget ends."""
-        stop, budget = self._stored_stop(), asdict(self._settings.budget)
-        same_rounds = stop.get("of_rounds", self._total_rounds) == self._total_rounds
-        if stop.get("budget") == budget and same_rounds:
+        stop, total = self._stored_stop(), self._total_rounds
+        if stop and stop.budget == self._settings.budget and stop.of_rounds in (None, total):
             self._end_with(stop)
             return
-
-        async def show_often() -> None:  # Also while the proposer writes, or the solver is down.
-            while True:
+        with self._progress() as bar:
+            while (number := self._next()) is not None:
+                record, exceeded = await self._run_round(number)
+                if record and record.candidates:
+                    bar.note(_describe(record))
+                if exceeded:
+                    await self._stop(number, record, exceeded, stop)
+                    return
+                assert record is not None
+                self.folder.journal.append("round" if number >= 0 else "portfolio", **record.json)
+                self.played.append(record)
+                if number >= 0:
+                    self.rounds.append(record)
                 bar.show(self._status())
-                await asyncio.sleep(1)
-
-        stages = self._settings.portfolio + self._total_rounds
-        with progress("Adapting", total=stages, completed=len(self.played)) as bar:
-            showing = asyncio.create_task(show_often())
-            try:
-                await self._run_rounds(bar, stop)
-            finally:
-                showing.cancel()
-
-    async def _run_rounds(self, bar: Bar, stop: Record) -> None:
-        while (number := self._next()) is not None:
-            record, exceeded = await self._run_round(number)
-            if record and record.candidates:
-                bar.note(_describe(record))
-            if exceeded:
-                await self._stop(number, record, exceeded, stop)
-                return
-            assert record is not None
-            self._folder.journal.append("round" if number >= 0 else "portfolio", **record.json)
-            self.played.append(record)
-            if number >= 0:
-                self.rounds.append(record)
-            stop = {}
-            bar.show(self._status())
-            bar.advance()
-            self._on_round(self.leader)
+                bar.advance()
+                on_round()
 
     def finalists(self) -> list[Standing]:
         """The leader, and then the best of the others that ran on enough rows to be judged."""
@@ -119,20 +106,16 @@ class Search:
 
     def _stored_portfolio(self) -> list[RoundRecord]:
         """The portfolio's round, unless the budget has changed and no later round rests on it."""
-        last = list(self._folder.journal.read("portfolio"))[-1:]
-        budget = asdict(self._settings.budget)
-        return [RoundRecord.from_json(r) for r in last if self.rounds or r["budget"] == budget]
+        last = map(RoundRecord.from_json, list(self.folder.journal.read("portfolio"))[-1:])
+        return [each for each in last if self.rounds or each.budget == self._settings.budget]
 
-    def _stored_stop(self) -> Record:
-        """The last `stop` record for the next round and the present leader, or an empty one."""
+    def _stored_stop(self) -> StopRecord | None:
+        """The last stop in the next round, with the present leader."""
         number, parent = self._next(), digest(self.leader)
-        stops = [
-            stop
-            for stop in self._folder.journal.read("stop")
-            if stop.get("number", stop["rounds"]) == number
-            and (not stop["round"] or stop["round"]["parent"] == parent)
-        ]
-        return stops[-1] if stops else {}
+        for stop in map(StopRecord.from_json, reversed([*self.folder.journal.read("stop")])):
+            if stop.number == number and (not stop.round or stop.round.parent == parent):
+                return stop
+        return None
 
     def _next(self) -> int | None:
         """The number of the next round, or None with the reason in `ended`."""
@@ -165,36 +148,36 @@ class Search:
         record is None if the budget ended before even the parent was scored.
         """
         leader, contexts = self.leader, list[Context]()
-        self._tracker.reserve_half_if_unknown()
+        self.tracker.reserve_half_if_unknown()
         try:
             score = await self._scorer(leader, number)
-            async with self._tracker.deadline():
+            async with self.tracker.deadline():
                 contexts = await self._contexts(leader, number)
             draft = portfolio if number == _PORTFOLIO else self._draft_in_time
-            played = await run_round(self._reviser, contexts, number, score, draft)
+            played = await run_round(self.reviser, contexts, number, score, draft)
         except BudgetExceeded as error:
             parent = self.board.candidate(unchanged(leader))
             if len(parent.trials) < (1 if self._settings.halving else len(self.board.questions)):
                 return None, error.measure
-            bare = Context(self._start.task, leader, (), self._history())
+            bare = Context(self.start.task, leader, (), self._history())
             played, contexts = Round(bare, parent, [], exceeded=error.measure), []
         return self._record(played, contexts, number), played.exceeded
 
     async def _draft_in_time(self, *arguments: Any) -> list[Draft]:
-        async with self._tracker.deadline():
+        async with self.tracker.deadline():
             return await self._draft(*arguments)
 
     async def _scorer(self, leader: str, number: int) -> Scorer:
         """This round's scorer. It also reserves the budget for the held-out comparison."""
         board, allowance, settings = self.board, self.allowance, self._settings
         if not settings.halving:  # The paper's search first scores the parent in full.
-            began = self._tracker.spent.seconds
+            began = self.tracker.spent.seconds
             await board.run(leader, range(len(board.questions)))
-            allowance.measure_pace(board.of(leader), self._tracker.spent.seconds - began)
+            allowance.measure_pace(board.of(leader), self.tracker.spent.seconds - began)
             board.require_answers(leader)
         comparison = allowance.comparison(board.of(leader))
         if board.of(leader):
-            self._tracker.reserve = comparison.with_margin()
+            self.tracker.reserve = comparison.with_margin()
         if not settings.halving:
             return PaperScorer(board, allowance, leader)
         calls, spare = allowance.calls_of(leader), allowance.left().minus(comparison).calls
@@ -206,7 +189,7 @@ class Search:
 
     async def _contexts(self, leader: str, number: int) -> list[Context]:
         """A context for each harness that this round revises."""
-        reviser, task, settings = self._reviser, self._start.task, self._settings
+        reviser, task, settings = self.reviser, self.start.task, self._settings
         if number == _PORTFOLIO:
             return [Context(task, leader, (), examples=reviser.runner.examples(task))]
         front = self.board.front(leader, _FRONT) if settings.halving else [leader]
@@ -217,7 +200,7 @@ class Search:
         others = front[1:]  # They take turns as the second parent.
         parents = [leader, others[number % len(others)]] if others else [leader]
         if number == 0 and (settings.harness or settings.template):
-            parents = [self._start.harness]  # The user's own harness is revised first.
+            parents = [self.start.harness]  # The user's own harness is revised first.
         # Each round starts elsewhere in the pool, and rows that no report has shown come first.
         pool = task.sample("feedback", _FEEDBACK_POOL, settings.seed)
         shown = {trial.question for record in self.rounds for trial in record.feedback}
@@ -241,11 +224,11 @@ class Search:
         return self.rounds[-1].history if self.rounds else ()
 
     def _record(self, played: Round, contexts: Sequence[Context], number: int) -> RoundRecord:
-        folder, entry = self._folder, entry_name(self._start.task)
-        record = {"number": number, **played.record(folder), "spent": self._tracker.record()}
+        folder, entry = self.folder, entry_name(self.start.task)
+        record = {"number": number, **played.record(folder)}
         record["feedback"] += [asdict(t) for other in contexts[1:] for t in other.feedback]
-        record |= {"budget": asdict(self._settings.budget), "of_rounds": self._total_rounds}
-        record["search_calls"] = self.allowance.used
+        record |= {"spent": asdict(self.tracker.record()), "budget": asdict(self._settings.budget)}
+        record |= {"of_rounds": self._total_rounds, "search_calls": self.allowance.used}
         if not self.played or self._settings.halving:
             record["parent_trials"] = [asdict(trial) for trial in played.parent.trials]
         parts = zip(record["candidates"], played.candidates, played.drafts, strict=True)
@@ -264,34 +247,48 @@ class Search:
         return RoundRecord.from_json(record)
 
     async def _stop(
-        self, number: int, record: RoundRecord | None, measure: str, before: Record
+        self, number: int, record: RoundRecord | None, measure: str, before: StopRecord | None
     ) -> None:
-        """Journals that the budget ended this round.
-
-        `before` is the `stop` record that an earlier attempt at this round left, if there is one.
-        """
-        await self._tracker.settle(self._tracker.left.seconds / 10)
-        if before.get("round") and (not record or record.kept_parent):
-            record = RoundRecord.from_json(before["round"])  # It may have come further.
+        """Journals that the budget ended this round. `before` is the stop that was resumed."""
+        await self.tracker.settle(self.tracker.left.seconds / 10)
+        earlier = before.round if before and before.number == number else None
+        if earlier and (not record or record.kept_parent):
+            record = earlier  # It may have come further.
         if record and self.played and not record.candidates:
             record = None
-        budget = asdict(self._settings.budget)
-        where = f"round {number + 1} of {self._total_rounds}" if number >= 0 else "the portfolio"
-        limit = budget[measure] or self.allowance.total_calls
+        budget, total = self._settings.budget, self._total_rounds
+        where = f"round {number + 1} of {total}" if number >= 0 else "the portfolio"
+        limit = getattr(budget, measure) or self.allowance.total_calls
         reason = (
             f"In {where}, the budget of {limit:,.10g} {measure} had no more to spare beside the "
             f"held-out comparison. Raise --budget_{measure} and run the same command to go on."
         )
-        stop: Record = {"rounds": len(self.rounds), "budget": budget, "reason": reason}
-        stop |= {"round": record and record.json, "number": number, "of_rounds": self._total_rounds}
-        self._folder.journal.append("stop", **stop)
+        stop = StopRecord(len(self.rounds), budget, reason, record, number, total)
+        self.folder.journal.append("stop", **stop.to_json())
         self._end_with(stop)
 
-    def _end_with(self, stop: Record) -> None:
-        self.ended, self.stopped = "budget", stop["reason"]
-        if stop["round"]:
-            self.played.append(RoundRecord.from_json(stop["round"]))
-            self.board.restore(self.played[-1:], self._folder)
+    def _end_with(self, stop: StopRecord) -> None:
+        self.ended, self.stopped = "budget", stop.reason
+        if stop.round:
+            self.played.append(stop.round)
+            self.board.restore([stop.round], self.folder)
+
+    @contextlib.contextmanager
+    def _progress(self) -> Iterator[Bar]:
+        """A bar whose status stays current while the proposer writes, or the solver is down."""
+
+        async def show_often() -> None:
+            while True:
+                bar.show(self._status())
+                await asyncio.sleep(1)
+
+        stages = self._settings.portfolio + self._total_rounds
+        with progress("Adapting", total=stages, completed=len(self.played)) as bar:
+            showing = asyncio.create_task(show_often())
+            try:
+                yield bar
+            finally:
+                showing.cancel()
 
     def _status(self) -> str:
         """The calls spent and the leader's score, or in the first round the best score so far."""
@@ -299,11 +296,11 @@ class Search:
         enough = min(_SHOWN_ROWS, len(self.board.questions))
         scores = [mean_score(trials) or 0 for trials in runs if len(trials) >= enough]
         best = f", best score {max(scores):.2f}" if scores else ""
-        return f"{self._tracker.spent.calls:,.0f} solver calls{best}"
+        return f"{self.tracker.spent.calls:,.0f} solver calls{best}"
 
     def _standings(self, front: Collection[str] = ()) -> list[Standing]:
         """The starting harness and each distinct candidate: the front first, and then by score."""
-        harness = self._folder.harness
+        harness = self.folder.harness
         tried = [("start", harness(first.parent), "", "") for first in self.played[:1]]
         for each in (candidate for record in self.played for candidate in record.candidates):
             source = harness(each.harness) if each.harness else ""
@@ -311,12 +308,11 @@ class Search:
         found: dict[str, Standing] = {}
         for name, source, diagnosis, error in tried:
             trials = self.board.of(source) if source and not error else []
-            calls = statistics.fmean([trial.model_calls for trial in trials] or [0])
-            tokens = statistics.fmean([trial.tokens for trial in trials] or [0])
             crashes = [trial.detail for trial in trials if trial.outcome == "error"]
             if 2 * len(crashes) > len(trials):  # An exception's message may quote a scoring row.
                 error = " ".join(re.findall(r"^\w+|\(line \d+: .*\)$", crashes[0]))
-            figures = mean_score(trials), len(trials), calls, tokens
+            cost = MeanCost.of(trials)
+            figures = mean_score(trials), len(trials), cost.calls, cost.tokens
             standing = Standing(name, source, diagnosis, *figures, error, source in front)
             found.setdefault(source or name, standing)
         return sorted(found.values(), key=lambda each: (not each.on_front, -(each.score or 0)))

@@ -17,8 +17,9 @@ from harness_jax.adapt.records import (
     Finalist,
     HeldoutFindings,
     ResultRecord,
-    RoundRecord,
+    Spending,
 )
+from harness_jax.adapt.search import Search
 from harness_jax.agents.workbench import tested_revisions
 from harness_jax.commands import CommandResult
 from harness_jax.commands.models import ResolvedModels, adapter_digests, find_models, is_local
@@ -41,7 +42,7 @@ from harness_jax.report.page import write_report
 from harness_jax.revise.reviser import Reviser
 from harness_jax.revise.round import Drafter, single_revisions
 from harness_jax.runs import upgrade
-from harness_jax.runs.folder import RunFolder, started_config
+from harness_jax.runs.folder import started_config
 from harness_jax.runs.journal import Record
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import QuestionSettings, Settings
@@ -138,13 +139,11 @@ async def adapt(
             runner = bind_runner([start], sandbox, models, settings, tools)
             solver = models["solver"]
             reviser = Reviser(runner, solver, models.get("proposer", solver), settings)
+            search = Search(reviser, _DRAFTERS[settings.environment], start, run.folder, tracker)
             report = functools.partial(write_report, run.folder)
-            draft = _DRAFTERS[settings.environment]
             try:
                 async with tracker.running():
-                    result = await Adaptation(
-                        reviser, draft, start, sandbox, run.folder, tracker, report
-                    ).run()
+                    result = await Adaptation(search, sandbox).run(report)
             finally:
                 report()
 
@@ -158,16 +157,9 @@ async def adapt(
         report=str(folder.path / "report.html"),
         endpoints=endpoints,
         record=result,
-        edit=diff(start.harness, folder.harness(result.final)),
-        diagnosis=_diagnosis(folder, result.final),
+        edit=diff(start.harness, search.leader),
+        diagnosis=search.diagnosis,
     )
-
-
-def _diagnosis(folder: RunFolder, harness: str) -> str:
-    """What the proposer said of the parent when it first wrote this harness."""
-    rounds = map(RoundRecord.from_json, folder.journal.read("round"))
-    said = (x.diagnosis for each in rounds for x in each.candidates if x.harness == harness)
-    return next(said, "")
 
 
 async def estimate_adapt(config: UserConfig) -> EstimateResult:
@@ -356,16 +348,16 @@ def _heldout_lines(found: HeldoutFindings) -> Iterator[str]:
         "without partial credit"
     )
     if constant := found.constant:
-        answer = excerpt(repr(constant["answer"]), 60)
-        yield f"Constant  {constant['score']:.3f}, held-out, by always answering {answer}"
+        answer = excerpt(repr(constant.answer), 60)
+        yield f"Constant  {constant.score:.3f}, held-out, by always answering {answer}"
     if (no_model := found.baselines.get("no_model")) is not None:
         yield f"No model  {no_model:.3f}, held-out, by a linear classifier of the labelled rows"
     if every := found.all_heldout:
-        yield f"All rows  {every['score']:.3f} on all {every['questions']:,} held-out rows"
+        yield f"All rows  {every.score:.3f} on all {every.questions:,} held-out rows"
     before, after = found.seed_cost, found.final_cost
     yield (
-        f"Cost      {_calls(before['calls'])} -> {_calls(after['calls'])} calls and "
-        f"{before['tokens']:,.0f} -> {after['tokens']:,.0f} tokens for each question"
+        f"Cost      {_calls(before.calls)} -> {_calls(after.calls)} calls and "
+        f"{before.tokens:,.0f} -> {after.tokens:,.0f} tokens for each question"
     )
 
 
@@ -384,11 +376,10 @@ def _gain(found: HeldoutFindings) -> str:
     return f"{low:+.2f} to {high:+.2f} (95%, paired){_VERDICTS.get(found.verdict, '')}"
 
 
-def _spent_line(spent: Record) -> str:
-    roles = spent["roles"]
-    calls = ", ".join(f"{account['calls']:,} {role}" for role, account in roles.items())
-    tokens = sum(each["prompt_tokens"] + each["completion_tokens"] for each in roles.values())
-    return f"Spent     {calls} calls; {tokens:,} tokens; {spent['seconds']:,.0f} seconds"
+def _spent_line(spent: Spending) -> str:
+    calls = ", ".join(f"{account.calls:,} {role}" for role, account in spent.roles.items())
+    tokens = sum(account.tokens for account in spent.roles.values())
+    return f"Spent     {calls} calls; {tokens:,} tokens; {spent.seconds:,.0f} seconds"
 
 
 def _calls(mean: float) -> str:

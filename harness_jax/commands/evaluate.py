@@ -251,8 +251,8 @@ async def _read_fixed(
             f"`adapt` chose {file} on {count(seen, 'question')} that {spec} holds out here. "
             "Run it on the same rows, with this evaluation's split_seed as its --seed."
         )
-    if (leak := source_leak(rows, source, source)) and leak["rows"]:
-        held = count(len(leak["rows"]), "held-out row")
+    if (leak := source_leak(rows, source, source)) and leak.rows:
+        held = count(len(leak.rows), "held-out row")
         raise InputError(f"{file} holds {held} of {spec}, so its score would be void.")
     return FixedHarness(source, _search_calls(played))
 

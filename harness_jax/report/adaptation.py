@@ -7,7 +7,14 @@ from dataclasses import replace
 
 from harness_jax.adapt import findings
 from harness_jax.adapt.findings import HeldoutRows, source_leak
-from harness_jax.adapt.records import Finalist, ResultRecord, RoundRecord, candidate_name
+from harness_jax.adapt.records import (
+    Finalist,
+    ResultRecord,
+    RoundRecord,
+    Spending,
+    candidate_name,
+    read_as,
+)
 from harness_jax.harness.examples import EXAMPLES_FILE, may_use_examples
 from harness_jax.harness.trial import read_trial
 from harness_jax.report import data
@@ -32,6 +39,8 @@ from harness_jax.report.snapshot import Batch, PairedTrials, Snapshot
 from harness_jax.report.tables import confusion_tables, duration, trial_costs
 from harness_jax.runs import upgrade
 from harness_jax.runs.journal import Record
+from harness_jax.settings import BudgetSettings
+from harness_jax.tasks.constant import Constant
 
 _BASELINES = {
     "constant": ("Constant", "the best fixed answer"),
@@ -223,7 +232,9 @@ def _read_result(
     seed, final = map(run.harness, ends)
     rows = HeldoutRows.of_journal(played, map(read_trial, trials["seed"]))
     result = ResultRecord(
-        **{key: stored[key] for key in ("rounds", "final", "stopped", "budget", "spent")},
+        **{key: stored[key] for key in ("rounds", "final", "stopped")},
+        budget=read_as(BudgetSettings, stored["budget"]),
+        spent=read_as(Spending, stored["spent"]),
         scoring=findings.scoring_findings(played, rows),
         copying=findings.copying_findings(final, rows, played),
         heldout=None,
@@ -235,7 +246,8 @@ def _read_result(
         return result, {}
     rows = rows.without_quoted(seed, final)
     pairs = findings.stored_pairs(trials, rows)
-    constant = None if rows.duplicates or rows.quoted else stored["constant"]
+    same_rows = not (rows.duplicates or rows.quoted)
+    constant = read_as(Constant | None, stored["constant"]) if same_rows else None
     found = findings.heldout_findings(pairs, rows, ends[0] != ends[1], constant)
     found = replace(found, heldout_unaffordable=stored["heldout_unaffordable"])
     looks = len(findings.looks(run.journal.read("result")))

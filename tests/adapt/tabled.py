@@ -3,7 +3,8 @@
 import contextlib
 from types import SimpleNamespace
 
-from harness_jax.adapt.budget import Account, Cost
+from harness_jax.adapt.budget import Cost
+from harness_jax.adapt.records import Account
 from harness_jax.adapt.scoreboard import Allowance, Scoreboard
 from harness_jax.harness.trial import Call, Trial
 from harness_jax.revise.candidate import Candidate

@@ -6,7 +6,8 @@ import re
 
 import pytest
 
-from harness_jax.adapt.budget import Account, BudgetTracker
+from harness_jax.adapt.budget import BudgetTracker
+from harness_jax.adapt.records import Account
 from harness_jax.chat import Completion
 from harness_jax.endpoint import NoReplyError
 from harness_jax.errors import UnavailableError

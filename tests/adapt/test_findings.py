@@ -8,6 +8,7 @@ import pytest
 from harness_jax.adapt.findings import HeldoutRows, heldout_findings
 from harness_jax.harness.trial import Trial
 from harness_jax.runs.folder import RunFolder
+from harness_jax.tasks.constant import Constant
 from harness_jax.tasks.load import load_task
 from harness_jax.tasks.task import Question
 from tests.adapt.adapting import CALCULATOR, asking, careful_solver, models, program
@@ -27,7 +28,7 @@ def judged(scores, constant=0.0, group=lambda n: n):
         for row, both in zip(asked, scores, strict=True)
     ]
     rows = HeldoutRows([], [], asked, {row.text: group(n) for n, row in enumerate(asked)}, 0)
-    return heldout_findings(pairs, rows, True, {"answer": "a", "score": constant})
+    return heldout_findings(pairs, rows, True, Constant("a", constant, constant))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import re
 import pytest
 
 import harness_jax as api
-from harness_jax.adapt import findings
+from harness_jax.harness import memorising
 from harness_jax.runs.folder import RunFolder
 from harness_jax.tasks.load import load_task
 from tests.adapt.adapting import PAPER, models, program
@@ -131,8 +131,8 @@ def store_an_older_run(server, monkeypatch, run):
         older.setattr("harness_jax.commands.starts.started_config", lambda _: {"contents": {}})
         unique = lambda rows: {row.text: n for n, row in enumerate(rows)}  # noqa: E731
         older.setattr("harness_jax.tasks.splits.duplicate_groups", unique)
-        older.setattr(findings, "held_in_source", lambda *_: [])
-        older.setattr(findings, "quoted_in_source", lambda *_: [])
+        older.setattr(memorising, "held_in_source", lambda *_: [])
+        older.setattr(memorising, "quoted_in_source", lambda *_: [])
         result = result_of(*adapt(server))
     (segment,) = run.glob("journal/*/*-result.json")
     stored = json.loads(segment.read_text())
