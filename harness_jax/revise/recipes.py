@@ -8,6 +8,7 @@ them.
 import json
 import re
 import statistics
+import string
 from collections.abc import Sequence
 
 from harness_jax.chat import Completion
@@ -22,10 +23,8 @@ from harness_jax.tasks.graders.numeric import as_number, final_answer
 
 _SHOWN_CHARS = 4000  # Of the examples in one prompt, which decides how many there are.
 _LISTED_LABELS = 100
-_SURE = 0.8  # The classifier's probability above which the solver is not asked.
 
-_Recipes = dict[str, tuple[str, str]]  # By name: a reason, which is its diagnosis, and a source.
-
+# The portfolio. Each recipe is a response, in which `portfolio_responses` fills in every $name.
 _CHAT = """
 
 def chat(rows, question):
@@ -34,46 +33,33 @@ def chat(rows, question):
         messages.append({"role": "user", "content": row.question})
         messages.append({"role": "assistant", "content": row.answer})
     return [*messages, {"role": "user", "content": question}]
+
 """
 
-_CLASSIFIER = """\
+_REASON = r"""
+
+def reason(model, question, temperature):
+    prompt = f"{question}\nLet's think step by step."
+    reply = model(prompt, system=INSTRUCTION, temperature=temperature)
+    numbers = re.findall(r"-?\d[\d,]*(?:\.\d+)?(?:/\d+)?", reply)
+    return numbers[-1].replace(",", "") if numbers else reply.strip()
+
+"""
+
+_FOR_LABELS = {
+    "classifier": """A linear classifier of the rows needs no call.
+```python
 def solve(model, question):
     label, _ = model.examples.predict(question)[0]
     return label
-"""
-
-_NEAREST_ANSWER = """\
-def solve(model, question):
-    rows = model.examples.nearest(question, k=1)
-    return rows[0].answer if rows else ""
-"""
-
-_LABEL_LIST = """
-
-def solve(model, question):
-    labels = model.examples.labels
-    system = f"{INSTRUCTION}\\nThe labels are: {'; '.join(labels)}"
-    return model.choose(question, labels, system=system)
-"""
-
-_NEAREST_LABELS = """
-
-def solve(model, question):
-    rows = model.examples.nearest(question, k=K)
-    labels = [row.answer for row in rows] or model.examples.labels
-    return model.choose(chat(rows, question), labels, system=INSTRUCTION)
-"""
-
-_LABELS_AND_EXAMPLES = """
-
-def solve(model, question):
-    rows, labels = model.examples.nearest(question, k=K), model.examples.labels
-    system = f"{INSTRUCTION}\\nThe labels are: {'; '.join(labels)}"
-    return model.choose(chat(rows, question), labels, system=system)
-"""
-
-_DOUBTFUL = """
-
+```""",
+    "classifier, then solver": """\
+Trust the classifier where it is sure, and let the solver choose where it is not.
+```python
+INSTRUCTION = $instruction
+K = $shots
+SURE = 0.8
+$chat
 def solve(model, question):
     ranked = model.examples.predict(question)
     if ranked[0][1] >= SURE:
@@ -81,68 +67,129 @@ def solve(model, question):
     labels = [label for label, _ in ranked[:3]]
     rows = [row for row in model.examples.nearest(question, k=50) if row.answer in labels]
     return model.choose(chat(rows[:K], question), labels, system=INSTRUCTION)
-"""
+```""",
+    "nearest examples": """Show the most similar rows, and let the solver choose among their labels.
+```python
+INSTRUCTION = $instruction
+K = $shots
+$chat
+def solve(model, question):
+    rows = model.examples.nearest(question, k=K)
+    labels = [row.answer for row in rows] or model.examples.labels
+    return model.choose(chat(rows, question), labels, system=INSTRUCTION)
+```""",
+}
 
-_REASON_THEN_CHOOSE = """
+_FOR_FEW_LABELS = {
+    "labels and examples": r"""List the labels, and show the most similar rows.
+```python
+INSTRUCTION = $instruction
+K = $shots
+$chat
+def solve(model, question):
+    rows, labels = model.examples.nearest(question, k=K), model.examples.labels
+    system = f"{INSTRUCTION}\nThe labels are: {'; '.join(labels)}"
+    return model.choose(chat(rows, question), labels, system=system)
+```""",
+    "label list": r"""List the labels.
+```python
+INSTRUCTION = $instruction
+
 
 def solve(model, question):
     labels = model.examples.labels
-    system = f"{INSTRUCTION}\\nThe labels are: {'; '.join(labels)}"
-    messages = [{"role": "user", "content": f"{question}\\n\\nThink it through briefly."}]
+    system = f"{INSTRUCTION}\nThe labels are: {'; '.join(labels)}"
+    return model.choose(question, labels, system=system)
+```""",
+    "reasoning": r"""Let the solver reason, and then choose a label.
+```python
+INSTRUCTION = $instruction
+
+
+def solve(model, question):
+    labels = model.examples.labels
+    system = f"{INSTRUCTION}\nThe labels are: {'; '.join(labels)}"
+    messages = [{"role": "user", "content": f"{question}\n\nThink it through briefly."}]
     thought = model(messages, system=system, temperature=0)
     messages.append({"role": "assistant", "content": thought})
     messages.append({"role": "user", "content": "So which is the answer?"})
     return model.choose(messages, labels, system=system)
-"""
+```""",
+}
 
-_NEAREST_EXAMPLES = """
-
+_FOR_ROWS = {
+    "nearest answer": """The most similar row's answer needs no call.
+```python
+def solve(model, question):
+    rows = model.examples.nearest(question, k=1)
+    return rows[0].answer if rows else ""
+```""",
+    "nearest examples": """\
+Show the most similar rows, so that the solver sees the form of an answer.
+```python
+INSTRUCTION = $instruction
+K = $shots
+MAX_TOKENS = $max_tokens
+$chat
 def solve(model, question):
     messages = chat(model.examples.nearest(question, k=K), question)
     return model(messages, system=INSTRUCTION, temperature=0, max_tokens=MAX_TOKENS).strip()
-"""
+```""",
+}
 
-_SCHEMA = """
-
+_SCHEMA = """Show the most similar rows, and hold the reply to a JSON schema.
+```python
+INSTRUCTION = $instruction
+K = $shots
+SCHEMA = $schema
+$chat
 def solve(model, question):
     messages = chat(model.examples.nearest(question, k=K), question)
     form = {"type": "json_schema", "json_schema": {"name": "answer", "schema": SCHEMA}}
     return model(messages, system=INSTRUCTION, temperature=0, response_format=form).strip()
-"""
+```"""
 
-_REASON = """
+_FOR_NUMBERS = {
+    "reasoning": """Reason, and take the last number.
+```python
+import re
 
-def reason(model, question, temperature):
-    prompt = f"{question}\\nLet's think step by step."
-    reply = model(prompt, system=INSTRUCTION, temperature=temperature)
-    numbers = re.findall(r"-?\\d[\\d,]*(?:\\.\\d+)?(?:/\\d+)?", reply)
-    return numbers[-1].replace(",", "") if numbers else reply.strip()
-"""
-
-_REASON_ONCE = """
-
+INSTRUCTION = $instruction
+$reason
 def solve(model, question):
     return reason(model, question, temperature=0)
-"""
+```""",
+    "reasoning with voting": """Reason three times, and vote.
+```python
+import re
 
-_REASON_AND_VOTE = """
-
+INSTRUCTION = $instruction
+$reason
 def solve(model, question):
     votes = [reason(model, question, temperature) for temperature in (0, 0.7, 0.7)]
     return max(votes, key=votes.count)
-"""
+```""",
+}
 
-_REASON_THEN_EXTRACT = """
+_REASON_THEN_EXTRACT = r"""Reason, and then ask for the answer alone.
+```python
+INSTRUCTION = $instruction
+
 
 def solve(model, question):
-    messages = [{"role": "user", "content": f"{question}\\nLet's think step by step."}]
+    messages = [{"role": "user", "content": f"{question}\nLet's think step by step."}]
     thought = model(messages, system=INSTRUCTION, temperature=0)
     messages.append({"role": "assistant", "content": thought})
     messages.append({"role": "user", "content": "Now give the final answer alone."})
     return model(messages, system=INSTRUCTION, temperature=0).strip()
-"""
+```"""
 
-_WRITE_CODE = r"""SHOWN = [
+_WRITE_CODE = r"""Let the solver write Python, and run it.
+```python
+import re
+
+INSTRUCTION = $instruction
+SHOWN = [
     {"role": "user", "content": "A crate has 6 rows of 8 jars, and 5 break. How many are left?"},
     {"role": "assistant", "content": "```python\njars = 6 * 8\nprint(jars - 5)\n```"},
     {"role": "user", "content": "Give the initials of: Rapid Eye Movement"},
@@ -156,18 +203,31 @@ def solve(model, question):
     reply = model([*SHOWN, {"role": "user", "content": question}], system=system, temperature=0)
     code = re.search(r"```(?:python)?\n(.*?)(?:```|$)", reply, re.DOTALL)
     return model.python(code[1] if code else reply).strip()
-"""
+```"""
 
-_OWN = "\n\nown_harness = solve\n"
+# These keep the user's own harness whole, and call it as `own_harness`.
+_OWN_WITH_EXAMPLES = r"""Give each call of the starting harness the most similar rows.
+```python
+$own
+EXAMPLES_SHOWN = $shots
 
-_OWN_AND_VOTE = """
 
 def solve(model, question):
-    votes = [own_harness(model, question).strip() for _ in range(3)]
-    return max(votes, key=votes.count)
-"""
+    rows = model.examples.nearest(question, k=EXAMPLES_SHOWN)
+    shown = "".join(f"{row.question}\nAnswer: {row.answer}\n\n" for row in reversed(rows))
 
-_OWN_IF_DOUBTFUL = """
+    def with_examples(prompt, *, system=None, **options):
+        system = f"{system or ''}\n\nExamples:\n\n{shown}".strip()
+        return model(prompt, system=system, **options)
+
+    return own_harness(with_examples, question)
+```"""
+
+_OWN_IF_DOUBTFUL = """Ask the starting harness only where the classifier is not sure.
+```python
+$own
+SURE_OF_CLASSIFIER = 0.8
+
 
 def solve(model, question):
     label, probability = model.examples.predict(question)[0]
@@ -176,21 +236,19 @@ def solve(model, question):
     answer = own_harness(model, question).casefold()
     named = [each for each in model.examples.labels if each.casefold() in answer]
     return max(named, key=len, default=label)
-"""
+```"""
 
-_OWN_WITH_EXAMPLES = """
+_OWN_AND_VOTE = """Run the starting harness three times, and vote.
+```python
+$own
+
 
 def solve(model, question):
-    rows = model.examples.nearest(question, k=EXAMPLES_SHOWN)
-    shown = "".join(f"{row.question}\\nAnswer: {row.answer}\\n\\n" for row in reversed(rows))
+    votes = [own_harness(model, question).strip() for _ in range(3)]
+    return max(votes, key=votes.count)
+```"""
 
-    def with_examples(prompt, *, system=None, **options):
-        system = f"{system or ''}\\n\\nExamples:\\n\\n{shown}".strip()
-        return model(prompt, system=system, **options)
-
-    return own_harness(with_examples, question)
-"""
-
+# The scripted teacher's further recipes.
 PROGRAMS = {
     "interpreter": r"""The solver miscalculates. Let it write Python, and run that.
 ```python
@@ -310,98 +368,40 @@ _ALTERED_ANSWER = re.compile(r"^    return (?!answer$).*\banswer\b.*", re.MULTIL
 
 
 def portfolio_responses(context: Context, description: str) -> dict[str, str]:
-    """The portfolio's responses, by the recipe's name."""
-    if context.task.corpus is not None:
-        return _WITH_CORPUS
-    return _portfolio(context, description)
-
-
-def _portfolio(context: Context, description: str) -> dict[str, str]:
     """The response of each recipe that suits the task, by name, the most promising first.
 
     `description` is the user's.
     """
+    if context.task.corpus is not None:
+        return _WITH_CORPUS
     examples = context.examples if context.examples and context.examples.rows else None
-    instruction = f"INSTRUCTION = {literal(description or _instruction(context))}\n"
-    if examples and examples.labels:
-        found = _for_labels(examples, instruction)
-    else:
-        found = _for_text(context, examples, instruction)
-    if context.parent != seed_harness(context.task) and "own_harness" not in context.parent:
-        found |= _around(context.parent.rstrip() + "\n" + _OWN, examples)
-    return {name: f"{reason}\n```python\n{source}```" for name, (reason, source) in found.items()}
-
-
-def _for_labels(examples: ExampleStore, instruction: str) -> _Recipes:
-    """Recipes for classification."""
-    shots = f"{instruction}K = {_shots(examples)}\n"
-    found = {
-        "classifier": ("A linear classifier of the rows needs no call.", _CLASSIFIER),
-        "classifier, then solver": (
-            "Trust the classifier where it is sure, and let the solver choose where it is not.",
-            f"{shots}SURE = {_SURE}\n{_CHAT}{_DOUBTFUL}",
-        ),
-        "nearest examples": (
-            "Show the most similar rows, and let the solver choose among their labels.",
-            shots + _CHAT + _NEAREST_LABELS,
-        ),
-    }
-    if len(examples.labels) <= _LISTED_LABELS:
-        source = shots + _CHAT + _LABELS_AND_EXAMPLES
-        found["labels and examples"] = "List the labels, and show the most similar rows.", source
-        found["label list"] = "List the labels.", instruction + _LABEL_LIST
-        source = instruction + _REASON_THEN_CHOOSE
-        found["reasoning"] = "Let the solver reason, and then choose a label.", source
-    return found
-
-
-def _for_text(context: Context, examples: ExampleStore | None, instruction: str) -> _Recipes:
-    """Recipes for free text, numbers and JSON fields."""
-    found: _Recipes = {}
-    fields = getattr(context.task, "answer_fields", ())
+    labels, fields = examples.labels if examples else (), getattr(context.task, "answer_fields", ())
     answers = examples.answers if examples else [t.expected or "" for t in context.feedback]
-    if examples:
-        shots = f"{instruction}K = {_shots(examples)}\n"
-        longest = max(len(answer.encode(errors="replace")) for answer in answers)
-        found["nearest answer"] = "The most similar row's answer needs no call.", _NEAREST_ANSWER
-        found["nearest examples"] = (
-            "Show the most similar rows, so that the solver sees the form of an answer.",
-            f"{shots}MAX_TOKENS = {min(longest + 24, 4096)}\n{_CHAT}{_NEAREST_EXAMPLES}",
-        )
-        if fields:
-            source = f"{shots}SCHEMA = {_schema(fields, answers)}\n{_CHAT}{_SCHEMA}"
-            reason = "Show the most similar rows, and hold the reply to a JSON schema."
-            found["schema"] = reason, source
-    if fields:
-        return found
-    with_re = f"import re\n\n{instruction}"
-    if answers and all(as_number(final_answer(answer)) is not None for answer in answers):
-        head = with_re + _REASON
-        found["reasoning"] = "Reason, and take the last number.", head + _REASON_ONCE
-        found["reasoning with voting"] = "Reason three times, and vote.", head + _REASON_AND_VOTE
-    else:
-        source = instruction + _REASON_THEN_EXTRACT
-        found["reasoning"] = "Reason, and then ask for the answer alone.", source
-    found["code"] = "Let the solver write Python, and run it.", with_re + _WRITE_CODE
-    return found
-
-
-def _around(own: str, examples: ExampleStore | None) -> _Recipes:
-    """Recipes that keep the user's own harness whole, and call it as `own_harness`."""
-    found: _Recipes = {}
-    if examples and not re.search(r"model\.\w", own):  # The wrapper has no `choose` or `python`.
-        found["own with examples"] = (
-            "Give each call of the starting harness the most similar rows.",
-            f"{own}EXAMPLES_SHOWN = {_shots(examples)}\n{_OWN_WITH_EXAMPLES}",
-        )
-    if examples and examples.labels:
-        found["classifier, then own"] = (
-            "Ask the starting harness only where the classifier is not sure.",
-            f"{own}SURE_OF_CLASSIFIER = {_SURE}\n{_OWN_IF_DOUBTFUL}",
-        )
-    source = own + _OWN_AND_VOTE
-    found["own with voting"] = "Run the starting harness three times, and vote.", source
-    return found
+    longest = max((len(answer.encode(errors="replace")) for answer in answers), default=0)
+    values = {
+        "instruction": literal(description or _instruction(context)),
+        "shots": examples and _shots(examples),
+        "max_tokens": min(longest + 24, 4096),
+        "own": f"{context.parent.rstrip()}\n\n\nown_harness = solve",
+        "chat": _CHAT,
+        "reason": _REASON,
+    }
+    found = dict(_FOR_LABELS if labels else _FOR_ROWS if examples else {})
+    if labels:
+        found |= _FOR_FEW_LABELS if len(labels) <= _LISTED_LABELS else {}
+    elif not fields:
+        numeric = answers and all(as_number(final_answer(each)) is not None for each in answers)
+        found |= _FOR_NUMBERS if numeric else {"reasoning": _REASON_THEN_EXTRACT}
+        found["code"] = _WRITE_CODE
+    elif examples:
+        found["schema"], values["schema"] = _SCHEMA, _schema(fields, answers)
+    if context.parent != seed_harness(context.task) and "own_harness" not in context.parent:
+        if examples and not re.search(r"model\.\w", context.parent):  # Its wrapper has no methods.
+            found["own with examples"] = _OWN_WITH_EXAMPLES
+        if labels:
+            found["classifier, then own"] = _OWN_IF_DOUBTFUL
+        found["own with voting"] = _OWN_AND_VOTE
+    return {name: string.Template(text).safe_substitute(values) for name, text in found.items()}
 
 
 def _instruction(context: Context) -> str:
@@ -419,7 +419,7 @@ def _shots(examples: ExampleStore) -> int:
     return min(max(round(_SHOWN_CHARS / statistics.fmean(sizes) / 2), 2), 8)
 
 
-def _schema(fields: list[str], answers: list[str]) -> str:
+def _schema(fields: Sequence[str], answers: Sequence[str]) -> str:
     """The answers' JSON schema. A field is text if it is in every row, and else any value."""
     golds = [json.loads(answer, strict=False) for answer in answers]
     kinds = {
