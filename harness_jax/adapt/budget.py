@@ -26,7 +26,7 @@ from harness_jax.endpoint import Endpoint, NoReplyError, is_endpoint, split_spec
 from harness_jax.errors import BudgetExceeded, Error, UnavailableError
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.upgrade import is_renamed
-from harness_jax.settings import QuestionSettings, Settings
+from harness_jax.settings import Settings
 
 _FILE = "spent.json"
 TEMPLATE_TOKENS = 128  # The most that a chat template is taken to add.
@@ -237,18 +237,6 @@ class BudgetTracker:
             if self._under_way[role]:
                 self._busy_since[role] = now
             self._settled.set()
-
-
-def default_calls(settings: Settings) -> int:
-    """What the paper's search could spend on these rounds, for a harness of one call."""
-    counts = QuestionSettings()
-    each_round = counts.feedback + settings.candidates * counts.scoring
-    return counts.scoring + settings.rounds * each_round + 2 * counts.heldout
-
-
-def default_heldout(calls: int) -> int:
-    """How many held-out rows suit a run of this many calls."""
-    return max(QuestionSettings().heldout, calls // 7)
 
 
 @dataclass(frozen=True)

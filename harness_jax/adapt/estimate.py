@@ -1,18 +1,23 @@
-"""What a run of `adapt` should cost, worked out before any call from a dry run of its harness."""
+"""A run of `adapt` before any call: the sizes of its samples, and what it should cost."""
 
 import json
 import math
 from dataclasses import dataclass
+from typing import Any
 
-from harness_jax.adapt.budget import TEMPLATE_TOKENS, default_calls
+from harness_jax.adapt.budget import TEMPLATE_TOKENS
 from harness_jax.chat import BYTES_PER_TOKEN
 from harness_jax.endpoint import is_endpoint
 from harness_jax.errors import InputError
 from harness_jax.harness.runner import Rehearsal
 from harness_jax.revise import prompt
 from harness_jax.revise.prompt import Context
-from harness_jax.settings import Settings
+from harness_jax.settings import QuestionSettings, Settings
+from harness_jax.tasks.load import is_table
 from harness_jax.tasks.task import StartingPoint
+
+_SCORING_ROWS, _GENERATED_SCORING, _HELDOUT_ROWS = 1000, 200, 1000
+_PROPOSAL_TOKENS = 16_384  # A strong proposer's best programs are long.
 
 _JUDGE_BYTES = 800  # A judge's instructions and an answer, beside the question.
 _SHORT_REPLY = 16  # Tokens.
@@ -21,6 +26,45 @@ _LEAST_SEARCH = 32  # The fewest trials with which halving can search.
 _EXAMPLES = 8  # How many a recipe adds to a prompt.
 _TURN_BYTES = 64  # What a chat template adds to one of them.
 _STEPS = 3  # About how many steps it takes to score a candidate that may be dropped.
+
+
+def default_calls(settings: Settings) -> int:
+    """What the paper's search could spend on these rounds, for a harness of one call."""
+    counts = QuestionSettings()
+    each_round = counts.feedback + settings.candidates * counts.scoring
+    return counts.scoring + settings.rounds * each_round + 2 * counts.heldout
+
+
+def default_heldout(calls: int) -> int:
+    """How many held-out rows suit a run of this many calls."""
+    return max(QuestionSettings().heldout, calls // 7)
+
+
+def sized_fields(settings: Settings) -> dict[str, Any]:
+    """The defaults that depend on the budget, the task and the proposer, by dotted name."""
+    usual, halving = QuestionSettings(), settings.halving and settings.drop_early
+    rows = is_table(settings.task) or settings.task == "rows"
+    scoring = _SCORING_ROWS if rows else _GENERATED_SCORING
+    full = settings.revision.prompt != "brief"
+    served = not settings.proposer or is_endpoint(settings.proposer)  # One may join on a resume.
+    reply = settings.proposer_sampling.max_tokens
+    if full and served:  # A token budget books each reply at its longest.
+        reply = max(reply, min(settings.budget.tokens // 16 or _PROPOSAL_TOKENS, _PROPOSAL_TOKENS))
+    return {
+        "halving": halving,
+        "questions.scoring": scoring if halving else usual.scoring,
+        "questions.heldout": heldout_rows(settings) if halving else usual.heldout,
+        "revision.attempts": 3 if full else 1,
+        "revision.branches": full,
+        "proposer_sampling.max_tokens": reply,
+    }
+
+
+def heldout_rows(settings: Settings) -> int:
+    """How many held-out rows suit the budget."""
+    calls = settings.budget.calls or default_calls(settings)
+    rows = min(default_heldout(calls), _HELDOUT_ROWS)
+    return min(rows, max(calls // 4, 1)) if settings.budget.calls else rows
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from harness_jax.adapt.budget import MARGIN, BudgetTracker, Cost, default_calls, default_heldout
+from harness_jax.adapt.budget import MARGIN, BudgetTracker, Cost
+from harness_jax.adapt.estimate import default_calls, default_heldout
 from harness_jax.adapt.records import RoundRecord
 from harness_jax.chat import Sampling
 from harness_jax.endpoint.client import HARMLESS

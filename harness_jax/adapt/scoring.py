@@ -12,7 +12,7 @@ from harness_jax.adapt.budget import Cost
 from harness_jax.adapt.scoreboard import FEWEST_ROWS, Allowance, Scoreboard
 from harness_jax.concurrency import map_concurrently
 from harness_jax.errors import BudgetExceeded
-from harness_jax.revise.candidate import Candidate, EarlyEnding, best
+from harness_jax.revise.candidate import Candidate, EarlyEnding, best, unchanged
 from harness_jax.revise.prompt import Context
 from harness_jax.revise.round import Round
 
@@ -22,11 +22,6 @@ _MIN_STEP = 4  # Trials. Smaller steps would save few calls, and take many waits
 _FIRST_ROWS = 4  # The first step, which shows what each candidate costs.
 _CALLS_EACH = 24  # A round gets at least this many per candidate, or half of all that is left.
 _ENOUGH_ROWS = 25  # A harness with no rival left stops here, or at twice this if it is perfect.
-
-
-def unchanged(source: str) -> Candidate:
-    """A harness as the candidate that leaves it as it is."""
-    return Candidate("NO CHANGE", "no_change", True, source)
 
 
 def _programs(candidates: Sequence[Candidate]) -> list[str]:

@@ -12,12 +12,12 @@ from typing import Any
 from harness_jax.adapt.budget import BudgetTracker
 from harness_jax.adapt.records import CandidateRecord, MeanCost, RoundRecord, StopRecord
 from harness_jax.adapt.scoreboard import Allowance, Scoreboard
-from harness_jax.adapt.scoring import HalvingScorer, PaperScorer, unchanged
+from harness_jax.adapt.scoring import HalvingScorer, PaperScorer
 from harness_jax.errors import BudgetExceeded
 from harness_jax.harness import edits
 from harness_jax.harness.source import entry_name
 from harness_jax.harness.trial import mean_score
-from harness_jax.revise.candidate import History, Standing
+from harness_jax.revise.candidate import History, Standing, unchanged
 from harness_jax.revise.prompt import Context
 from harness_jax.revise.reviser import Reviser
 from harness_jax.revise.round import Draft, Drafter, Round, Scorer, portfolio, run_round

@@ -5,11 +5,10 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from time import monotonic
-from typing import Any
 
 from harness_jax.adapt import findings
-from harness_jax.adapt.budget import BudgetTracker, default_calls, default_heldout
-from harness_jax.adapt.estimate import Estimate, estimate
+from harness_jax.adapt.budget import BudgetTracker
+from harness_jax.adapt.estimate import Estimate, estimate, heldout_rows, sized_fields
 from harness_jax.adapt.findings import HeldoutRows, find_leak, outage
 from harness_jax.adapt.loop import Adaptation
 from harness_jax.adapt.records import (
@@ -32,7 +31,6 @@ from harness_jax.commands.resources import (
     with_task_models,
 )
 from harness_jax.commands.starts import as_stored, load_start
-from harness_jax.endpoint import is_endpoint
 from harness_jax.errors import InputError
 from harness_jax.harness.report import excerpt
 from harness_jax.harness.runner import rehearse
@@ -45,17 +43,14 @@ from harness_jax.runs import upgrade
 from harness_jax.runs.folder import started_config
 from harness_jax.runs.journal import Record
 from harness_jax.sandbox.pool import Sandbox
-from harness_jax.settings import QuestionSettings, Settings
+from harness_jax.settings import Settings
 from harness_jax.settings.flags import require
 from harness_jax.settings.load import UserConfig, dotted, with_fields
-from harness_jax.tasks.load import is_table
 from harness_jax.tasks.task import StartingPoint
 
 logger = logging.getLogger(__name__)
 
 _DRAFTERS: dict[str, Drafter] = {"": single_revisions, "workbench": tested_revisions}
-_SCORING_ROWS, _GENERATED_SCORING, _HELDOUT_ROWS = 1000, 200, 1000
-_PROPOSAL_TOKENS = 16_384  # A strong proposer's best programs are long.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,10 +198,10 @@ async def _estimate(
     rehearsal, judged = await rehearse(start, sandbox, settings), "judge" in found
     expected = least = estimate(start, rehearsal, settings, judged)
     # A larger budget would hold out more rows, and so need more calls again.
-    if settings.questions.heldout == _heldout_rows(settings):
+    if settings.questions.heldout == heldout_rows(settings):
         while 0 < settings.budget.calls < least.least_calls:
             settings = with_fields(settings, {"budget.calls": least.least_calls})
-            settings = with_fields(settings, {"questions.heldout": _heldout_rows(settings)})
+            settings = with_fields(settings, {"questions.heldout": heldout_rows(settings)})
             least = estimate(start, rehearsal, settings, judged)
     return replace(expected, least_calls=least.least_calls)
 
@@ -230,7 +225,7 @@ def sized_config(config: UserConfig, workdir: str | None) -> UserConfig:
     """
     settings = upgrade.with_own_starter(config.settings, workdir)
     require("adapt", task=settings.task, solver=settings.solver)
-    fields = _sized(settings)
+    fields = sized_fields(settings)
     if stored := dotted(started_config(workdir)):
         stored = dotted(asdict(Settings())) | upgrade.RELEASED_SEARCH | stored
         fields = {name: stored[name] for name in (*fields, *upgrade.RELEASED_SEARCH)}
@@ -240,33 +235,6 @@ def sized_config(config: UserConfig, workdir: str | None) -> UserConfig:
             "Without the portfolio, `adapt` needs --proposer=MODEL to write candidates."
         )
     return replace(config, settings=settings)
-
-
-def _sized(settings: Settings) -> dict[str, Any]:
-    """The defaults that depend on the budget, the task and the proposer, by dotted name."""
-    usual, halving = QuestionSettings(), settings.halving and settings.drop_early
-    rows = is_table(settings.task) or settings.task == "rows"
-    scoring = _SCORING_ROWS if rows else _GENERATED_SCORING
-    full = settings.revision.prompt != "brief"
-    served = not settings.proposer or is_endpoint(settings.proposer)  # One may join on a resume.
-    reply = settings.proposer_sampling.max_tokens
-    if full and served:  # A token budget books each reply at its longest.
-        reply = max(reply, min(settings.budget.tokens // 16 or _PROPOSAL_TOKENS, _PROPOSAL_TOKENS))
-    return {
-        "halving": halving,
-        "questions.scoring": scoring if halving else usual.scoring,
-        "questions.heldout": _heldout_rows(settings) if halving else usual.heldout,
-        "revision.attempts": 3 if full else 1,
-        "revision.branches": full,
-        "proposer_sampling.max_tokens": reply,
-    }
-
-
-def _heldout_rows(settings: Settings) -> int:
-    """How many held-out rows suit the budget."""
-    calls = settings.budget.calls or default_calls(settings)
-    rows = min(default_heldout(calls), _HELDOUT_ROWS)
-    return min(rows, max(calls // 4, 1)) if settings.budget.calls else rows
 
 
 _SEES = {

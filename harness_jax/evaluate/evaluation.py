@@ -10,7 +10,6 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from itertools import cycle, product
 
-from harness_jax.adapt.scoring import unchanged
 from harness_jax.chat import Completion, Feature, LanguageModel, Message, Sampling, stable_hash
 from harness_jax.concurrency import AsyncLruCache, map_concurrently
 from harness_jax.errors import UnavailableError
@@ -29,7 +28,7 @@ from harness_jax.harness import classify
 from harness_jax.harness.report import excerpt
 from harness_jax.harness.runner import TrialRunner
 from harness_jax.harness.trial import Trial, mean_score, read_trial, require_scores
-from harness_jax.revise.candidate import Candidate, History, read_history
+from harness_jax.revise.candidate import Candidate, History, read_history, unchanged
 from harness_jax.revise.prompt import Context
 from harness_jax.revise.reviser import Reviser, seed_was_refused
 from harness_jax.revise.round import (

@@ -76,6 +76,11 @@ class Candidate:
         }
 
 
+def unchanged(source: str) -> Candidate:
+    """A harness as the candidate that leaves it as it is."""
+    return Candidate("NO CHANGE", "no_change", True, source)
+
+
 def cost_adjusted_score(trial: Trial, cost: CostSettings) -> float:
     """A trial's score less its cost. A cached reply costs as much as any, as in deployment."""
     return (trial.score or 0.0) - cost.per_call * trial.model_calls - cost.per_token * trial.tokens
