@@ -89,7 +89,7 @@ class BudgetTracker:
             model.on_request(charge)
             self._grace, body = GRACE_SECONDS, getattr(self._settings, f"{role}_endpoint").body
         else:
-            model = _Charged(model, charge)
+            model = _Charged(model, charge, model.name)
 
         def on_hit() -> None:
             account.cached += 1
@@ -245,10 +245,7 @@ class _Charged:
 
     model: LanguageModel
     charge: RequestHook
-
-    @property
-    def name(self) -> str:
-        return self.model.name
+    name: str
 
     async def complete(self, messages: Sequence[Message], sampling: Sampling) -> Completion:
         asked = [messages, sampling.prefill, sampling.response_format, *sampling.options]

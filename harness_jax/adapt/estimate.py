@@ -13,6 +13,7 @@ from harness_jax.harness.runner import Rehearsal
 from harness_jax.revise import prompt
 from harness_jax.revise.prompt import Context
 from harness_jax.settings import QuestionSettings, Settings
+from harness_jax.settings.load import with_fields
 from harness_jax.tasks.load import is_table
 from harness_jax.tasks.task import StartingPoint
 
@@ -53,14 +54,14 @@ def sized_fields(settings: Settings) -> dict[str, Any]:
     return {
         "halving": halving,
         "questions.scoring": scoring if halving else usual.scoring,
-        "questions.heldout": heldout_rows(settings) if halving else usual.heldout,
+        "questions.heldout": _heldout_rows(settings) if halving else usual.heldout,
         "revision.attempts": 3 if full else 1,
         "revision.branches": full,
         "proposer_sampling.max_tokens": reply,
     }
 
 
-def heldout_rows(settings: Settings) -> int:
+def _heldout_rows(settings: Settings) -> int:
     """How many held-out rows suit the budget."""
     calls = settings.budget.calls or default_calls(settings)
     rows = min(default_heldout(calls), _HELDOUT_ROWS)
@@ -95,7 +96,7 @@ class Estimate:
 def estimate(
     start: StartingPoint, rehearsal: Rehearsal, settings: Settings, judged: bool
 ) -> Estimate:
-    """The estimate for these settings. `judged` says whether a judge grades the answers."""
+    """The estimate for these settings, from a dry run. `judged` says whether a judge grades."""
     task, counts, report = start.task, settings.questions, settings.report
 
     # The number of trials.
@@ -117,7 +118,9 @@ def estimate(
     # The size of each request. A start that makes no call is taken to gain one when revised.
     requests = rehearsal.requests or ({"prompt": shown[0].text},)
     sizes = [len(json.dumps([each.get("system"), each.get("prompt")])) for each in requests]
-    limits = [_max_tokens(each.get("max_tokens"), settings) for each in requests]
+    usual = settings.solver_sampling.max_tokens
+    asked = (each.get("max_tokens") for each in requests)
+    limits = [most if isinstance(most, int) and most > 0 else usual for most in asked]
     if judged:
         sizes.append(_JUDGE_BYTES + len(shown[0].text))
         limits.append(settings.judge_sampling.max_tokens)
@@ -146,6 +149,13 @@ def estimate(
     if settings.halving and settings.budget.calls:
         calls = trials = settings.budget.calls
 
+    # A larger budget would hold out more rows, and so need more calls again.
+    least_calls = least_trials * len(requests) + probe
+    if 0 < settings.budget.calls < least_calls and counts.heldout == _heldout_rows(settings):
+        larger = with_fields(settings, {"budget.calls": least_calls})
+        larger = with_fields(larger, {"questions.heldout": _heldout_rows(larger)})
+        least_calls = estimate(start, rehearsal, larger, judged).least_calls
+
     def turns(count: int) -> int:
         """How many replies in a row this many trials take."""
         waves = math.ceil(count / settings.solver_endpoint.max_concurrent)
@@ -164,11 +174,7 @@ def estimate(
         replies_in_turn=turns(scoring) * (1 + settings.portfolio * _RECIPE_CALLS)
         + rounds * each_round
         + turns(2 * heldout),
-        least_calls=least_trials * len(requests) + probe,
+        least_calls=least_calls,
         least_tokens=least_tokens,
         rehearsal_error=rehearsal.error,
     )
-
-
-def _max_tokens(asked: object, settings: Settings) -> int:
-    return asked if isinstance(asked, int) and asked > 0 else settings.solver_sampling.max_tokens

@@ -8,16 +8,10 @@ from time import monotonic
 
 from harness_jax.adapt import findings
 from harness_jax.adapt.budget import BudgetTracker
-from harness_jax.adapt.estimate import Estimate, estimate, heldout_rows, sized_fields
+from harness_jax.adapt.estimate import Estimate, estimate, sized_fields
 from harness_jax.adapt.findings import HeldoutRows, find_leak, outage
 from harness_jax.adapt.loop import Adaptation
-from harness_jax.adapt.records import (
-    CopyFindings,
-    Finalist,
-    HeldoutFindings,
-    ResultRecord,
-    Spending,
-)
+from harness_jax.adapt.records import CopyFindings, HeldoutFindings, ResultRecord, Spending
 from harness_jax.adapt.search import Search
 from harness_jax.agents.workbench import tested_revisions
 from harness_jax.commands import CommandResult
@@ -114,8 +108,7 @@ async def adapt(
     """
     require("adapt", workdir=workdir)
     started = monotonic()
-    start, found = _inputs(config.settings, start, found)
-    settings = _with_prompt(config, found)
+    start, found, settings = _inputs(config, start, found)
     check_tools(start, settings, tools)
     start = as_stored(start, started_config(workdir))
     endpoints = _endpoints(found)
@@ -159,8 +152,7 @@ async def adapt(
 
 async def estimate_adapt(config: UserConfig) -> EstimateResult:
     """Estimates what `adapt` would cost. It calls no model, and keeps no run."""
-    start, found = _inputs(config.settings, None, None)
-    settings = _with_prompt(config, found)
+    start, found, settings = _inputs(config, None, None)
     async with make_sandbox(settings) as sandbox:
         expected = await _estimate(start, found, sandbox, settings)
     await _warn_of_leak(start, settings)
@@ -168,8 +160,10 @@ async def estimate_adapt(config: UserConfig) -> EstimateResult:
 
 
 def _inputs(
-    settings: Settings, start: StartingPoint | None, found: ResolvedModels | None
-) -> tuple[StartingPoint, ResolvedModels]:
+    config: UserConfig, start: StartingPoint | None, found: ResolvedModels | None
+) -> tuple[StartingPoint, ResolvedModels, Settings]:
+    """The starting point, the models, and the settings with `revision.prompt=auto` resolved."""
+    settings = config.settings
     if settings.environment not in _DRAFTERS:
         raise InputError(
             f"`adapt` cannot revise a harness in the environment {settings.environment!r}. "
@@ -177,33 +171,19 @@ def _inputs(
         )
     start = start or load_start(settings)
     found = found or find_models(settings, "solver", "proposer")
-    return start, with_task_models(found, [start], settings)
-
-
-def _with_prompt(config: UserConfig, found: ResolvedModels) -> Settings:
-    """Resolves `revision.prompt=auto`: an adapter gets the brief prompt that `train` teaches."""
-    settings, revision = config.settings, config.settings.revision
-    if revision.prompt != "auto" or "proposer" not in found:
-        return settings
-    if adapter_digests(found).get("proposer"):
-        branches = revision.branches and config.sets("revision.branches")
-        return replace(settings, revision=replace(revision, prompt="brief", branches=branches))
-    return replace(settings, revision=replace(revision, prompt="full"))
+    if settings.revision.prompt == "auto" and "proposer" in found:
+        trained = adapter_digests(found).get("proposer")  # On the brief prompt, by `train`.
+        settings = with_fields(settings, {"revision.prompt": "brief" if trained else "full"})
+        if trained and not config.sets("revision.branches"):
+            settings = with_fields(settings, {"revision.branches": False})
+    return start, with_task_models(found, [start], settings), settings
 
 
 async def _estimate(
     start: StartingPoint, found: ResolvedModels, sandbox: Sandbox, settings: Settings
 ) -> Estimate:
     await check_starts([start], sandbox, settings)
-    rehearsal, judged = await rehearse(start, sandbox, settings), "judge" in found
-    expected = least = estimate(start, rehearsal, settings, judged)
-    # A larger budget would hold out more rows, and so need more calls again.
-    if settings.questions.heldout == heldout_rows(settings):
-        while 0 < settings.budget.calls < least.least_calls:
-            settings = with_fields(settings, {"budget.calls": least.least_calls})
-            settings = with_fields(settings, {"questions.heldout": heldout_rows(settings)})
-            least = estimate(start, rehearsal, settings, judged)
-    return replace(expected, least_calls=least.least_calls)
+    return estimate(start, await rehearse(start, sandbox, settings), settings, "judge" in found)
 
 
 async def _warn_of_leak(start: StartingPoint, settings: Settings) -> None:
@@ -287,7 +267,10 @@ def _summary(result: AdaptResult) -> Iterator[str]:
         yield f"Scoring   {change}, on the questions that chose it"
     yield from _heldout_lines(record.heldout) if record.heldout else ["Held-out  No score"]
     yield _spent_line(record.spent)
-    yield from _finalists(record.finalists)
+    for place, each in enumerate(record.finalists if len(record.finalists) > 1 else ()):
+        cost = f"{each.calls:.2f} calls, {each.tokens:,.0f} tokens"
+        line = f"{each.score:.2f} on {each.rows:,} scoring rows, {cost}: {each.file}"
+        yield f"{'' if place else 'Finalists':10}{line}"
     yield from (f"Note      {remark}" for remark in findings.remarks(record))
     if record.stopped:
         yield f"Stopped   {record.stopped}"
@@ -327,13 +310,6 @@ def _heldout_lines(found: HeldoutFindings) -> Iterator[str]:
         f"Cost      {_calls(before.calls)} -> {_calls(after.calls)} calls and "
         f"{before.tokens:,.0f} -> {after.tokens:,.0f} tokens for each question"
     )
-
-
-def _finalists(chosen: Sequence[Finalist]) -> Iterator[str]:
-    for place, each in enumerate(chosen if len(chosen) > 1 else ()):
-        cost = f"{each.calls:.2f} calls, {each.tokens:,.0f} tokens"
-        line = f"{each.score:.2f} on {each.rows:,} scoring rows, {cost}: {each.file}"
-        yield f"{'' if place else 'Finalists':10}{line}"
 
 
 def _gain(found: HeldoutFindings) -> str:
