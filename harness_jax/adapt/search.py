@@ -68,10 +68,13 @@ class Search:
 
     @property
     def diagnosis(self) -> str:
-        """What the proposer said of the parent when it first wrote the leader."""
+        """What the proposer said of the parent, if it was the first to write the leader."""
         kept = digest(self.leader)
-        said = (c.diagnosis for each in self.rounds for c in each.candidates if c.harness == kept)
-        return next(said, "")
+        for record in self.played:
+            for each in record.candidates:
+                if each.harness == kept:
+                    return "" if record.number == _PORTFOLIO else each.diagnosis
+        return ""
 
     async def run(self, on_round: Callable[[], None]) -> None:
         """Runs and journals rounds, until `_next` finds a reason to stop or the budget ends."""

@@ -188,12 +188,14 @@ def test_a_perfect_score_ends_the_search_before_the_proposer_is_paid(tmp_path):
     assert result["all_heldout"] == {"score": 1, "questions": 40}
 
 
-def test_a_plateau_ends_it_and_more_rounds_go_on(adapt):
-    with models(lambda _: "NO CHANGE", copies_an_example) as server:
+def test_a_plateau_ends_it_and_more_rounds_go_on(adapt, tmp_path):
+    with models(lambda _: "All is well.\nNO CHANGE", copies_an_example) as server:
         result_of(*adapt(server, FEW_HELDOUT, rows=40))  # A proposer may join such a search.
         result = result_of(*adapt(server, "--rounds=5", proposer=True, rows=40))
         assert (result["ended"], result["rounds"], result["still_rising"]) == ("plateau", 3, False)
-        assert result_of(*adapt(server, "--rounds=6", proposer=True, rows=40))["rounds"] == 6
+        longer = harness_jax(*adapt(server, "--rounds=6", proposer=True, rows=40))
+    assert journal(tmp_path / "run", "result")[-1]["rounds"] == 6
+    assert "All is well" not in longer.stdout  # The proposer did not write the portfolio's winner.
 
 
 def test_it_says_when_the_last_round_still_gained(adapt, tmp_path):
