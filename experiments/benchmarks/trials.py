@@ -16,7 +16,7 @@ from absl import app, flags
 from harness_jax.chat import Sampling
 from harness_jax.harness.runner import TrialRunner
 from harness_jax.sandbox.pool import Sandbox
-from harness_jax.tasks.rows import TableTask
+from harness_jax.tasks.rows import ListTask
 from harness_jax.tasks.task import Question
 
 _TRIALS = flags.DEFINE_integer("trials", 10_000, "How many distinct trials to run.", lower_bound=1)
@@ -37,7 +37,7 @@ def resident_mb() -> float:
 
 
 async def measure(count: int) -> dict[str, float]:
-    task, memory = TableTask("echo", [], None), []
+    task, memory = ListTask("echo", [], None), []
     async with Sandbox() as sandbox:
         runner = TrialRunner(sandbox, None, Sampling())
         start = time.perf_counter()

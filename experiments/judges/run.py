@@ -35,7 +35,7 @@ from harness_jax.revise.reviser import Reviser
 from harness_jax.settings import EndpointSettings, Settings
 from harness_jax.settings.credit import AbseekerSettings, CreditSettings, DracoSettings
 from harness_jax.tasks.graders.judge import JudgeGrader
-from harness_jax.tasks.rows import TableTask
+from harness_jax.tasks.rows import ListTask
 from harness_jax.tasks.task import Question
 
 Case = dict[str, Any]
@@ -130,7 +130,7 @@ def _item(case: Case) -> Case:
 async def collect(cases: Case, model: StoredModel) -> Result:
     """Each harness adds two numbers. It was chosen on 2 + 3 and 4 + 4, and gets two fresh sums."""
     sums = [Question(f"{a} + {b}", str(a + b)) for a in range(2, 9) for b in range(3, 7)]
-    task = TableTask("sums", sums, "Give the sum.")
+    task = ListTask("sums", sums, "Give the sum.")
     chosen_on = [question for question in sums if question.text in ("2 + 3", "4 + 4")]
     used = [question.text for question in chosen_on]
     settings = replace(SETTINGS, questions=replace(SETTINGS.questions, scoring=2))

@@ -40,7 +40,7 @@ from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import Settings
 from harness_jax.tasks.graders import Comparison
 from harness_jax.tasks.graders.text import exact_match
-from harness_jax.tasks.rows import TableTask
+from harness_jax.tasks.rows import ListTask
 from harness_jax.tasks.script import ScriptTask
 from harness_jax.tasks.task import Question, StartingPoint, Task
 
@@ -234,7 +234,7 @@ async def _regrade(
     """The scores of each stored trial's answer under those of the graders that are built in."""
     rows = defaultdict(list)
     for task in tasks:
-        if isinstance(task, TableTask) or isinstance(getattr(task, "grader", None), Comparison):
+        if isinstance(task, ListTask) or isinstance(getattr(task, "grader", None), Comparison):
             for question in task.questions(None, 0):
                 rows[question.text, question.expected].append((task, question))
     all_matched = all(isinstance(task, ScriptTask) and not task.has_grader for task in tasks)

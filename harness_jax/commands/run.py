@@ -39,7 +39,7 @@ from harness_jax.settings.flags import check_count, require
 from harness_jax.tasks.constant import Constant, best_constant
 from harness_jax.tasks.graders.fields import describe_tallies, tally
 from harness_jax.tasks.load import task_file
-from harness_jax.tasks.rows import is_graded, splits_of, table_of
+from harness_jax.tasks.rows import RowsTask, is_graded, splits_of
 from harness_jax.tasks.task import Question, Split, StartingPoint, Task
 
 _FAILURES_SHOWN = 5
@@ -168,7 +168,7 @@ async def score_trials(
     trials = [_reported(t, counts and any_served) for t, counts in zip(trials, graded, strict=True)]
     scored = [q for q, trial in zip(questions, trials, strict=True) if trial.score is not None]
     places = (
-        question.item["place"] if table_of(task) else f"question {number}"
+        question.item["place"] if isinstance(task, RowsTask) else f"question {number}"
         for number, question in enumerate(questions, 1)
     )
     return RunResult(

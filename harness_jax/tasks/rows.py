@@ -47,7 +47,10 @@ class Reading:
 
 
 class RowsTask:
-    """A user's table as a task, from a file or from memory, with the grader that they chose."""
+    """A user's table as a task, from a file or from memory, with the grader that they chose.
+
+    Its questions are in the order of `table.rows`.
+    """
 
     corpus: Corpus | None = None
 
@@ -198,7 +201,7 @@ class RowsTask:
         }
 
 
-class TableTask:
+class ListTask:
     """A list of ready questions as a task, graded by exact match."""
 
     corpus = None
@@ -219,14 +222,9 @@ class TableTask:
         return exact_match(question, answer)
 
 
-def table_of(task: Task) -> Table | None:
-    """The task's table, if it has one. Its rows are in the order of `task.questions`."""
-    return task.table if isinstance(task, RowsTask) else None
-
-
 def splits_of(task: Task) -> ListSplits | None:
     """The task's splits, or None if it is not a fixed list of rows."""
-    return task.splits if isinstance(task, RowsTask | TableTask) else None
+    return task.splits if isinstance(task, RowsTask | ListTask) else None
 
 
 def is_graded(task: Task, question: Question) -> bool:

@@ -16,7 +16,7 @@ from harness_jax.formats.records import log_remarks
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.tasks.graders.text import is_stated
 from harness_jax.tasks.qa import tokens
-from harness_jax.tasks.rows import TableTask
+from harness_jax.tasks.rows import ListTask
 from harness_jax.tasks.task import Grade, Question, read_options
 
 MAX_RECORDS = 1_000_000
@@ -27,7 +27,7 @@ _SQUAD_ANSWERS = ("answers", "answers/text")
 _ANSWERS = ("short_answer", "answer", *_SQUAD_ANSWERS)  # GSM8K's `answer` is the whole working.
 
 
-class TfdsTask(TableTask):
+class TfdsTask(ListTask):
     """A data set of TensorFlow Datasets as a task."""
 
     def __init__(self, spec: str, description: str | None = None) -> None:

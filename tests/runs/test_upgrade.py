@@ -8,7 +8,7 @@ import pytest
 from harness_jax.commands.starts import contents
 from harness_jax.runs.folder import RunFolder
 from harness_jax.settings import Settings
-from harness_jax.tasks.rows import TableTask
+from harness_jax.tasks.rows import ListTask
 from harness_jax.tasks.task import Question, StartingPoint
 from tests.commands import journal
 from tests.runs.stored import assert_as_released
@@ -109,7 +109,7 @@ def test_a_list_of_questions_keeps_its_splits_though_its_config_names_none(tmp_p
 
     def heldout_and_contents(workdir):
         rows = [Question(f"Is {n // 2} even{'?!'[n % 2]}", "yes") for n in range(30)]
-        starts = {spec: StartingPoint(task := TableTask("rows", rows, None), "")}
+        starts = {spec: StartingPoint(task := ListTask("rows", rows, None), "")}
         found = asyncio.run(contents("adapt", str(workdir), starts, Settings(task=spec)))
         return {row.text for row in task.sample("heldout", 30, 0)}, found
 

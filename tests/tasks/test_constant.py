@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from harness_jax.tasks.constant import Constant, best_constant
-from harness_jax.tasks.rows import TableTask
+from harness_jax.tasks.rows import ListTask
 from harness_jax.tasks.task import Grade, Question
 from tests.tasks.rows import load
 
@@ -29,7 +29,7 @@ def best(task, questions):
 
 def test_the_commonest_answer_wins_under_exact_match_whatever_its_case():
     questions = rows(["no"] * 3 + ["Yes", "yes", "YES", "yes ", "a", "b", "c"])
-    found = best(TableTask("rows", questions, None), questions)
+    found = best(ListTask("rows", questions, None), questions)
     assert (found.answer.strip().lower(), found.score, found.strict) == ("yes", 0.4, 0.4)
 
 

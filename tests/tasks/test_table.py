@@ -5,7 +5,7 @@ import pytest
 
 from harness_jax.errors import InputError
 from harness_jax.formats.table import question_text
-from harness_jax.tasks.rows import is_graded, table_of
+from harness_jax.tasks.rows import is_graded
 from tests.tasks.rows import SUFFIXES, load, pairs, write
 
 SPLITS = ("feedback", "scoring", "heldout")
@@ -70,8 +70,8 @@ def test_rows_without_answers_keep_their_columns_and_order(tmp_path):
         tmp_path / "rows.csv", ("Id", "question", "answer"), ("07", "b", ""), (), (8, "a", 1)
     )
     task = load(path, unanswered=True)
-    assert table_of(task).columns == ("Id", "question", "answer")
-    assert [row["Id"] for row in table_of(task).rows] == ["07", "8"]
+    assert task.table.columns == ("Id", "question", "answer")
+    assert [row["Id"] for row in task.table.rows] == ["07", "8"]
     assert [is_graded(task, question) for question in task.questions(None, 0)] == [False, True]
     assert pairs([{"question": "q"}], unanswered=True, grader="numeric") == [("q", None)]
 
