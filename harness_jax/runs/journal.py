@@ -20,9 +20,11 @@ from harness_jax.runs.storage import in_use_error, names_in, write_whole
 logger = logging.getLogger(__name__)
 
 Record = dict[str, Any]
+_Segments = list[re.Match[str]]  # Their names, as `_SEGMENT` reads them.
 
 _SERIES = re.compile(r"host\d+")
-_SEGMENT = re.compile(r"(\d{8})-([\w.-]+)\.json")
+_SEGMENT = re.compile(r"(?P<number>\d{8})-(?P<kind>[\w.-]+)\.json")
+_TORN = "The journal's last record, %s, was torn. Going on from the one before."
 _ADVICE = "Restore it, or delete the segments from that one on to repeat their work."
 
 
@@ -35,19 +37,31 @@ class Entry(NamedTuple):
 
 
 class Journal:
-    """A run's records. It writes this host's series, and reads those of every host."""
+    """A run's records. One thread writes this host's series, and any may read every host's."""
 
     def __init__(self, path: epath.Path, hosts: Hosts = ONE_HOST) -> None:
-        self._path, self._is_primary = path, hosts.is_primary
-        self._own = Series(path / f"host{hosts.rank}")
+        self._path, self._own = path, path / f"host{hosts.rank}"
+        self._is_primary = hosts.is_primary
+        self._written: int | None = None  # The length of its own series, once that is needed.
 
     def __len__(self) -> int:
-        return sum(map(len, self._series()))
+        return sum(len(_segments(series)) for series in self._series())
 
     def append(self, kind: str, /, **fields: Any) -> None:
-        """Writes one record, unless the process is being stopped."""
+        """Writes one record, unless the process is being stopped.
+
+        Its fields must be strict JSON: a missing number is None, not NaN.
+        """
         hold_if_stopping()
-        self._own.append(kind, **fields)
+        if self._written is None:
+            self._written = len(_segments(self._own))
+        name = f"{self._written:08d}-{kind}.json"
+        if not _SEGMENT.fullmatch(name):
+            raise ValueError(f"A record's kind becomes part of a file name, and {kind!r} cannot.")
+        if (self._own / name).exists():  # Where there are no locks, nothing else would tell.
+            raise in_use_error(self._own)
+        write_whole(self._own / name, f"{json.dumps(fields, allow_nan=False)}\n".encode())
+        self._written += 1
 
     def append_once(self, kind: str, /, **fields: Any) -> None:
         """Writes a record that every host has. Only host 0 does, so such records have an order."""
@@ -60,91 +74,61 @@ class Journal:
 
     def entries(self, *kinds: str) -> Iterator[Entry]:
         """The records of those kinds, in the order of `read`, without the withdrawn ones."""
-        every = self._series()
-        withdrawals = (entry for series in every for entry in series.entries("withdrawal"))
+        listed = {series: _segments(series) for series in self._series()}
+        withdrawals = _entries(listed, ["withdrawal"])
         gone = {name for entry in withdrawals for name in entry.fields["names"]}
-        for series in every:
-            yield from (entry for entry in series.entries(*kinds) if entry.name not in gone)
+        yield from (entry for entry in _entries(listed, kinds) if entry.name not in gone)
 
     def withdraw(self, names: Collection[str]) -> None:
         """Marks these segments' work as not done, so that a resume repeats it. Their files stay."""
         self.append("withdrawal", names=list(names))
 
     def set_aside_torn(self) -> None:
-        """Sets aside each series' torn end. Call it with the folder locked, before any append."""
+        """Renames each series' unreadable end, which a power cut or a broken copy leaves.
+
+        Call it with the folder locked, before any append.
+        """
         for series in self._series():
-            series.set_aside_torn()
+            for segment in reversed(_segments(series)):
+                if _parse(path := series / segment.string) is not None:
+                    break
+                write_whole(path.with_suffix(".torn"), path.read_bytes())
+                path.unlink()
+                logger.warning(_TORN, path)
 
-    def _series(self) -> list["Series"]:
-        return [Series(self._path / n) for n in names_in(self._path) if _SERIES.fullmatch(n)]
+    def _series(self) -> list[epath.Path]:
+        return [self._path / name for name in names_in(self._path) if _SERIES.fullmatch(name)]
 
 
-class Series:
-    """One host's segments, for one writing thread and any number of readers."""
-
-    def __init__(self, path: epath.Path) -> None:
-        self._path = path
-        self._length: int | None = None
-
-    def __len__(self) -> int:
-        return len(self._segments())
-
-    def append(self, kind: str, /, **fields: Any) -> None:
-        """Writes one record. Its fields must be strict JSON: a missing number is None, not NaN."""
-        if self._length is None:
-            self._length = len(self)
-        name = f"{self._length:08d}-{kind}.json"
-        if not _SEGMENT.fullmatch(name):
-            raise ValueError(f"A record's kind becomes part of a file name, and {kind!r} cannot.")
-        if (self._path / name).exists():  # Where there are no locks, nothing else would tell.
-            raise in_use_error(self._path)
-        write_whole(self._path / name, f"{json.dumps(fields, allow_nan=False)}\n".encode())
-        self._length += 1
-
-    def entries(self, *kinds: str) -> Iterator[Entry]:
-        """The records of those kinds, oldest first. A torn last one is left out."""
-        segments = self._segments()
-        for segment in segments:
-            if segment[2] not in kinds:
-                continue
-            path = self._path / segment.string
-            if (fields := _parse(path)) is not None:
-                yield Entry(f"{self._path.name}/{segment.string}", segment[2], fields)
+def _entries(listed: dict[epath.Path, _Segments], kinds: Collection[str]) -> Iterator[Entry]:
+    """The records of those kinds in each series, oldest first. A torn last one is left out."""
+    for series, segments in listed.items():
+        for segment in (each for each in segments if each["kind"] in kinds):
+            if (fields := _parse(path := series / segment.string)) is not None:
+                yield Entry(f"{series.name}/{path.name}", segment["kind"], fields)
             elif segment is not segments[-1]:
                 raise InputError(f"The journal segment {path} is damaged. {_ADVICE}")
 
-    def set_aside_torn(self) -> None:
-        """Renames the unreadable segments at the end, which a power cut or a broken copy leaves."""
-        for segment in reversed(self._segments()):
-            path = self._path / segment.string
-            if _parse(path) is not None:
-                return
-            write_whole(path.with_suffix(".torn"), path.read_bytes())
-            path.unlink()
-            logger.warning(
-                "The journal's last record, %s, was torn. Going on from the one before.", path
+
+def _segments(series: epath.Path) -> _Segments:
+    """One host's segments in order, checked to be numbered without gaps or repeats."""
+
+    def listed() -> _Segments:
+        return list(filter(None, map(_SEGMENT.fullmatch, names_in(series))))
+
+    segments = listed()
+    if segments and (last := int(segments[-1]["number"])) >= len(segments):
+        # A listing that is made while another host writes may skip a segment, but not twice.
+        segments = [segment for segment in listed() if int(segment["number"]) <= last]
+    for place, segment in enumerate(segments):
+        if int(segment["number"]) < place:
+            raise InputError(
+                f"Two commands wrote journal segment {segment['number']} in {series}. "
+                "Delete the segments from that one on to repeat their work."
             )
-
-    def _segments(self) -> list[re.Match[str]]:
-        """The segments' names in order, checked to be numbered without gaps or repeats."""
-        segments = self._listed()
-        if segments and (last := int(segments[-1][1])) >= len(segments):
-            # A listing that is made while another host writes may skip a segment, but not twice.
-            segments = [segment for segment in self._listed() if int(segment[1]) <= last]
-        for number, segment in enumerate(segments):
-            if int(segment[1]) < number:
-                raise InputError(
-                    f"Two commands wrote journal segment {segment[1]} in {self._path}. "
-                    "Delete the segments from that one on to repeat their work."
-                )
-            if int(segment[1]) > number:
-                raise InputError(
-                    f"Journal segment {number:08d} is gone from {self._path}. {_ADVICE}"
-                )
-        return segments
-
-    def _listed(self) -> list[re.Match[str]]:
-        return [segment for name in names_in(self._path) if (segment := _SEGMENT.fullmatch(name))]
+        if int(segment["number"]) > place:
+            raise InputError(f"Journal segment {place:08d} is gone from {series}. {_ADVICE}")
+    return segments
 
 
 def _parse(segment: epath.Path) -> Record | None:
