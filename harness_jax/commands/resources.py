@@ -121,9 +121,8 @@ async def open_run(
         folder = open_workdir(workdir, command, settings, inputs, hosts, judged="judge" in found)
         stack.enter_context(folder.in_use())
         keep_date(found, folder.path, hosts)
-        upgrade.withdraw_provider_failures(folder)
         tasks = [start.task for start in starts.values()]
-        await upgrade.withdraw_changed_grades(folder, functools.partial(_regrade, tasks, sandbox))
+        await upgrade.withdraw_wrong_scores(folder, functools.partial(_regrade, tasks, sandbox))
         hosts.barrier()
         for number, task in enumerate(rows_tasks(starts.values()), 1):
             name = "splits.jsonl" if number == 1 else f"splits-{number}.jsonl"

@@ -118,51 +118,36 @@ def is_failed_reply(cached: Record) -> bool:
     return "turn" in cached and not cached["text"]
 
 
-def withdraw_provider_failures(folder: RunFolder) -> None:
-    """Withdraws the records in which the release scored a provider's failure as a wrong answer."""
-    if "solver" in folder.config.get("urls", ()) and folder.hosts.is_primary:
-        wrong = [entry for entry, trial in _released_trials(folder) if _met_failure(trial)]
-        _withdraw(folder, wrong, "the provider's failures")
-
-
-async def withdraw_changed_grades(folder: RunFolder, regrade: Regrader) -> None:
-    """Withdraws the records with an answer that its grader scores differently today."""
+async def withdraw_wrong_scores(folder: RunFolder, regrade: Regrader) -> None:
+    """Withdraws the release's records of a provider's failure, or of a grade that has changed."""
     if not folder.hosts.is_primary:
         return
-    graded = [(e, trial) for e, trial in _released_trials(folder) if trial["outcome"] == "ok"]
+    entries = list(folder.journal.entries(*_SCORED_KINDS.get(folder.command, ())))
+    # The trials that the release stored lack the key `refusal`.
+    trials = [(e, t) for e in entries for t in _trials_in(e.fields) if "refusal" not in t]
+    served = "solver" in folder.config.get("urls", ())
+    failed = [entry for entry, trial in trials if served and _met_failure(trial)]
+    graded = [(entry, trial) for entry, trial in trials if trial["outcome"] == "ok"]
     today = await regrade([trial for _, trial in graded]) if graded else []
-    wrong = [
+    changed = [
         entry
         for (entry, trial), scores in zip(graded, today, strict=True)
         if scores and trial["score"] not in scores
     ]
-    _withdraw(folder, wrong, "an earlier version's grader")
-
-
-def _withdraw(folder: RunFolder, wrong: Sequence[Entry], cause: str) -> None:
-    if wrong:
-        entries = _scored_entries(folder)
+    if wrong := failed + changed:
         folder.journal.withdraw([e.name for e in entries if _depends_on(e, wrong, folder.command)])
+        causes = {"the provider's failures": failed, "an earlier version's grader": changed}
+        cause = " and ".join(filter(causes.get, causes))
         logger.warning("Some stored scores came from %s. That work is scored again.", cause)
 
 
 def _depends_on(entry: Entry, wrong: Sequence[Entry], command: str) -> bool:
     """Whether a record is one of `wrong`, or was computed from one."""
     if command == "adapt":  # Each round builds on the last. Their replies are in the cache.
-        return entry.name >= wrong[0].name
+        return any(entry.name >= each.name for each in wrong)
     if command == "evaluate" and entry.kind in ("proposals", "round"):  # They cost no calls.
         return entry.fields["task"] in {e.fields["task"] for e in wrong if e.kind == "trials"}
     return entry.kind == "plan" or entry.name in {each.name for each in wrong}
-
-
-def _scored_entries(folder: RunFolder) -> list[Entry]:
-    return list(folder.journal.entries(*_SCORED_KINDS.get(folder.command, ())))
-
-
-def _released_trials(folder: RunFolder) -> Iterator[tuple[Entry, Record]]:
-    """The trials that the release stored, each with its record. They lack the key `refusal`."""
-    for entry in _scored_entries(folder):
-        yield from ((entry, t) for t in _trials_in(entry.fields) if "refusal" not in t)
 
 
 def _trials_in(value: object) -> Iterator[Record]:
