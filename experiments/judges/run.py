@@ -21,7 +21,7 @@ from harness_jax.audit.rubric import judge_item
 from harness_jax.chat import Completion, Feature, Message, Sampling, stable_hash
 from harness_jax.commands.resources import make_runner, make_sandbox
 from harness_jax.credit.abseeker import by_abseeker
-from harness_jax.credit.base import CreditContext
+from harness_jax.credit.base import CreditContext, CreditGroup
 from harness_jax.credit.draco import by_draco
 from harness_jax.credit.signals import JsonJudge
 from harness_jax.endpoint.model import Endpoint, split_spec
@@ -164,8 +164,9 @@ async def draco(cases: Case, model: StoredModel) -> Result:
     result, context = Result(), CreditContext(judge=model, judge_sampling=SAMPLING)
     for group in cases["attempts"]:
         episodes = tuple(_episode(case["steps"]) for case in group["episodes"])
+        problem = Problem("", group["task"])
         try:
-            credits = await by_draco(Problem("", group["task"]), episodes, context, CREDIT)
+            credits = await by_draco(CreditGroup(problem, episodes, context, CREDIT))
         except UnavailableError:
             credits = [[] for _ in episodes]
         for case, turns in zip(group["episodes"], credits, strict=True):
@@ -182,7 +183,7 @@ async def abseeker(cases: Case, model: StoredModel) -> Result:
         episode = _episode([*steps, ("Answer: unknown", "")])
         problem = Problem("", search["question"], gold=search["gold"])
         try:
-            (turns,) = await by_abseeker(problem, (episode,), context, CREDIT)
+            (turns,) = await by_abseeker(CreditGroup(problem, (episode,), context, CREDIT))
             weights = [round(float(turn.likelihood), 6) for turn in turns]
             answers = ["helps" if w > 1 else "harms" if w < 1 else "neither" for w in weights]
         except UnavailableError:

@@ -14,10 +14,9 @@ from harness_jax.advantages import (
     sigmoid,
     z_across,
 )
-from harness_jax.agents.environment import Problem
 from harness_jax.chat import stable_hash
 from harness_jax.concurrency import map_concurrently
-from harness_jax.credit.base import Credit, CreditContext, Credits, by_turn, rewards, succeeded
+from harness_jax.credit.base import Credit, CreditGroup, Credits, by_turn, succeeded
 from harness_jax.credit.signals import (
     TEXT,
     JsonJudge,
@@ -29,8 +28,6 @@ from harness_jax.credit.signals import (
     read_list,
     steps_for_judge,
 )
-from harness_jax.episode import Group
-from harness_jax.settings.credit import CreditSettings
 
 _VALUES = {
     "found": 0.8,
@@ -98,13 +95,12 @@ _STEP = JudgePrompt(
 )
 
 
-async def by_abseeker(
-    problem: Problem, group: Group, context: CreditContext, settings: CreditSettings
-) -> Credits:
+async def by_abseeker(group: CreditGroup) -> Credits:
     """Has the judge work back from the answer to clues, and then name each step's events."""
+    problem, episodes, context = group.problem, group.episodes, group.context
     assert context.judge
     judge = JsonJudge(context.judge, context.judge_sampling, context)
-    form, discount = settings.abseeker.form, settings.abseeker.discount
+    form, discount = group.settings.abseeker.form, group.settings.abseeker.discount
     released = form == "released"  # It has the reward in the place of the last step's score.
     case: dict[str, Any] = {"question": problem.instruction, "answer": problem.gold}
     clues = await _find_clues(case, judge)
@@ -117,7 +113,7 @@ async def by_abseeker(
 
     async def examine(place: tuple[int, int]) -> _Events | None:
         i, t = place
-        shown = steps_for_judge(group[i].steps[: t + 1], settings.excerpt_chars)
+        shown = steps_for_judge(episodes[i].steps[: t + 1], group.settings.excerpt_chars)
         for each in shown:
             del each["number"]  # A small judge takes it for a clue's.
         *earlier, step = shown
@@ -129,23 +125,23 @@ async def by_abseeker(
             schema,
         )
 
-    steps = [(i, t) for i, each in enumerate(group) for t in range(len(each.steps) - released)]
+    steps = [(i, t) for i, each in enumerate(episodes) for t in range(len(each.steps) - released)]
     examined = await map_concurrently(len(steps), examine, steps)
     if steps and all(events is None for events in examined):
         raise judge.unavailable("score for any step")
-    scores: list[list[float]] = [[] for _ in group]
-    known: list[set[object]] = [set() for _ in group]
+    scores: list[list[float]] = [[] for _ in episodes]
+    known: list[set[object]] = [set() for _ in episodes]
     for (i, t), events in zip(steps, examined, strict=True):
         counts = {name: len(items) for name, items in (events or {}).items()}
         if events:  # A small judge goes on reporting a clue at each later step.
             counts["found"] = len(events["found"] - known[i])
             known[i] |= events["found"]
-        answer = "right_answer" if succeeded(group[i]) else "wrong_answer"
-        scores[i].append(step_score({**counts, answer: t == len(group[i].steps) - 1}))
+        answer = "right_answer" if succeeded(episodes[i]) else "wrong_answer"
+        scores[i].append(step_score({**counts, answer: t == len(episodes[i].steps) - 1}))
     if form == "sft":
         return [[Credit(0.0, float(weight)) for weight in sft_weights(row)] for row in scores]
     if released:
-        return by_turn(abseeker_released(rewards(group), scores, discount))
+        return by_turn(abseeker_released(group.rewards, scores, discount))
     return by_turn(abseeker(scores, discount))
 
 

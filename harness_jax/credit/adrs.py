@@ -16,20 +16,10 @@ from harness_jax.advantages import (
     step_returns,
     visits_by_key,
 )
-from harness_jax.agents.environment import Problem
-from harness_jax.credit.base import (
-    Credit,
-    CreditContext,
-    Credits,
-    by_turn,
-    rewards,
-    rewards_differ,
-    states,
-)
+from harness_jax.credit.base import Credit, CreditGroup, Credits, by_turn
 from harness_jax.credit.gigpo import gigpo
-from harness_jax.credit.signals import logprob_gaps, score_turns, with_skills
-from harness_jax.episode import Group
-from harness_jax.settings.credit import AdrsSettings, CreditSettings
+from harness_jax.credit.signals import logprob_gaps, score_turns
+from harness_jax.settings.credit import AdrsSettings
 
 
 def adrs(teacher_rewards: Sequence[Array], settings: AdrsSettings) -> list[Array]:
@@ -90,22 +80,20 @@ def token_gates(gaps: Sequence[Array], settings: AdrsSettings) -> list[Array]:
     return [sigmoid(settings.sharpness * turn / spread) for turn in gaps]
 
 
-async def by_adrs(
-    problem: Problem, group: Group, context: CreditContext, settings: CreditSettings
-) -> Credits:
+async def by_adrs(group: CreditGroup) -> Credits:
     """GRPO's or GiGPO's advantages, plus the teacher's term in the updates where it acts."""
-    own, outcomes = settings.adrs, np.array(rewards(group), float)
-    acts = own.first_update <= context.update <= own.last_update and rewards_differ(group)
+    own, outcomes = group.settings.adrs, np.array(group.rewards, float)
+    acts = own.first_update <= group.context.update <= own.last_update and group.rewards_differ
     token_rewards: dict[tuple[int, int], Array] = {}
     if acts or own.level == "token":
-        token_rewards = await _teacher_rewards(problem, group, context, settings)
+        token_rewards = await _teacher_rewards(group)
     if own.level == "token":  # Under the other gates, a turn's rewards add up to 0.
         for (i, _), tokens in token_rewards.items():
             outcomes[i] += tokens.sum()
     advantages = group_advantages(outcomes)
-    base = [np.full(len(each.turns), a) for a, each in zip(advantages, group, strict=True)]
+    base = [np.full(len(each.turns), a) for a, each in zip(advantages, group.episodes, strict=True)]
     if own.level == "anchor":
-        base = gigpo(outcomes, states(group), settings.gigpo)
+        base = gigpo(outcomes, group.states, group.settings.gigpo)
     credits = by_turn(base)
     if acts and token_rewards:
         bonuses = adrs(list(token_rewards.values()), own)
@@ -114,24 +102,22 @@ async def by_adrs(
     return credits
 
 
-async def _teacher_rewards(
-    problem: Problem, group: Group, context: CreditContext, settings: CreditSettings
-) -> dict[tuple[int, int], Array]:
+async def _teacher_rewards(group: CreditGroup) -> dict[tuple[int, int], Array]:
     """rT by (episode, turn), for the turns whose scoring pass fits."""
-    own = settings.adrs
-    turns = [(i, k) for i, episode in enumerate(group) for k in range(len(episode.turns))]
-    scored = await score_turns(context.policy, with_skills(problem), group, context)
+    own = group.settings.adrs
+    turns = [(i, k) for i, episode in enumerate(group.episodes) for k in range(len(episode.turns))]
+    scored = await score_turns(group.context.policy, group, skills=True)
     teacher = {at: lT for at, lT in zip(turns, scored, strict=True) if lT is not None}
     logprobs = list(teacher.values())
     gates: list[Array] | Array
     if own.level == "token":
-        plain = await score_turns(context.reference, problem, group, context)
+        plain = await score_turns(group.context.reference, group)
         gaps = logprob_gaps(map(teacher.get, turns), plain)  # What fits with skills fits without.
         gates = token_gates([turn for turn in gaps if turn is not None], own)
     else:
         anchored = own.level == "anchor"
-        discount = settings.gigpo.discount if anchored else 1.0
-        returns = step_returns(rewards(group), states(group), discount)
-        keys = [group[i].steps[k].state if anchored else "" for i, k in teacher]
+        discount = group.settings.gigpo.discount if anchored else 1.0
+        returns = step_returns(group.rewards, group.states, discount)
+        keys = [group.episodes[i].steps[k].state if anchored else "" for i, k in teacher]
         gates = turn_gates(logprobs, [returns[i][k] for i, k in teacher], keys, own)
     return dict(zip(teacher, teacher_rewards(logprobs, gates, own), strict=True))

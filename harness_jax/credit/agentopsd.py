@@ -2,20 +2,10 @@
 
 import numpy as np
 
-from harness_jax.advantages import Array, Numbers, discounted, group_advantages, sigmoid, z_score
-from harness_jax.agents.environment import Problem
-from harness_jax.credit.base import (
-    CreditContext,
-    Credits,
-    by_grpo,
-    by_turn,
-    rewards,
-    rewards_differ,
-    success_rate,
-)
-from harness_jax.credit.signals import logprob_gaps, score_turns, with_skills
-from harness_jax.episode import Group
-from harness_jax.settings.credit import AgentopsdSettings, CreditSettings
+from harness_jax.advantages import Array, Numbers, discounted, sigmoid, z_score
+from harness_jax.credit.base import CreditGroup, Credits, by_grpo, by_turn
+from harness_jax.credit.signals import logprob_gaps, score_turns
+from harness_jax.settings.credit import AgentopsdSettings
 
 
 def agentopsd(
@@ -44,17 +34,15 @@ def beliefs(success_rate: float, evidence: Numbers, discount: float) -> Array:
     return np.clip(sigmoid(np.log(prior / (1 - prior)) + totals), 1e-6, 1 - 1e-6)
 
 
-async def by_agentopsd(
-    problem: Problem, group: Group, context: CreditContext, settings: CreditSettings
-) -> Credits:
+async def by_agentopsd(group: CreditGroup) -> Credits:
     """Takes the evidence from the policy, which scores its turns with and without the skills."""
-    if not rewards_differ(group):
-        return await by_grpo(problem, group, context, settings)
-    teacher = await score_turns(context.policy, with_skills(problem), group, context)
-    student = await score_turns(context.policy, problem, group, context)
+    if not group.rewards_differ:
+        return await by_grpo(group)
+    teacher = await score_turns(group.context.policy, group, skills=True)
+    student = await score_turns(group.context.policy, group)
     evidence = (0.0 if gaps is None else gaps.sum() for gaps in logprob_gaps(teacher, student))
-    rate = success_rate(group)
+    rate, own = group.success_rate, group.settings.agentopsd
     return by_turn(
-        agentopsd(a, rate, [next(evidence) for _ in episode.turns], settings.agentopsd)
-        for a, episode in zip(group_advantages(rewards(group)), group, strict=True)
+        agentopsd(a, rate, [next(evidence) for _ in episode.turns], own)
+        for a, episode in zip(group.advantages, group.episodes, strict=True)
     )

@@ -49,6 +49,38 @@ class CreditContext:
     spent: Counter[str] = field(default_factory=Counter)  # Each is logged as `cost/NAME`.
 
 
+@dataclass(frozen=True)
+class CreditGroup:
+    """What a method is given: the episodes of one group that have a reward, and all it may use."""
+
+    problem: Problem
+    episodes: Group
+    context: CreditContext
+    settings: CreditSettings
+
+    @property
+    def rewards(self) -> list[float]:
+        return [episode.reward or 0.0 for episode in self.episodes]
+
+    @property
+    def advantages(self) -> Array:
+        """GRPO's A_i."""
+        return group_advantages(self.rewards)
+
+    @property
+    def rewards_differ(self) -> bool:
+        """Whether any A_i is not 0. If none is, a method that rescales A_i can skip its passes."""
+        return len(set(self.rewards)) > 1
+
+    @property
+    def states(self) -> list[list[str]]:
+        return [[step.state for step in episode.steps] for episode in self.episodes]
+
+    @property
+    def success_rate(self) -> float:
+        return sum(map(succeeded, self.episodes)) / len(self.episodes)
+
+
 def by_turn(advantages: Iterable[Numbers]) -> Credits:
     """Credits with one advantage for each turn of each episode."""
     return [[Credit(float(advantage)) for advantage in row] for row in advantages]
@@ -59,31 +91,12 @@ def turn_count(episode: Episode) -> int:
     return len(episode.turns or episode.steps)
 
 
-def rewards(group: Group) -> list[float]:
-    return [episode.reward for episode in group if episode.reward is not None]
-
-
-def states(group: Group) -> list[list[str]]:
-    return [[step.state for step in episode.steps] for episode in group]
-
-
 def succeeded(episode: Episode) -> bool:
     """Whether the verifier passed it. Only without a verdict does the reward decide."""
     return episode.passed if episode.verdict else (episode.reward or 0) >= 1
 
 
-def success_rate(group: Group) -> float:
-    return sum(map(succeeded, group)) / len(group)
-
-
-def rewards_differ(group: Group) -> bool:
-    """Whether any A_i is not 0. If none is, a method that only rescales A_i can skip its passes."""
-    return len(set(rewards(group))) > 1
-
-
-async def by_grpo(
-    problem: Problem, group: Group, context: CreditContext, settings: CreditSettings
-) -> Credits:
+async def by_grpo(group: CreditGroup) -> Credits:
     """GRPO (arXiv 2402.03300): A_it = A_i = (R_i - mean R) / (std R + 1e-6)."""
-    advantages = group_advantages(rewards(group))
-    return by_turn([a] * turn_count(each) for a, each in zip(advantages, group, strict=True))
+    pairs = zip(group.advantages, group.episodes, strict=True)
+    return by_turn([a] * turn_count(episode) for a, episode in pairs)

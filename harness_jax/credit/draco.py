@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from harness_jax.advantages import Array, Numbers, Rows, group_advantages
-from harness_jax.agents.environment import Problem
 from harness_jax.concurrency import map_concurrently
-from harness_jax.credit.base import LEFT_OUT, CreditContext, Credits, by_turn
+from harness_jax.credit.base import LEFT_OUT, CreditGroup, Credits, by_turn
 from harness_jax.credit.signals import (
     TEXT,
     JsonJudge,
@@ -23,8 +22,7 @@ from harness_jax.credit.signals import (
     read_list,
     steps_for_judge,
 )
-from harness_jax.episode import Episode, Group
-from harness_jax.settings.credit import CreditSettings
+from harness_jax.episode import Episode
 
 
 @dataclass(frozen=True)
@@ -99,41 +97,40 @@ _PASSED = {"PASS": True, "PASSED": True, "FAIL": False, "FAILED": False}
 _INAPPLICABLE = ("NA", "NOTAPPLICABLE")
 
 
-async def by_draco(
-    problem: Problem, group: Group, context: CreditContext, settings: CreditSettings
-) -> Credits:
+async def by_draco(group: CreditGroup) -> Credits:
     """Has the judge write a rubric for the group, and mark each episode against it."""
+    episodes, context, settings = group.episodes, group.context, group.settings
     own = settings.draco
     model = context.player.policy if own.self_judge and context.player else context.judge
     assert model
     judge = JsonJudge(model, replace(context.judge_sampling, temperature=own.temperature), context)
-    attempts = [steps_for_judge(episode.steps, settings.excerpt_chars) for episode in group]
-    rubric = await _rubric(problem.instruction, attempts, own.criteria, judge)
+    attempts = [steps_for_judge(episode.steps, settings.excerpt_chars) for episode in episodes]
+    rubric = await _rubric(group.problem.instruction, attempts, own.criteria, judge)
     criteria = [{"number": n, "text": text} for n, text in enumerate(rubric, 1)]
 
     async def vote(ballot: tuple[int, int]) -> dict[int, Ruling] | None:
         steps = attempts[ballot[0]]
         return await judge.ask(
             _VERDICTS,
-            {"task": problem.instruction, "criteria": criteria, "steps": steps},
+            {"task": group.problem.instruction, "criteria": criteria, "steps": steps},
             lambda reply: _rulings(reply, len(rubric), len(steps)),
             (context.key, ballot),
             _verdicts_schema(len(rubric), len(steps)),
         )
 
     count = _SELF_VOTES if own.self_judge else 1
-    ballots = [(i, n) for i in range(len(group)) for n in range(count)]
+    ballots = [(i, n) for i in range(len(episodes)) for n in range(count)]
     cast = await map_concurrently(len(ballots), vote, ballots)
     rulings = {}
-    for i in range(len(group)):
+    for i in range(len(episodes)):
         votes = [each for each in cast[i * count : (i + 1) * count] if each is not None]
         if len(votes) == count:
             rulings[i] = combine_votes(votes)
     if not rulings:
         raise judge.unavailable("verdicts on any episode")
-    advantages = draco(list(rulings.values()), [_lengths(group[i]) for i in rulings])
+    advantages = draco(list(rulings.values()), [_lengths(episodes[i]) for i in rulings])
     credits = dict(zip(rulings, by_turn(advantages), strict=True))
-    return [credits.get(i, [LEFT_OUT] * len(each.steps)) for i, each in enumerate(group)]
+    return [credits.get(i, [LEFT_OUT] * len(each.steps)) for i, each in enumerate(episodes)]
 
 
 def combine_votes(votes: Sequence[Mapping[int, Ruling]]) -> dict[int, Ruling]:

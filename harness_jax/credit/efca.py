@@ -5,12 +5,11 @@ import re
 import numpy as np
 
 from harness_jax.advantages import Array, Numbers, Rows, States, step_returns
-from harness_jax.agents.environment import Offers, Problem
-from harness_jax.credit.base import CreditContext, Credits, by_turn, rewards, states
+from harness_jax.agents.environment import Offers
+from harness_jax.credit.base import CreditGroup, Credits, by_turn
 from harness_jax.credit.gigpo import anchored
-from harness_jax.episode import Group
 from harness_jax.errors import InputError
-from harness_jax.settings.credit import CreditSettings, EfcaSettings, GigpoSettings
+from harness_jax.settings.credit import EfcaSettings, GigpoSettings
 
 
 def efca(
@@ -40,16 +39,15 @@ def weights(feedback: Numbers, settings: EfcaSettings) -> Array:
     return np.maximum(0, 1 + settings.weight * (np.asarray(feedback, float) + history))
 
 
-async def by_efca(
-    problem: Problem, group: Group, context: CreditContext, settings: CreditSettings
-) -> Credits:
+async def by_efca(group: CreditGroup) -> Credits:
     """Reads each observation's feedback with the environment's patterns."""
-    signs = [[feedback(step.observation, context.offers) for step in each.steps] for each in group]
+    offers, settings = group.context.offers, group.settings
+    signs = [[feedback(step.observation, offers) for step in each.steps] for each in group.episodes]
     try:
-        return by_turn(efca(rewards(group), states(group), signs, settings.efca, settings.gigpo))
+        return by_turn(efca(group.rewards, group.states, signs, settings.efca, settings.gigpo))
     except ValueError as error:
         raise InputError(
-            f"credit.method=efca needs rewards of at least 0, and on {problem.name} {error}. "
+            f"credit.method=efca needs rewards of at least 0, and on {group.problem.name} {error}. "
             "Choose another reward or another method."
         ) from None
 

@@ -1,10 +1,8 @@
 """GiGPO (arXiv 2505.10978): turns that start from the same state are also compared."""
 
 from harness_jax.advantages import Array, Numbers, Rows, States, step_returns, z_score, z_within
-from harness_jax.agents.environment import Problem
-from harness_jax.credit.base import CreditContext, Credits, by_turn, rewards, states
-from harness_jax.episode import Group
-from harness_jax.settings.credit import CreditSettings, GigpoSettings
+from harness_jax.credit.base import CreditGroup, Credits, by_turn
+from harness_jax.settings.credit import GigpoSettings
 
 
 def gigpo(rewards: Numbers, states: States, settings: GigpoSettings) -> list[Array]:
@@ -21,7 +19,5 @@ def anchored(
     return [a + settings.weight * step for a, step in zip(outcomes, steps, strict=True)]
 
 
-async def by_gigpo(
-    problem: Problem, group: Group, context: CreditContext, settings: CreditSettings
-) -> Credits:
-    return by_turn(gigpo(rewards(group), states(group), settings.gigpo))
+async def by_gigpo(group: CreditGroup) -> Credits:
+    return by_turn(gigpo(group.rewards, group.states, group.settings.gigpo))

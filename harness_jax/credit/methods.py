@@ -11,7 +11,15 @@ from harness_jax.agents.environment import Offers, Problem
 from harness_jax.credit.abseeker import by_abseeker
 from harness_jax.credit.adrs import by_adrs
 from harness_jax.credit.agentopsd import by_agentopsd
-from harness_jax.credit.base import LEFT_OUT, Credit, CreditContext, Credits, by_grpo, turn_count
+from harness_jax.credit.base import (
+    LEFT_OUT,
+    Credit,
+    CreditContext,
+    CreditGroup,
+    Credits,
+    by_grpo,
+    turn_count,
+)
 from harness_jax.credit.draco import by_draco
 from harness_jax.credit.efca import by_efca
 from harness_jax.credit.gigpo import by_gigpo
@@ -49,7 +57,7 @@ SIGNALS = {
 class CreditMethod:
     """A function that assigns credit to a group, and the signals that it needs."""
 
-    credit: Callable[[Problem, Group, CreditContext, CreditSettings], Awaitable[Credits]]
+    credit: Callable[[CreditGroup], Awaitable[Credits]]
     signals: tuple[str, ...] = ()  # Names in `SIGNALS`.
     optional: Callable[[CreditSettings], list[str]] = lambda _: []  # Those that settings may add.
 
@@ -90,25 +98,24 @@ def load_own_method(settings: CreditSettings) -> Callable[..., Any] | None:
     return None if spec in METHODS else load_plugin("credit.method", spec, "group")
 
 
-async def _by_own_method(
-    problem: Problem, group: Group, context: CreditContext, settings: CreditSettings
-) -> Credits:
+async def _by_own_method(group: CreditGroup) -> Credits:
     """Calls the user's function, and checks that it gave advantages of the group's shape."""
-    function, name = context.own_method, f"credit.method={settings.method}"
+    function, episodes = group.context.own_method, group.episodes
     assert function
-    extra = {"problem": problem} if "problem" in inspect.signature(function).parameters else {}
+    name = f"credit.method={group.settings.method}"
+    parameters = inspect.signature(function).parameters
     try:
-        rows = function(group, **extra)
+        rows = function(episodes, **({"problem": group.problem} if "problem" in parameters else {}))
         rows = await rows if inspect.isawaitable(rows) else rows
     except UnavailableError:
         raise
     except Exception as error:
         raise InputError(f"{name} raised {error!r}. Fix it, and resume.") from error
     try:
-        return [_as_credits(row, episode) for row, episode in zip(rows, group, strict=True)]
+        return [_as_credits(row, episode) for row, episode in zip(rows, episodes, strict=True)]
     except (TypeError, ValueError):
         raise InputError(
-            f"{name} gave {rows!r:.200} for episodes of {[*map(turn_count, group)]} turns. For "
+            f"{name} gave {rows!r:.200} for episodes of {[*map(turn_count, episodes)]} turns. For "
             "each episode return a finite number, or a list with an entry for each turn. An entry "
             "is a number, or one for each token."
         ) from None
@@ -143,7 +150,7 @@ async def assign(
     kept = {i: e for i, e in enumerate(group) if e.reward is not None and turn_count(e)}
     credits = [[LEFT_OUT] * turn_count(episode) for episode in group]
     if kept:
-        rows = await method.credit(problem, tuple(kept.values()), context, settings)
+        rows = await method.credit(CreditGroup(problem, tuple(kept.values()), context, settings))
         for i, row in zip(kept, rows, strict=True):
             credits[i] = _penalised(row, group[i], settings)
     return credits

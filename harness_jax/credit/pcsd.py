@@ -5,11 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from harness_jax.advantages import Array, Numbers, sigmoid
-from harness_jax.agents.environment import Problem
-from harness_jax.credit.base import CreditContext, Credits, by_grpo
-from harness_jax.credit.signals import logprob_gaps, score_turns, with_skills
-from harness_jax.episode import Group
-from harness_jax.settings.credit import CreditSettings, PcsdSettings
+from harness_jax.credit.base import CreditGroup, Credits, by_grpo
+from harness_jax.credit.signals import logprob_gaps, score_turns
+from harness_jax.settings.credit import PcsdSettings
 
 _EPSILON = 1e-8
 
@@ -53,15 +51,13 @@ def _mean(windows: Array, decay: float) -> Array:
     return np.nansum(weights * windows, axis=1) / weights.sum(axis=1)
 
 
-async def by_pcsd(
-    problem: Problem, group: Group, context: CreditContext, settings: CreditSettings
-) -> Credits:
+async def by_pcsd(group: CreditGroup) -> Credits:
     """GRPO's advantages, with likelihood weights from the reference model that is shown skills."""
-    teacher = await score_turns(context.reference, with_skills(problem), group, context)
-    student = await score_turns(context.policy, problem, group, context)
+    teacher = await score_turns(group.context.reference, group, skills=True)
+    student = await score_turns(group.context.policy, group)
     weights = (
-        0.0 if gaps is None else pcsd(gaps, settings.pcsd)
+        0.0 if gaps is None else pcsd(gaps, group.settings.pcsd)
         for gaps in logprob_gaps(teacher, student)
     )
-    credits = await by_grpo(problem, group, context, settings)
+    credits = await by_grpo(group)
     return [[replace(credit, likelihood=next(weights)) for credit in row] for row in credits]

@@ -11,10 +11,8 @@ from harness_jax.advantages import (
     visits_by_key,
     z_within,
 )
-from harness_jax.agents.environment import Problem
-from harness_jax.credit.base import CreditContext, Credits, by_turn, rewards, states, success_rate
-from harness_jax.episode import Group
-from harness_jax.settings.credit import CreditSettings, PgpoSettings
+from harness_jax.credit.base import CreditGroup, Credits, by_turn
+from harness_jax.settings.credit import PgpoSettings
 
 
 def pgpo(
@@ -37,7 +35,5 @@ def potential_gains(rewards: Numbers, returns: Rows, states: States) -> list[Arr
     return [np.diff(row) for row in potentials]
 
 
-async def by_pgpo(
-    problem: Problem, group: Group, context: CreditContext, settings: CreditSettings
-) -> Credits:
-    return by_turn(pgpo(rewards(group), states(group), success_rate(group), settings.pgpo))
+async def by_pgpo(group: CreditGroup) -> Credits:
+    return by_turn(pgpo(group.rewards, group.states, group.success_rate, group.settings.pgpo))

@@ -27,8 +27,8 @@ from harness_jax.chat import (
     valid_text,
 )
 from harness_jax.concurrency import map_concurrently
-from harness_jax.credit.base import CreditContext
-from harness_jax.episode import Group, Step
+from harness_jax.credit.base import CreditContext, CreditGroup
+from harness_jax.episode import Step
 from harness_jax.errors import BadRequestError, InputError, UnavailableError
 from harness_jax.harness.report import excerpt
 from harness_jax.judge import UnreadableReplyError, ask_judge, last_object
@@ -87,15 +87,16 @@ async def run_passes(
 
 
 async def score_turns(
-    scorer: Scorer | None, problem: Problem, group: Group, context: CreditContext
+    scorer: Scorer | None, group: CreditGroup, skills: bool = False
 ) -> Iterator[Array | None]:
     """The log-probabilities of each turn's sampled ids, after what led to them, in one list."""
+    problem = with_skills(group.problem) if skills else group.problem
     passes = [
         ScoringPass(conversation(problem, episode.steps[:k]), turn.token_ids)
-        for episode in group
+        for episode in group.episodes
         for k, turn in enumerate(episode.turns)
     ]
-    return await run_passes(scorer, passes, context)
+    return await run_passes(scorer, passes, group.context)
 
 
 def with_skills(problem: Problem) -> Problem:

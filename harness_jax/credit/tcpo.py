@@ -10,12 +10,11 @@ from statistics import fmean
 import numpy as np
 
 from harness_jax.advantages import Array, Numbers, Rows, visits_by_key, z_within
-from harness_jax.agents.environment import Problem
 from harness_jax.chat import stable_hash
 from harness_jax.concurrency import map_concurrently
-from harness_jax.credit.base import CreditContext, Credits, by_turn
-from harness_jax.episode import Episode, Group
-from harness_jax.settings.credit import CreditSettings, TcpoSettings
+from harness_jax.credit.base import CreditGroup, Credits, by_turn
+from harness_jax.episode import Episode
+from harness_jax.settings.credit import TcpoSettings
 
 TurnIndex = tuple[int, int]
 """An episode and a turn."""
@@ -79,34 +78,33 @@ def _best_before(scores: Numbers) -> Array:
     return np.maximum.accumulate(np.append(0.0, scores))[:-1]
 
 
-async def by_tcpo(
-    problem: Problem, group: Group, context: CreditContext, settings: CreditSettings
-) -> Credits:
+async def by_tcpo(group: CreditGroup) -> Credits:
     """Reads each turn's score, and samples other replies at the least likely eligible turns."""
-    scores = [_scores(episode) for episode in group]
+    episodes, context, own = group.episodes, group.context, group.settings.tcpo
+    scores = [_scores(episode) for episode in episodes]
     chosen: list[TurnIndex] = []
     # Episodes of one turn are each other's alternatives already.
-    if settings.tcpo.resampled and any(len(row) > 1 for row in scores):
-        turns = eligible(scores, settings.tcpo)
-        turns.sort(key=lambda at: fmean(group[at[0]].turns[at[1]].logprobs or [0.0]))
-        chosen = turns[: settings.tcpo.resampled]  # The most surprising.
+    if own.resampled and any(len(row) > 1 for row in scores):
+        turns = eligible(scores, own)
+        turns.sort(key=lambda at: fmean(episodes[at[0]].turns[at[1]].logprobs or [0.0]))
+        chosen = turns[: own.resampled]  # The most surprising.
 
     async def resample(request: tuple[TurnIndex, int]) -> float:
         assert context.player
         (i, k), _ = request
         player, key = replace(context.player, turns=1), stable_hash(context.key, "tcpo", request)
-        other = await player.rollout(problem, key, after=group[i].steps[:k])
+        other = await player.rollout(group.problem, key, after=episodes[i].steps[:k])
         tokens = sum(len(turn.token_ids) for turn in other.turns)
         context.spent.update(resampled_turns=1, resampled_tokens=tokens, verifications=1)
         return _scores(other)[-1]
 
-    requests = [(place, n) for place in chosen for n in range(settings.tcpo.alternatives)]
+    requests = [(place, n) for place in chosen for n in range(own.alternatives)]
     # No more attempts are open than the group itself had.
-    drawn = await map_concurrently(len(group), resample, requests)
+    drawn = await map_concurrently(len(episodes), resample, requests)
     alternatives: dict[TurnIndex, list[float]] = {place: [] for place in chosen}
     for (place, _), score in zip(requests, drawn, strict=True):
         alternatives[place].append(score)
-    return by_turn(tcpo(scores, alternatives, settings.tcpo))
+    return by_turn(tcpo(scores, alternatives, own))
 
 
 def _scores(episode: Episode) -> list[float]:

@@ -5,13 +5,13 @@ from itertools import islice
 
 import numpy as np
 
-from harness_jax.advantages import Array, Numbers, group_advantages
+from harness_jax.advantages import Array, Numbers
 from harness_jax.agents.environment import Problem
 from harness_jax.agents.runner import conversation
-from harness_jax.credit.base import CreditContext, Credits, by_turn, rewards
+from harness_jax.credit.base import CreditGroup, Credits, by_turn
 from harness_jax.credit.signals import ScoringPass, run_passes
-from harness_jax.episode import Group, Step
-from harness_jax.settings.credit import CreditSettings, TraceSettings
+from harness_jax.episode import Step
+from harness_jax.settings.credit import TraceSettings
 
 
 def trace(advantage: float, logprobs: Numbers, settings: TraceSettings) -> Array:
@@ -50,21 +50,19 @@ def gold_answer(problem: Problem, steps: Sequence[Step]) -> ScoringPass:
     return ScoringPass(conversation(problem, steps), space + problem.gold, marker)
 
 
-async def by_trace(
-    problem: Problem, group: Group, context: CreditContext, settings: CreditSettings
-) -> Credits:
+async def by_trace(group: CreditGroup) -> Credits:
     """Scores the gold answer after each tool turn. The final answer's turn gets alpha_out A_i."""
-    tool_turns = [len(episode.steps) - (episode.ending == "done") for episode in group]
+    tool_turns = [len(episode.steps) - (episode.ending == "done") for episode in group.episodes]
     passes = [
-        gold_answer(problem, episode.steps[:k])
-        for episode, count in zip(group, tool_turns, strict=True)
+        gold_answer(group.problem, episode.steps[:k])
+        for episode, count in zip(group.episodes, tool_turns, strict=True)
         for k in range(count + 1)
     ]
-    scored, rows = await run_passes(context.reference, passes, context), []
-    for a, episode, count in zip(group_advantages(rewards(group)), group, tool_turns, strict=True):
+    scored, rows = await run_passes(group.context.reference, passes, group.context), []
+    for a, episode, count in zip(group.advantages, group.episodes, tool_turns, strict=True):
         levels = [0.0]
         for logprobs in islice(scored, count + 1):
             levels.append(levels[-1] if logprobs is None else logprobs.mean())
-        answer = [settings.trace.outcome_weight * a] * (len(episode.steps) - count)
-        rows.append([*trace(a, levels[1:], settings.trace), *answer])
+        answer = [group.settings.trace.outcome_weight * a] * (len(episode.steps) - count)
+        rows.append([*trace(a, levels[1:], group.settings.trace), *answer])
     return by_turn(rows)

@@ -8,11 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from harness_jax.advantages import Array, Numbers, Rows, States, discounted
-from harness_jax.agents.environment import Problem
-from harness_jax.credit.base import CreditContext, Credits, by_turn, rewards, states
+from harness_jax.credit.base import CreditGroup, Credits, by_turn
 from harness_jax.credit.gigpo import anchored
-from harness_jax.episode import Group, Step
-from harness_jax.settings.credit import CreditSettings, GigpoSettings, TrcaSettings
+from harness_jax.episode import Step
+from harness_jax.settings.credit import GigpoSettings, TrcaSettings
 
 
 def trca(
@@ -50,21 +49,19 @@ def rule_rewards(fired: Rows, categories: Sequence[str], budget: float) -> tuple
     return outputs @ np.where(invalid, -shares, shares), np.diff(potential, prepend=0)
 
 
-async def by_trca(
-    problem: Problem, group: Group, context: CreditContext, settings: CreditSettings
-) -> Credits:
+async def by_trca(group: CreditGroup) -> Credits:
     """Applies the environment's rules to each step, and may mask all but the action's tokens."""
-    rules, fired = context.offers.rules, []
-    for episode in group:  # A rule sees neither the future nor what the verifier said.
+    rules, fired = group.context.offers.rules, []
+    for episode in group.episodes:  # A rule sees neither the future nor what the verifier said.
         steps = [replace(step, verdict=None) for step in episode.steps]
         pasts = [steps[: t + 1] for t in range(len(steps))]
-        fired.append([[bool(r.fires(problem.instruction, p)) for r in rules] for p in pasts])
+        fired.append([[bool(r.fires(group.problem.instruction, p)) for r in rules] for p in pasts])
     categories = [rule.category for rule in rules]
-    credits = by_turn(trca(rewards(group), states(group), fired, categories, settings.trca))
-    if settings.trca.actions_only and context.decode:
-        for row, episode in zip(credits, group, strict=True):
+    credits = by_turn(trca(group.rewards, group.states, fired, categories, group.settings.trca))
+    if group.settings.trca.actions_only and group.context.decode:
+        for row, episode in zip(credits, group.episodes, strict=True):
             for t, turn in enumerate(episode.turns):
-                mask = action_mask(turn.token_ids, episode.steps[t], context.decode)
+                mask = action_mask(turn.token_ids, episode.steps[t], group.context.decode)
                 row[t] = replace(row[t], mask=mask)
     return credits
 

@@ -9,18 +9,11 @@ from harness_jax.advantages import Array, Numbers, Rows, group_advantages, z_acr
 from harness_jax.agents.environment import Problem
 from harness_jax.agents.runner import conversation
 from harness_jax.chat import with_request
-from harness_jax.credit.base import (
-    CreditContext,
-    Credits,
-    by_grpo,
-    by_turn,
-    rewards,
-    rewards_differ,
-)
+from harness_jax.credit.base import CreditGroup, Credits, by_grpo, by_turn
 from harness_jax.credit.signals import ScoringPass, logprob_gaps, run_passes, score_turns
-from harness_jax.episode import Episode, Group
+from harness_jax.episode import Episode
 from harness_jax.harness.report import excerpt
-from harness_jax.settings.credit import CreditSettings, TurnsightSettings
+from harness_jax.settings.credit import TurnsightSettings
 
 
 def turnsight(rewards: Numbers, gaps: Sequence[Rows], settings: TurnsightSettings) -> list[Array]:
@@ -54,24 +47,22 @@ def with_hindsight(
     return ScoringPass(messages, episode.turns[turn].token_ids)
 
 
-async def by_turnsight(
-    problem: Problem, group: Group, context: CreditContext, settings: CreditSettings
-) -> Credits:
+async def by_turnsight(group: CreditGroup) -> Credits:
     """Scores each turn with the reference model at every depth of hindsight."""
-    if not rewards_differ(group):
-        return await by_grpo(problem, group, context, settings)
-    depth = settings.turnsight.depth
+    if not group.rewards_differ:
+        return await by_grpo(group)
+    depth = group.settings.turnsight.depth
     passes = [
-        with_hindsight(problem, episode, k, d + 1, settings.excerpt_chars)
-        for episode in group
+        with_hindsight(group.problem, episode, k, d + 1, group.settings.excerpt_chars)
+        for episode in group.episodes
         for k in range(len(episode.turns))
         for d in range(depth)
     ]
-    teacher = await run_passes(context.reference, passes, context)
-    student = await score_turns(context.policy, problem, group, context)
+    teacher = await run_passes(group.context.reference, passes, group.context)
+    student = await score_turns(group.context.policy, group)
     gaps = logprob_gaps(teacher, (turn for turn in student for _ in range(depth)))
     by_depth = [
         [[g.mean() for g in islice(gaps, depth) if g is not None] or [0.0] for _ in episode.turns]
-        for episode in group
+        for episode in group.episodes
     ]
-    return by_turn(turnsight(rewards(group), by_depth, settings.turnsight))
+    return by_turn(turnsight(group.rewards, by_depth, group.settings.turnsight))

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness_jax.advantages import Array, Numbers, group_advantages, z_score
-from harness_jax.agents.environment import Problem
-from harness_jax.credit.base import CreditContext, Credits, by_turn, rewards
-from harness_jax.episode import Episode, Group
-from harness_jax.settings.credit import CreditSettings, VictSettings
+from harness_jax.credit.base import CreditGroup, Credits, by_turn
+from harness_jax.episode import Episode
+from harness_jax.settings.credit import VictSettings
 
 Prerequisites = Mapping[str, Sequence[str]]
 
@@ -76,17 +75,15 @@ def _closure(atom: str, prerequisites: Prerequisites) -> set[str]:
     return found
 
 
-async def by_vict(
-    problem: Problem, group: Group, context: CreditContext, settings: CreditSettings
-) -> Credits:
+async def by_vict(group: CreditGroup) -> Credits:
     """Takes the verifier's checks as atoms. An atom's witness is the turn that last changed it."""
     start: Mapping[str, bool] = {}
-    if context.player:  # Or the first turn could claim what held before it.
-        context.spent["verifications"] += 1
-        async with context.player.environment.open(problem) as attempt:
+    if group.context.player:  # Or the first turn could claim what held before it.
+        group.context.spent["verifications"] += 1
+        async with group.context.player.environment.open(group.problem) as attempt:
             start = (await attempt.verify()).checks
-    proofs = [proof(episode, start) for episode in group]
-    return by_turn(vict(rewards(group), proofs, problem.prerequisites, settings.vict))
+    proofs = [proof(episode, start) for episode in group.episodes]
+    return by_turn(vict(group.rewards, proofs, group.problem.prerequisites, group.settings.vict))
 
 
 def proof(episode: Episode, start: Mapping[str, bool]) -> Proof:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness_jax.advantages import Array, Numbers, group_advantages
-from harness_jax.credit.base import rewards
 from harness_jax.learner.batches import Target, merge_turns
 from harness_jax.runs.progress import live_progress
 from harness_jax.sampler.local import on_devices
@@ -38,8 +37,9 @@ async def update(policy: Policy) -> Metrics:
             return await algorithm.targets(group)
 
         # 2. Compare the rewards: A_i = (R_i - mean R) / std R. A missing reward is left out.
-        episodes = tuple(each for each in group.episodes if each.reward is not None and each.turns)
-        advantages = (policy.advantages or group_advantages)(rewards(episodes))
+        episodes = [each for each in group.episodes if each.reward is not None and each.turns]
+        rewards = [each.reward or 0.0 for each in episodes]
+        advantages = (policy.advantages or group_advantages)(rewards)
 
         # 3. Give every sampled token of an episode that episode's advantage.
         targets = []
