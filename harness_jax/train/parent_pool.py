@@ -12,10 +12,9 @@ from typing import Self
 from harness_jax.chat import stable_hash
 from harness_jax.concurrency import map_concurrently
 from harness_jax.harness.trial import at_least, mean_score, require_scores
-from harness_jax.revise.candidate import Candidate, History, best, read_history
-from harness_jax.revise.prompt import Context
+from harness_jax.revise.candidate import History, read_history
 from harness_jax.revise.reviser import Reviser
-from harness_jax.revise.round import Round, run_round, score_in_full
+from harness_jax.revise.round import run_round, score_in_full
 from harness_jax.runs.folder import RunFolder, digest
 from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import progress
@@ -98,27 +97,6 @@ class ParentPool:
             return cls()
         states = tuple(map(ParentState.from_json, fields["states"]))
         return cls(states, tuple(map(BestChild.from_json, fields["heirs"])), fields["first_index"])
-
-
-async def select_best_child(
-    reviser: Reviser,
-    pool: ParentPool,
-    index: int,
-    context: Context,
-    candidates: Sequence[Candidate],
-    scoring_index: int,
-) -> BestChild | None:
-    """The best of a group's candidates. None if there is none, or the pool no longer advances."""
-    settings, child = reviser.settings, best(candidates)
-    if settings.pool.advance == "never" or pool.refreshed or not (child and child.source):
-        return None
-    state, gain = replace(pool.state(index), parent=child.source), None
-    if settings.pool.advance == "offline" or settings.revision.history:
-        (parent,) = await reviser.score(context, ["NO CHANGE"], scoring_index)
-        if parent.loads and not parent.unavailable:
-            longer = Round(context, parent, candidates, always_move=True).history
-            state, gain = replace(state, history=longer), child.score - parent.score
-    return BestChild(pool.position(index), state, gain)
 
 
 @dataclass(frozen=True)

@@ -8,32 +8,28 @@ import functools
 import itertools
 import math
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from statistics import fmean
 from typing import Self
 
 from harness_jax.agents.environment import Problem
-from harness_jax.chat import Feature, stable_hash
+from harness_jax.chat import Completion, Feature, stable_hash
 from harness_jax.episode import Episode, Step, Turn, Verdict
 from harness_jax.errors import UnavailableError
 from harness_jax.harness.report import execution_report
 from harness_jax.harness.trial import Trial, mean_score, read_trial, require_scores
-from harness_jax.revise.candidate import Candidate
+from harness_jax.revise.candidate import Candidate, best
 from harness_jax.revise.prompt import Context
 from harness_jax.revise.reviser import Reviser
 from harness_jax.revise.rewards import Reward
+from harness_jax.revise.round import Round
 from harness_jax.runs.folder import RunFolder, digest
 from harness_jax.runs.journal import Record
 from harness_jax.settings import Settings
 from harness_jax.tasks.task import StartingPoint
 from harness_jax.train.collect import Parents
-from harness_jax.train.parent_pool import (
-    BestChild,
-    ParentPool,
-    PoolBuilder,
-    select_best_child,
-)
+from harness_jax.train.parent_pool import BestChild, ParentPool, PoolBuilder
 from harness_jax.train.rollouts import (
     GroupId,
     HeldoutProblem,
@@ -133,16 +129,6 @@ class RevisionGroup(RolloutGroup):
         )
 
 
-@dataclass(frozen=True)
-class _Feedback:
-    trials: Sequence[Trial]
-    solver_lacks: list[Feature]
-
-    @classmethod
-    def from_json(cls, fields: Record) -> Self:
-        return cls([read_trial(trial) for trial in fields["trials"]], fields["solver_lacks"])
-
-
 class RevisionRollouts(RolloutSource[RevisionGroup]):
     """Revisions of the pool's parents, which the groups visit in turn."""
 
@@ -169,21 +155,12 @@ class RevisionRollouts(RolloutSource[RevisionGroup]):
         settings, number, started = self.settings, group_id.number, time.perf_counter()
         context = self._prefetched.pop(number, None) or await self._run_parent(number)
         reported = time.perf_counter()
-        # Fixed scoring takes the questions that other commands use, so cached replies may serve.
-        scoring_index = 0 if settings.fixed_scoring else number
-        parent_score = await self._parent_score(context, number, scoring_index)
-        responses = await asyncio.gather(
-            *(
-                self._respond(context, number, member, scoring_index, parent_score)
-                for member in range(settings.group_size)
-            )
-        )
+        parent_score = await self._parent_score(context, number)
+        respond = functools.partial(self._respond, context, number, parent_score)
+        responses = await asyncio.gather(*map(respond, range(settings.group_size)))
 
         async def assemble() -> RevisionGroup:
-            candidates = [each.candidate for each in responses]
-            best_child = await select_best_child(
-                self.reviser, self._pool, number, context, candidates, scoring_index
-            )
+            best_child = await self._best_child(context, number, [r.candidate for r in responses])
             proposing = max(each.seconds for each in responses)
             trials = time.perf_counter() - reported - proposing
             return RevisionGroup(
@@ -205,42 +182,36 @@ class RevisionRollouts(RolloutSource[RevisionGroup]):
 
         Only one host runs it, since the solver might give each host different replies.
         """
-        state = self._pool.state(number)
+        state, host = self._pool.state(number), self.host_of(number)
 
-        async def work() -> _Feedback:
+        async def work() -> Context:
             task = self.starts[state.task].task
-            context = await self.reviser.context(task, state.parent, number, state.history)
-            return _Feedback(context.feedback, list(context.solver_lacks))
+            return await self.reviser.context(task, state.parent, number, state.history)
 
-        host, name = self.host_of(number), f"report {number}"
-        feedback = await self.folder.hosts.run_on(host, name, work, _Feedback.from_json)
-        return self._context(number, feedback)
+        def to_json(context: Context) -> Record:
+            return {"trials": [*map(asdict, context.feedback)], "lacks": [*context.solver_lacks]}
 
-    def _context(self, number: int, feedback: _Feedback) -> Context:
-        state, lacks = self._pool.state(number), frozenset(feedback.solver_lacks)
-        task, trials = self.starts[state.task].task, feedback.trials
-        return self.reviser.context_from(task, state.parent, number, state.history, trials, lacks)
+        def from_json(fields: Record) -> Context:
+            return self._context(number, [*map(read_trial, fields["trials"])], fields["lacks"])
 
-    async def _parent_score(self, context: Context, number: int, index: int) -> float | None:
+        return await self.folder.hosts.run_on(host, f"report {number}", work, from_json, to_json)
+
+    def _context(self, number: int, trials: Sequence[Trial], lacks: Iterable[Feature]) -> Context:
+        state = self._pool.state(number)
+        task, parent, history = self.starts[state.task].task, state.parent, state.history
+        return self.reviser.context_from(task, parent, number, history, trials, frozenset(lacks))
+
+    async def _parent_score(self, context: Context, number: int) -> float | None:
         """The parent's score on the scoring questions. None if unneeded, or lost to an outage."""
         if "parent_score" not in self._reward.takes:
             return None
-
-        async def work() -> Record:
-            (parent,) = await self.reviser.score(context, ["NO CHANGE"], index)
-            return {"score": None if parent.unavailable else parent.score}
-
+        work = functools.partial(self._score, context, number, "NO CHANGE")
         host, name = self.host_of(number), f"parent {number}"
-        record: Record = await self.folder.hosts.run_on(host, name, work, dict, dict)
-        return record["score"]
+        parent = await self.folder.hosts.run_on(host, name, work, Candidate.from_json)
+        return None if parent.unavailable else parent.score
 
     async def _respond(
-        self,
-        context: Context,
-        number: int,
-        member: int,
-        scoring_index: int,
-        parent_score: float | None,
+        self, context: Context, number: int, parent_score: float | None, member: int
     ) -> ScoredResponse:
         """Samples one revision, and then at once applies, runs and rewards it on the same host."""
 
@@ -248,7 +219,7 @@ class RevisionRollouts(RolloutSource[RevisionGroup]):
             started = time.perf_counter()
             (proposal,) = await self.reviser.propose(context, 1, number, first=member)
             reply, seconds = proposal.completion, time.perf_counter() - started
-            (candidate,) = await self.reviser.score(context, [reply], scoring_index)
+            candidate = await self._score(context, number, reply)
             assert reply.turn
             facts = {"task": context.task, "parent": context.parent, "parent_score": parent_score}
             lost = parent_score is None and "parent_score" in self._reward.takes
@@ -261,6 +232,27 @@ class RevisionRollouts(RolloutSource[RevisionGroup]):
 
         host, name = self.host_of(number, member), f"response {member} of group {number}"
         return await self.folder.hosts.run_on(host, name, work, ScoredResponse.from_json)
+
+    async def _score(self, context: Context, number: int, response: Completion | str) -> Candidate:
+        """A response, applied to the parent and run on its group's scoring questions."""
+        # Fixed scoring takes the questions that other commands use, so cached replies may serve.
+        index = 0 if self.settings.fixed_scoring else number
+        return (await self.reviser.score(context, [response], index))[0]
+
+    async def _best_child(
+        self, context: Context, number: int, candidates: Sequence[Candidate]
+    ) -> BestChild | None:
+        """A group's best candidate. None if there is none, or the pool no longer advances."""
+        settings, pool, child = self.settings, self._pool, best(candidates)
+        if settings.pool.advance == "never" or pool.refreshed or not (child and child.source):
+            return None
+        state, gain = replace(pool.state(number), parent=child.source), None
+        if settings.pool.advance == "offline" or settings.revision.history:
+            parent = await self._score(context, number, "NO CHANGE")
+            if parent.loads and not parent.unavailable:
+                longer = Round(context, parent, candidates, always_move=True).history
+                state, gain = replace(state, history=longer), child.score - parent.score
+        return BestChild(pool.position(number), state, gain)
 
     async def begin_update(self, step: int) -> None:
         if self._builder.is_due(self._pool, step):
@@ -296,8 +288,8 @@ class RevisionRollouts(RolloutSource[RevisionGroup]):
 
     async def problem(self, group: RevisionGroup) -> Problem:
         task = self.starts[self._pool.state(group.id.number).task].task
-        feedback = _Feedback(group.feedback, list(await self.reviser.solver_lacks(task)))
-        context = self._context(group.id.number, feedback)
+        lacks = await self.reviser.solver_lacks(task)
+        context = self._context(group.id.number, group.feedback, lacks)
         system, user = (message["content"] for message in context.messages(self.settings))
         return Problem(f"{group.task}, {digest(group.parent)}", user, system)
 
