@@ -54,7 +54,7 @@ async def train(
     from harness_jax.commands import training  # JAX, which a wrong config need not wait for.
 
     if settings.method == "sft":
-        return TrainResult(await training.sft(settings, workdir, hosts, on_metrics), workdir)
+        return TrainResult(await training.fine_tune(settings, workdir, hosts, on_metrics), workdir)
     summary, stop_reason = await training.reinforce(settings, workdir, hosts, on_metrics)
     return TrainResult(summary, workdir, stop_reason)
 

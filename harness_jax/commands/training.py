@@ -1,9 +1,8 @@
 """Sets up each training method: every input is checked first, and only then do weights load."""
 
-import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -40,7 +39,7 @@ from harness_jax.sampler.local import LocalModel
 from harness_jax.settings import PoolSettings, Settings
 from harness_jax.stats import best_validation
 from harness_jax.tasks.task import StartingPoint
-from harness_jax.train import roft
+from harness_jax.train import roft, sft
 from harness_jax.train.collect import Parents, check_parents, read_parents
 from harness_jax.train.episodes import EnvRollouts, SolverRollouts
 from harness_jax.train.heldout import PeriodicEvaluator, Validator
@@ -49,36 +48,27 @@ from harness_jax.train.plugins import load_advantages, load_objective, with_obje
 from harness_jax.train.revisions import RevisionRollouts
 from harness_jax.train.rollouts import RolloutSource
 from harness_jax.train.scoring import LocalScorer
-from harness_jax.train.sft import (
-    choose_epochs,
-    make_groups,
-    most_epochs,
-    read_examples,
-    split_families,
-    steps_for,
-    train_sft,
-)
 from harness_jax.train.targets import Algorithm, PolicyGradient
 from harness_jax.train.trainer import Listener, Trainer
 
 logger = logging.getLogger(__name__)
 
 
-async def sft(
+async def fine_tune(
     settings: Settings, workdir: str, hosts: Hosts, on_metrics: Listener | None
 ) -> Record:
-    """Fine-tunes the proposer on `examples`, and returns the run's summary."""
+    """Trains the proposer by SFT on `examples`, and returns the run's summary."""
     policy = trainable("proposer", settings, settings.seed)
     assert policy.tokenizer and policy.adapter
     config, base = policy.checkpoint.config, policy.checkpoint.name
     found = {"proposer": policy}
     restore_date(found, storage.locate(workdir))
-    examples = read_examples(settings.examples, policy.tokenizer, config.max_positions, settings)
-    folds = split_families(examples, settings)
+    examples = sft.read_examples(policy.tokenizer, config.max_positions, settings)
+    folds = sft.split_families(examples, settings)
     inputs = {"examples": [(each.turn.prompt_ids, each.turn.token_ids) for each in examples]}
     validation = await _validation(settings)
 
-    async with contextlib.AsyncExitStack() as stack:
+    async with AsyncExitStack() as stack:
         if validation:  # It needs a sampler and a sandbox, which SFT otherwise does without.
             opening = _open(workdir, [validation], found, settings, hosts, inputs)
             run = await stack.enter_async_context(opening)
@@ -96,16 +86,16 @@ async def sft(
         def make_trainer(folder: RunFolder, settings: Settings, *listeners: Listener) -> Trainer:
             refresh = LivePage(folder).refresh
             made = Trainer(learner, start, base, folder, settings, set_adapter, refresh, listeners)
-            return stack.enter_context(contextlib.closing(made))
+            return stack.enter_context(closing(made))
 
-        groups = make_groups(examples, settings)
-        epochs = most_epochs(groups, settings)
+        groups = sft.make_groups(examples, settings)
+        epochs = sft.most_epochs(groups, settings)
         if folds:
-            epochs = min(epochs, await choose_epochs(examples, make_trainer, folder, settings))
-        settings = replace(settings, steps=steps_for(epochs, groups, settings))
+            epochs = min(epochs, await sft.choose_epochs(examples, make_trainer, folder, settings))
+        settings = replace(settings, steps=sft.steps_for(epochs, groups, settings))
         trainer = make_trainer(folder, settings, *_listeners(stack, folder, settings, on_metrics))
-        validator = await _validator(stack, validation, run, trainer) if validation else None
-        await train_sft(trainer, groups, settings.steps, validator=validator)
+        validator = Validator(trainer, await validation.open(run, trainer)) if validation else None
+        await sft.train(trainer, groups, settings.steps, validator=validator)
         return _finish(trainer, validator)
 
 
@@ -127,7 +117,7 @@ async def reinforce(
         found["solver"] = _joint_solver(proposer, settings)
     specs, base = [spec, *filter(None, [validation])], proposer.checkpoint.name
 
-    async with contextlib.AsyncExitStack() as stack:
+    async with AsyncExitStack() as stack:
         run = await stack.enter_async_context(_open(workdir, specs, found, settings, hosts))
         listeners = _listeners(stack, run.folder, settings, on_metrics)
 
@@ -135,10 +125,10 @@ async def reinforce(
             learner, start, set_adapter = learner_parts(run, role, settings)
             learner, refresh = with_objective(learner, objective), LivePage(folder).refresh
             made = Trainer(learner, start, base, folder, settings, set_adapter, refresh, listeners)
-            return stack.enter_context(contextlib.closing(made))
+            return stack.enter_context(closing(made))
 
         trainer, solver = make_trainer("proposer", run.folder, listeners), None
-        rollouts = await stack.enter_async_context(spec.open(run, trainer))
+        rollouts = await spec.open(run, trainer)
         algorithm = _algorithm(run, trainer, rollouts, own_method)
         policies = [Policy(trainer, rollouts, algorithm, advantages=advantages)]
         if settings.joint:
@@ -150,9 +140,9 @@ async def reinforce(
             policies.append(Policy(solver, episodes, label="Solver: ", advantages=advantages))
         agent = settings.agent
         heldout = PeriodicEvaluator(trainer, rollouts, agent.heldout, agent.evaluate_every)
-        validator = await _validator(stack, validation, run, trainer) if validation else None
-        if validator:
-            validator.solver = solver
+        validator = None
+        if validation:
+            validator = Validator(trainer, await validation.open(run, trainer), solver)
         stop_reason = await train(policies, [heldout, *filter(None, [validator])])
         return _finish(trainer, validator, heldout.evaluations, solver), stop_reason
 
@@ -200,7 +190,7 @@ def _open(
 
 
 def _listeners(
-    stack: contextlib.AsyncExitStack, folder: RunFolder, settings: Settings, own: Listener | None
+    stack: AsyncExitStack, folder: RunFolder, settings: Settings, own: Listener | None
 ) -> list[Listener]:
     listeners = [own] if own else []
     if settings.wandb and folder.hosts.is_primary:
@@ -254,7 +244,7 @@ class RolloutSpec:
     roles: tuple[str, ...]  # The models that it needs, besides the policy.
     starts: dict[str, StartingPoint]
     contents: Mapping[str, object]  # Further inputs that a resume must find unchanged.
-    open: Callable[[Run, Trainer], AbstractAsyncContextManager[RolloutSource[Any]]]
+    open: Callable[[Run, Trainer], Awaitable[RolloutSource[Any]]]
 
 
 async def _rollouts(settings: Settings, stored: Mapping[str, Any]) -> RolloutSpec:
@@ -291,24 +281,15 @@ def _warn_of_shared_rows(
             logger.warning("%d questions of the validation task %s are in `tasks`.", shared, name)
 
 
-async def _validator(
-    stack: contextlib.AsyncExitStack, spec: RolloutSpec, run: Run, trainer: Trainer
-) -> Validator:
-    rollouts = await stack.enter_async_context(spec.open(run, trainer))
-    asked = run.settings.validation
-    return Validator(trainer, rollouts, asked.problems * len(asked.tasks), asked.every)
-
-
 async def _environment(settings: Settings) -> RolloutSpec:
     plan, sampling = await check_environment(settings), asdict(settings.proposer_sampling)
     verifies = settings.agent.verify_turns or verifies_turns(settings.credit)
 
-    @contextlib.asynccontextmanager
-    async def open_rollouts(run: Run, trainer: Trainer) -> AsyncIterator[EnvRollouts]:
+    async def open_rollouts(run: Run, trainer: Trainer) -> EnvRollouts:
         environment = plan.build(run.sandbox, run.runner, run.models)
         policy, turns = run.models["proposer"], settings.agent.turns
         runner = EpisodeRunner(environment, policy, Sampling(**sampling), turns, verifies)
-        yield EnvRollouts(trainer, runner)
+        return EnvRollouts(trainer, runner)
 
     return RolloutSpec(plan.offers, plan.roles, plan.starts, plan.contents, open_rollouts)
 
@@ -317,10 +298,9 @@ def _revisions(settings: Settings) -> RolloutSpec:
     starts, reward = load_starts(settings.tasks, settings), load_reward(settings.reward)
     parents = _stored_parents(settings)
 
-    @contextlib.asynccontextmanager
-    async def open_rollouts(run: Run, trainer: Trainer) -> AsyncIterator[RevisionRollouts]:
+    async def open_rollouts(run: Run, trainer: Trainer) -> RevisionRollouts:
         await check_parents(parents, starts, run.runner, "pool.parents")
-        yield RevisionRollouts(trainer, run.reviser(), starts, parents, reward)
+        return RevisionRollouts(trainer, run.reviser(), starts, parents, reward)
 
     return RolloutSpec(None, ("solver",), starts, {}, open_rollouts)
 

@@ -104,13 +104,19 @@ class Validator(PeriodicEvaluator):
     """Evaluates on tasks that are never trained on, and keeps the best checkpoint."""
 
     kind, label, metric = "validation", "Validation", "validation"
-    solver: Trainer | None = None  # In joint training, the score is that of both checkpoints.
+
+    def __init__(
+        self, trainer: Trainer, rollouts: RolloutSource[Any], solver: Trainer | None = None
+    ) -> None:
+        asked = trainer.settings.validation
+        super().__init__(trainer, rollouts, asked.problems * len(asked.tasks), asked.every)
+        self._solver = solver  # In joint training, the score is that of both checkpoints.
 
     async def after(self, step: int, last: bool, bar: Bar) -> None:
         await super().after(step, last, bar)
         if evaluations := self.evaluations:
             best = best_validation(evaluations)["step"]
-            for trainer in filter(None, (self._trainer, self.solver)):
+            for trainer in filter(None, (self._trainer, self._solver)):
                 trainer.keep_best(best)
 
 

@@ -43,11 +43,9 @@ class SftExample:
     family: str  # Its `task` without options, or empty.
 
 
-def read_examples(
-    name: str, tokenizer: Tokenizer, limit: int, settings: Settings
-) -> list[SftExample]:
-    """The examples in a .jsonl or a workdir of `collect`. `limit` is the model's, in tokens."""
-    examples, skipped = [], 0
+def read_examples(tokenizer: Tokenizer, limit: int, settings: Settings) -> list[SftExample]:
+    """The `examples`, of a .jsonl or a workdir of `collect`. `limit` is the model's, in tokens."""
+    name, examples, skipped = settings.examples, [], 0
     for where, row in read_rows(name, _FORM):
         try:
             messages, thinking = _messages(row), settings.proposer_sampling.thinking
@@ -64,7 +62,7 @@ def read_examples(
             )
         else:
             examples.append(SftExample(turn, family_of(str(row.get("task") or ""))))
-    examples = _without_validation_tasks(examples, name, settings)
+    examples = _without_validation_tasks(examples, settings)
     if skipped:
         logger.warning("Skipped %d examples longer than sft.max_tokens.", skipped)
     if not examples:
@@ -73,10 +71,8 @@ def read_examples(
     return examples
 
 
-def _without_validation_tasks(
-    examples: list[SftExample], name: str, settings: Settings
-) -> list[SftExample]:
-    entries = named_entries(settings.validation.tasks)
+def _without_validation_tasks(examples: list[SftExample], settings: Settings) -> list[SftExample]:
+    name, entries = settings.examples, named_entries(settings.validation.tasks)
     if not (validating := {task_identity(family_of(task)) for task, _ in entries}):
         return examples
     families = {example.family for example in examples if example.family}
@@ -126,7 +122,7 @@ def _messages(row: Any) -> list[Message]:
     raise ValueError("it has no `messages` that end in the assistant's reply")
 
 
-async def train_sft(
+async def train(
     trainer: Trainer,
     groups: Groups,
     until: int,
@@ -233,7 +229,7 @@ async def _best_epoch(
     losses = {record["step"]: record["loss"] for record in folder.journal.read("validation")}
     for step in (*range(stride, settings.steps, stride), settings.steps):
         if step >= trainer.step and step not in losses:
-            await train_sft(trainer, seen, until=step, label=f"Fold {folder.path.name}")
+            await train(trainer, seen, until=step, label=f"Fold {folder.path.name}")
             losses[step] = await on_devices(trainer.learner.mean_nll, trainer.state.adapter, unseen)
             folder.journal.append_once("validation", step=step, loss=losses[step])
             write_scalars(folder, step, {"validation_loss": losses[step]})

@@ -27,10 +27,9 @@ def greedy(model, files):
     return result_of("sample", *flags)
 
 
-def read_turns(path, files, settings=Settings()):  # noqa: B008
-    return [
-        each.turn for each in read_examples(str(path), Tokenizer(files / "model"), 100, settings)
-    ]
+def read_turns(path, files):
+    examples = read_examples(Tokenizer(files / "model"), 100, Settings(examples=str(path)))
+    return [each.turn for each in examples]
 
 
 def test_the_trained_proposer_writes_the_teachers_reply_and_ends_its_turn(sft_run, files):
