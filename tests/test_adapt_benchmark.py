@@ -14,6 +14,7 @@ from experiments.adapt import mailbox, protocol, run, server
 from experiments.adapt.proxy import Proxy
 from experiments.adapt.tables import mean_interval, read_results, tables
 from harness_jax.errors import UnavailableError
+from tests.adapt.unforked import no_forks
 from tests.mock_endpoint import Response, no_back_off, serve
 
 pytestmark = pytest.mark.slow
@@ -98,6 +99,7 @@ def test_the_statistics_match_hand_worked_numbers():
 @pytest.fixture
 def flags(tmp_path, monkeypatch):
     """For a task whose label is a word of its question."""
+    no_forks(monkeypatch)
     monkeypatch.setattr(protocol, "HELDOUT_ROWS", 6)
     monkeypatch.setattr(protocol, "FEW_ROWS", {"feedback": 4, "scoring": 8})
     rng = random.Random(0)

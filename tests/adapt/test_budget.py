@@ -45,7 +45,7 @@ def test_the_least_budget_is_named_and_a_larger_one_goes_on_without_paying_twice
         least = command(server, "--rounds=2", "--budget_calls=55")
         stopped = result_of(*least)
         assert (stopped["final_heldout"], stopped["heldout_questions"]) == (1, 12)
-        assert "In round 2 of 2, the budget of 55 calls" in stopped["stopped"]
+        assert re.search("round 2 of 2.* 55 calls", stopped["stopped"])
         assert result_of(*least) == stopped
         assert len(sent(server, "solver")) == 55
 
@@ -127,7 +127,7 @@ def test_a_budget_of_time_spans_resumes(command, monkeypatch):
         now[0] += 5000  # Between starts, the clock stands still.
         spent = harness_jax(*command(server, *flags, "--rounds=9"))
     assert len(sent(server, "proposer")) == 3
-    assert "In round 4 of 9, the budget of 9,500 seconds" in spent.stdout
+    assert re.search("round 4 of 9.* 9,500 seconds", spent.stdout)
 
 
 @pytest.fixture

@@ -299,7 +299,7 @@ def test_a_proposer_that_cannot_write_code_ends_with_an_instruction_that_loads(a
         (lambda n: {"size": n, "name": f"town {n}"}, {"schema"}),
     ],
 )
-def test_every_recipe_runs_on_its_kind_of_task(answer, recipes, tmp_path):
+def test_every_recipe_runs_on_its_kind_of_task(answer, recipes, tmp_path, real_sandbox):
     rows = [row | {"answer": answer(n)} for n, row in enumerate(requests(20))]
     (tmp_path / "prompt.txt").write_text("You are a careful model. Read this: {question}")
     task = write_jsonl(tmp_path / "rows.jsonl", rows)

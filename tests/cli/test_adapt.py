@@ -1,4 +1,4 @@
-"""`adapt` through the real sandbox, with scripted models on a loopback endpoint."""
+"""`adapt` from the command line, with scripted models on a loopback endpoint."""
 
 import random
 import re
@@ -10,6 +10,7 @@ import pytest
 from harness_jax.harness.seeds import SEED
 from harness_jax.tasks.load import load_task
 from tests.adapt.adapting import CALCULATOR, adapt_command, models, program, prompts
+from tests.adapt.unforked import no_forks
 from tests.commands import harness_jax, journal, result_of
 from tests.mock_endpoint import Response, no_back_off
 
@@ -17,11 +18,13 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def command(tmp_path):
+def command(tmp_path, monkeypatch):
+    no_forks(monkeypatch)
     return adapt_command(tmp_path)
 
 
-def test_a_program_and_then_an_edit_of_it_are_kept(command, tmp_path):
+def test_a_program_and_then_an_edit_of_it_are_kept(tmp_path):
+    command = adapt_command(tmp_path)  # With the real sandbox.
     half = "def solve(model, question):\n    return str(eval(question) // 16 * 16)\n"
     mend = "<<<<<<< SEARCH\neval(question) // 16 * 16\n=======\neval(question)\n>>>>>>> REPLACE"
 

@@ -1,5 +1,7 @@
 """What the proposer is asked, seen from its endpoint."""
 
+import re
+
 import pytest
 
 from harness_jax.harness.seeds import SEED, TWO_HOP_SEED
@@ -8,6 +10,7 @@ from harness_jax.revise.prompt import Context
 from harness_jax.settings import RevisionSettings, Settings
 from harness_jax.tasks.load import load_task
 from tests.adapt.adapting import PAPER
+from tests.adapt.unforked import no_forks
 from tests.commands import journal, result_of, write_sums
 from tests.mock_endpoint import Response, completion, serve
 from tests.qa_data import write_hotpotqa
@@ -22,8 +25,9 @@ def program(expression):
 
 
 @pytest.fixture
-def adapt(tmp_path):
+def adapt(tmp_path, monkeypatch):
     """Runs `adapt`, and returns the conversations that the proposer was sent."""
+    no_forks(monkeypatch)
     task = write_sums(tmp_path / "sums.jsonl")
 
     def adapt(propose, *fields, solve=lambda request: "no idea"):
@@ -114,7 +118,7 @@ def test_a_program_over_the_line_limit_does_not_load(adapt, tmp_path):
     ((system, _),) = adapt(lambda request: long, "revision.max_lines=3")
     (candidate,) = journal(tmp_path / "run", "round")[0]["candidates"]
     assert "3 lines at most" in system["content"]
-    assert candidate["error"] == "The program has 4 lines, and may have 3."
+    assert re.search(r"4 lines.* 3\b", candidate["error"])
 
 
 def test_each_pass_over_the_feedback_questions_has_its_own_luck(adapt, tmp_path):

@@ -9,6 +9,7 @@ import pytest
 from harness_jax.harness import edits
 from harness_jax.harness.seeds import SEED
 from harness_jax.revise import recipes
+from tests.adapt.unforked import no_forks
 from tests.commands import result_of, write_jsonl
 from tests.mock_endpoint import completion, serve
 from tests.revise import drills
@@ -53,8 +54,9 @@ def tasks(tmp_path_factory):
 
 
 @pytest.fixture
-def perfect(tmp_path):
+def perfect(tmp_path, monkeypatch):
     """The diagnoses of the revisions that get everything right, by task and context."""
+    no_forks(monkeypatch)
 
     def perfect(specs, *fields):
         fields = ("collect.contexts=1", "questions.feedback=2", "questions.scoring=3", *fields)
