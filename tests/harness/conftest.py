@@ -6,14 +6,14 @@ from harness_jax.sandbox.pool import Sandbox
 from tests.harness.scripted import one_trial
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def run():
     """Awaits things on one loop, so that the tests can share one sandbox."""
-    with asyncio.Runner() as loop:
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as loop:
         yield lambda work: loop.run(asyncio.wait_for(work, 60))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def sandbox(run):
     sandbox = run(Sandbox().__aenter__())
     yield sandbox

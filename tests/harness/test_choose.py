@@ -21,7 +21,8 @@ def choose(tmp_path):
     def choose(solver, arguments=f"{CHAT}, {OPTIONS}", times=1):
         source = f"def solve(model, question):\n    return model.choose({arguments})\n"
         (tmp_path / "h.py").write_text(source)
-        with harness_jax.load_harness(tmp_path / "h.py", solver) as harness:
+        in_process = callable(solver)  # The endpoints' tests go through the sandbox.
+        with harness_jax.load_harness(tmp_path / "h.py", solver, in_process=in_process) as harness:
             return [harness.trace("") for _ in range(times)][-1]
 
     return choose

@@ -1,7 +1,9 @@
 """`model.examples` gives a trial useful rows, and nothing from which to tell its own answer."""
 
+import ast
 import asyncio
 import json
+import statistics
 
 import pytest
 
@@ -88,11 +90,21 @@ def test_answers_that_never_recur_are_still_shown():
     assert {len(nearest(examples, row.text, gold=row.expected)) for row in examples.rows} == {16}
 
 
+@pytest.fixture(scope="module")
+def cheating(tmp_path_factory):
+    """The trials of one harness, which answers with the guess of every cheat."""
+    folder = tmp_path_factory.mktemp("cheats")
+    task = write_requests(folder, 120, telling=0)
+    guesses = ", ".join(f"{cheat!r}: {guess}" for cheat, guess in CHEATS.items())
+    flags = f"--task={task}", f"--examples={task}", harness(folder, f"str({{{guesses}}})")
+    return result_of("run", *flags)["trials"]
+
+
 @pytest.mark.parametrize("cheat", CHEATS)
-def test_with_random_labels_a_harness_stays_at_chance_on_its_own_examples(cheat, tmp_path):
-    task = write_requests(tmp_path, 120, telling=0)
-    flags = f"--task={task}", f"--examples={task}", harness(tmp_path, CHEATS[cheat])
-    assert result_of("run", *flags)["score"] < 0.37  # Chance is 0.25, with an error of 0.04.
+def test_with_random_labels_a_harness_stays_at_chance_on_its_own_examples(cheat, cheating):
+    right = [ast.literal_eval(trial["answer"])[cheat] == trial["expected"] for trial in cheating]
+    assert len(right) == 120
+    assert 0 < statistics.fmean(right) < 0.37  # Chance is 0.25, with an error of 0.04.
 
 
 def test_the_classifier_and_the_nearest_row_find_the_topic():

@@ -10,7 +10,6 @@ from harness_jax.chat import Sampling
 from harness_jax.harness.examples import ExampleStore
 from harness_jax.harness.memorising import is_lookup_table
 from harness_jax.harness.runner import TrialRunner
-from harness_jax.sandbox.pool import Sandbox
 from harness_jax.settings import TrialLimits
 from harness_jax.tasks.duplicates import duplicate_groups
 from harness_jax.tasks.load import load_task
@@ -48,23 +47,21 @@ def solve(model, question):
 """
 
 
-def trials_of(source, tmp_path, count=30, **limits):
+@pytest.fixture
+def trials_of(run, sandbox, tmp_path):
     task = load_task(str(write_requests(tmp_path, 30)))
     rows = task.questions(None, 0)
 
-    async def run():
-        async with Sandbox() as sandbox:
-            examples = ExampleStore(rows, duplicate_groups(rows))
-            runner = TrialRunner(
-                sandbox, None, Sampling(), TrialLimits(**limits), examples=examples
-            )
-            return await runner.trials(source, task, rows[:count], 0)
+    def trials_of(source, count=30, **limits):
+        examples = ExampleStore(rows, duplicate_groups(rows))
+        runner = TrialRunner(sandbox, None, Sampling(), TrialLimits(**limits), examples=examples)
+        return run(runner.trials(source, task, rows[:count], 0))
 
-    return asyncio.run(run())
+    return trials_of
 
 
-def test_it_runs_once_for_each_fold_on_the_rows_that_a_trial_may_see(tmp_path):
-    trials = trials_of(SEEN, tmp_path)
+def test_it_runs_once_for_each_fold_on_the_rows_that_a_trial_may_see(trials_of):
+    trials = trials_of(SEEN)
     answers = [json.loads(trial.answer) for trial in trials]
     assert len({answer["when"] for answer in answers}) == 5
     for trial, answer in zip(trials, answers, strict=True):
@@ -79,15 +76,15 @@ def test_it_runs_once_for_each_fold_on_the_rows_that_a_trial_may_see(tmp_path):
         ("return 1 / 0", "train", "ZeroDivisionError: division by zero (line 2"),
         ("return lambda: 1", "train", "pickle"),
         ("return bytes(7 << 20)", "train", "more than 8192 KB"),
-        ("while True: pass", "train", "ran for more than 1 s"),
+        ("while True: pass", "train", "ran for more than 0.5 s"),
         ("return open('/etc/passwd').read()", "train", ": '/etc/passwd'"),
         ("return 1", "lambda rows: 1", "top level"),
     ],
 )
-def test_a_failure_is_the_trials_error_and_names_its_cause(body, argument, cause, tmp_path):
+def test_a_failure_is_the_trials_error_and_names_its_cause(body, argument, cause, trials_of):
     source = f"def train(rows):\n    {body}\n"
     source += f"def solve(model, question):\n    return str(model.examples.fit({argument}))\n"
-    (trial,) = trials_of(source, tmp_path, count=1, seconds=1)
+    (trial,) = trials_of(source, count=1, seconds=0.5)
     assert trial.outcome == "error" and cause in trial.detail
 
 
@@ -144,7 +141,7 @@ def test_a_table_of_questions_is_found_inside_it():
 
 
 def test_the_dry_run_behind_an_estimate_serves_it(tmp_path):
-    (path := tmp_path / "h.py").write_text(COUNTER)
+    (path := tmp_path / "h.py").write_text(SEEN)
     flags = f"--task={write_requests(tmp_path)}", "--solver=m@http://127.0.0.1:9/v1"
     finished = command("adapt", *flags, f"--harness={path}", "--estimate", "--json")
     assert finished.status == 0 and not json.loads(finished.stdout)["rehearsal_error"]

@@ -48,8 +48,12 @@ def test_work_that_fails_as_its_last_waiter_leaves_prints_no_traceback(caplog):
         waiter.cancel()
         await asyncio.wait([waiter])
 
-    asyncio.run(main())
-    gc.collect()  # A failed task speaks up when it is collected.
+    gc.disable()  # The task then stays in the youngest generation, which is quick to collect.
+    try:
+        asyncio.run(main())
+        gc.collect(0)  # A failed task speaks up when it is collected.
+    finally:
+        gc.enable()
     assert "The disk is full" not in caplog.text
 
 

@@ -50,6 +50,7 @@ def has_landlock():
 def play(host, acts=None, *, stdlib=None, cwd=None, **options):
     """The result of each act, which is code and its limits. With no acts, it opens a shell.
 
+    A result's value is the code's variable `result`.
     The key "said" holds what was logged, or the refusal, and "guards" those that were in force.
     """
     order = dataclasses.asdict(host) | {"acts": acts, "stdlib": stdlib, "options": options}
@@ -76,7 +77,8 @@ async def _run(acts, options):
     async with pool.Sandbox(**options) as sandbox:
         results = {"guards": await sandbox._guards()}
         for name, (code, limits) in acts.items():
-            call = sandbox.call("builtins:exec", code, {}, limits=Limits(**limits), preload=preload)
+            job = "exec(code, names) or names.get('result')", {"code": code, "names": {}}
+            call = sandbox.call("builtins:eval", *job, limits=Limits(**limits), preload=preload)
             results[name] = dataclasses.asdict(await call)
         return results
 

@@ -80,6 +80,16 @@ DENIED = {
     "reserve disk": "os.posix_fallocate(os.open('file', os.O_CREAT | os.O_RDWR), 0, 4096)",
     "hide a folder": "os.mkdir('hidden', 0o300); os.rmdir('hidden')",
 }
+# A denied act changes nothing, so one process can try them all.
+EVERY_DENIED = f"""
+result = {{}}
+for act, code in {DENIED!r}.items():
+    try:
+        exec(code)
+        result[act] = "succeeded"
+    except OSError as error:
+        result[act] = f"{{type(error).__name__}}: {{error}}"
+"""
 UP_TO_THE_MACHINE = {"set an attribute", "set up io_uring", "trace", "make System V memory"}
 UP_TO_THE_MACHINE |= {"make a namespace"}
 ALLOWED = {
@@ -101,7 +111,7 @@ assert [n for n in range(1024) if libc.fcntl(n, fcntl.F_GETFD) != -1][:3] == [0,
 assert sum(libc.fcntl(n, fcntl.F_GETFD) != -1 for n in range(1024)) == 4""",
 }
 BOUNDED = {  # The code, and the limit that stops it. With the default limits it succeeds.
-    "compute": ("while time.process_time() < 0.3: pass", {"seconds": 0.1}),
+    "compute": ("while time.process_time() < 0.06: pass", {"seconds": 0.02}),
     "sleep": ("time.sleep(2)", {"seconds": 0.15}),
     "allocate": ("bytes(64 << 20)", {"memory_mb": 32}),
     "fill one file": ("open('big', 'wb').write(bytes(2 << 20))", {"disk_mb": 1}),
@@ -154,8 +164,10 @@ def targets(folder):
 
 
 def play_everything(folder, host, limited, **options):
+    """Plays the acts within tight limits, or else as the control, each in its own process."""
     with targets(folder) as prelude:
-        acts = {name: (prelude + code, {}) for name, code in (ALLOWED | DENIED | OTHERS).items()}
+        codes = ALLOWED | {"denied": EVERY_DENIED} | OTHERS if limited else DENIED
+        acts = {name: (prelude + code, {}) for name, code in codes.items()}
         for name, (code, limits) in BOUNDED.items():
             acts[name] = prelude + code, limits if limited else {}
         return play(
@@ -201,9 +213,9 @@ def test_what_is_forbidden_is_denied(confined):
     signs = ("PermissionError",)
     if "namespaces" in confined["guards"]:
         signs += ("FileNotFoundError", "OSError: [Errno 30] Read-only")
-    assert {
-        act: confined[act] for act in DENIED if not confined[act]["detail"].startswith(signs)
-    } == {}
+    assert confined["denied"]["outcome"] == "ok", confined["denied"]
+    errors = confined["denied"]["value"]
+    assert {act: errors[act] for act in DENIED if not errors[act].startswith(signs)} == {}
 
 
 def test_the_files_aimed_at_are_unharmed(confined):

@@ -182,13 +182,13 @@ def test_a_sleeper_that_often_wakes_runs_out_of_time():
 
 @pytest.mark.slow
 def test_waiting_for_a_core_is_free():
-    """Twenty processes on one core each take several times their limit on the wall."""
-    code = "import time\nwhile time.process_time() < 0.08: pass"
+    """Sixteen processes on one core each take several times their limit on the wall."""
+    code = "import time\nwhile time.process_time() < 0.05: pass"
     cores = os.sched_getaffinity(0)
 
     async def work(sandbox):
-        limits = Limits(seconds=0.35)
-        calls = [sandbox.call("builtins:exec", code, {}, limits=limits) for _ in range(20)]
+        limits = Limits(seconds=0.3)
+        calls = [sandbox.call("builtins:exec", code, {}, limits=limits) for _ in range(16)]
         return {result.outcome for result in await asyncio.gather(*calls)}
 
     os.sched_setaffinity(0, {min(cores)})
