@@ -15,10 +15,10 @@ from flax import traverse_util
 
 from experiments.agents.demonstrations import demonstration
 from harness_jax.chat import Message
-from harness_jax.models import layout
 from harness_jax.models.config import ModelConfig, parse_config
 from harness_jax.models.decoder import Params, Tree, forward, log_probabilities
 from harness_jax.models.kv_cache import DenseCache
+from harness_jax.models.weights import Slot, nest, sharding, unstacked, weight_slots
 from harness_jax.plan.placement import make_mesh
 
 _EXAMPLES, _STEPS, _BATCH, _TOKENS = 20_000, 2500, 16, 112
@@ -66,7 +66,7 @@ def pretrain(folder: Path) -> None:
     tensors: dict[str, np.ndarray] = {}
     for path, weight in jax.device_get(weights).items():
         stacked = path.startswith("layers.")
-        names = layout.unstacked(path, config.periods, 1) if stacked else [path]
+        names = unstacked(path, config.periods, 1) if stacked else [path]
         tensors |= dict(zip(names, weight if stacked else [weight], strict=True))
     named = {name if "lm_head" in name else f"model.{name}": x for name, x in tensors.items()}
     safetensors.numpy.save_file(named, folder / "model.safetensors")
@@ -94,9 +94,9 @@ def _codec(texts: list[str]) -> tokenizers.Tokenizer:
 def _fit(config: ModelConfig, ids: np.ndarray, learnt: np.ndarray) -> Tree:
     rng, mesh = np.random.default_rng(0), make_mesh()
 
-    def first(path: str, slot: layout.Slot) -> jax.Array:
+    def first(path: str, slot: Slot) -> jax.Array:
         values = np.ones(slot.shape) if "norm" in path else 0.08 * rng.standard_normal(slot.shape)
-        return jax.device_put(values.astype(np.float32), layout.sharding(mesh, config, slot.axes))
+        return jax.device_put(values.astype(np.float32), sharding(mesh, config, slot.axes))
 
     def loss(weights: Tree, ids: jax.Array, learnt: jax.Array) -> jax.Array:
         params = Params(config, weights)
@@ -113,7 +113,7 @@ def _fit(config: ModelConfig, ids: np.ndarray, learnt: np.ndarray) -> Tree:
         change, state = optimiser.update(gradient, state, weights)
         return optax.apply_updates(weights, change), state, {"loss": value}
 
-    weights = layout.nest({p: first(p, slot) for p, slot in layout.weight_slots(config).items()})
+    weights = nest({p: first(p, slot) for p, slot in weight_slots(config).items()})
     state, losses = optimiser.init(weights), []
     for number in range(1, _STEPS + 1):
         rows = rng.integers(len(ids), size=_BATCH)

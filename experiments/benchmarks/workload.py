@@ -12,7 +12,7 @@ import numpy as np
 from absl import flags
 from jax.sharding import Mesh
 
-from harness_jax.models import layout, weights
+from harness_jax.models import weights
 from harness_jax.models.config import ModelConfig, parse_config, text_config
 from harness_jax.models.decoder import Params
 from harness_jax.plan import CONFIGS
@@ -44,16 +44,16 @@ def random_params(mesh: Mesh, config: ModelConfig | None = None, scale: float = 
     config = config or parse_config(raw_config(), MODEL.value)
     rng, dtype = np.random.default_rng(0), weights.weight_dtype(DTYPE.value)
 
-    def fill(path: str, slot: layout.Slot) -> jax.Array:
+    def fill(path: str, slot: weights.Slot) -> jax.Array:
         shape = slot.shape[path.startswith("layers.") :]  # All layers get the same values.
         values = (
             scale * rng.standard_normal(shape, np.float32) if len(shape) > 1 else np.ones(shape)
         )
-        stack = np.broadcast_to(values.astype(layout.weight_type(path, dtype)), slot.shape)
-        return jax.device_put(stack, layout.sharding(mesh, config, slot.axes))
+        stack = np.broadcast_to(values.astype(weights.weight_type(path, dtype)), slot.shape)
+        return jax.device_put(stack, weights.sharding(mesh, config, slot.axes))
 
-    slots = layout.weight_slots(config).items()
-    return Params(config, layout.nest({path: fill(path, slot) for path, slot in slots}))
+    slots = weights.weight_slots(config).items()
+    return Params(config, weights.nest({path: fill(path, slot) for path, slot in slots}))
 
 
 def random_prompt(config: ModelConfig, seed: int, tokens: int) -> tuple[int, ...]:

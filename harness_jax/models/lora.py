@@ -21,15 +21,22 @@ from harness_jax.errors import InputError
 from harness_jax.models.checkpoint import DTYPES, Checkpoint, read_json, split_revision
 from harness_jax.models.config import FLAT, NESTED, ModelConfig
 from harness_jax.models.decoder import Adapter
-from harness_jax.models.layout import Slot, nest, sharding, unstacked, weight_slots
+from harness_jax.models.weights import (
+    PEFT,
+    Slot,
+    nest,
+    sharding,
+    short_name,
+    unstacked,
+    weight_slots,
+)
 from harness_jax.runs.storage import write_whole
 
 Tensors = Mapping[str, np.ndarray]
 """An adapter on the host, under PEFT's names, with its multiplier already in `lora_B`."""
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
-_PEFT = "base_model.model."
-_PEFT_NAME = _PEFT + "{}.{}.weight"
+_PEFT_NAME = PEFT + "{}.{}.weight"
 
 
 def lora_slots(config: ModelConfig, rank: int) -> dict[str, Slot]:
@@ -130,7 +137,7 @@ def _peft_names(path: str, config: ModelConfig) -> list[str]:
 def in_layout(tensors: Tensors, config: ModelConfig) -> Tensors:
     """Gives an adapter that was saved on a checkpoint's other layout the names of this one."""
     other = FLAT if config.prefix == NESTED else NESTED
-    theirs, ours = (f"{_PEFT}{prefix}.layers." for prefix in (other, config.prefix))
+    theirs, ours = (f"{PEFT}{prefix}.layers." for prefix in (other, config.prefix))
     if not all(name.startswith(theirs) for name in tensors):
         return tensors
     return {ours + name.removeprefix(theirs): value for name, value in tensors.items()}
@@ -179,12 +186,6 @@ def write_peft(folder: epath.Path, base: str, tensors: Tensors, dtype: str = "fl
     stored = {name: np.ascontiguousarray(value, dtype) for name, value in tensors.items()}
     write_whole(folder / WEIGHTS, safetensors.numpy.save(stored, metadata={"format": "pt"}))
     write_whole(folder / CONFIG, f"{json.dumps(config, indent=2)}\n".encode())
-
-
-def short_name(name: str) -> str:
-    """A tensor's name without its prefix, which is the same in every adapter and checkpoint."""
-    name = name.removeprefix(_PEFT).removeprefix(f"{NESTED}.")
-    return name.removeprefix(f"{FLAT}.")
 
 
 def _unimplemented_variant(config: dict[str, Any]) -> str | None:

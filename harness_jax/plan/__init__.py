@@ -18,11 +18,10 @@ from jax.typing import DTypeLike
 
 from harness_jax.errors import InputError, UnavailableError
 from harness_jax.learner.batches import Widths
-from harness_jax.models import layout, lora
+from harness_jax.models import lora, weights
 from harness_jax.models.config import ModelConfig, parse_config
 from harness_jax.models.decoder import Adapter, Params
 from harness_jax.models.paged_attention import choose_method
-from harness_jax.models.weights import weight_dtype
 from harness_jax.sampler.local import replica_meshes
 from harness_jax.sampler.runner import SamplerShapes
 from harness_jax.settings import SamplerSettings, Settings
@@ -173,9 +172,9 @@ class PlacedModel:
 
     @property
     def params(self) -> Params:
-        slots = layout.weight_slots(self.model.config).items()
-        flat = {path: self._array(s, layout.weight_type(path, self.dtype)) for path, s in slots}
-        return Params(self.model.config, layout.nest(flat))
+        slots = weights.weight_slots(self.model.config).items()
+        flat = {path: self._array(s, weights.weight_type(path, self.dtype)) for path, s in slots}
+        return Params(self.model.config, weights.nest(flat))
 
     @property
     def adapter(self) -> Adapter | None:
@@ -183,10 +182,10 @@ class PlacedModel:
             return None
         slots = lora.lora_slots(self.model.config, self.model.rank).items()
         flat = {path: self._array(slot, jnp.float32) for path, slot in slots}
-        return Adapter(layout.nest(flat)["layers"], self.model.config.prefix)
+        return Adapter(weights.nest(flat)["layers"], self.model.config.prefix)
 
-    def _array(self, slot: layout.Slot, dtype: DTypeLike) -> jax.ShapeDtypeStruct:
-        where = layout.sharding(self.mesh, self.model.config, slot.axes)
+    def _array(self, slot: weights.Slot, dtype: DTypeLike) -> jax.ShapeDtypeStruct:
+        where = weights.sharding(self.mesh, self.model.config, slot.axes)
         return jax.ShapeDtypeStruct(slot.shape, dtype, sharding=where)
 
 
@@ -274,4 +273,4 @@ class Workload:
 
     @property
     def dtype(self) -> jnp.dtype:
-        return weight_dtype(self.settings.devices.dtype, self.platform)
+        return weights.weight_dtype(self.settings.devices.dtype, self.platform)

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 
 from harness_jax.models.config import ModelConfig
-from harness_jax.models.layout import weight_slots
+from harness_jax.models.weights import weight_slots
 from harness_jax.plan import Chip, PlacedModel, Topology, Workload
 from harness_jax.plan.placement import chip_bytes
 

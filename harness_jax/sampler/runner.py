@@ -16,7 +16,7 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
 from harness_jax.chat import Sampling
-from harness_jax.models import layout, lora
+from harness_jax.models import lora, weights
 from harness_jax.models.config import ModelConfig
 from harness_jax.models.decoder import Adapter, Params, forward, log_probabilities
 from harness_jax.models.kv_cache import CachePool, PagedCache, Route, pool_indices
@@ -204,7 +204,7 @@ class SamplerShapes:
         c, d = self.config, self.config.delta
 
         def array(shape: tuple[int, ...], axes: Axes, dtype: DTypeLike) -> jax.ShapeDtypeStruct:
-            where = layout.sharding(mesh, c, (None, None, *axes))
+            where = weights.sharding(mesh, c, (None, None, *axes))
             return jax.ShapeDtypeStruct(shape, dtype, sharding=where)
 
         pages, heads = (c.count("full_attention"), 1 + self.pages), 2 * c.num_kv_heads

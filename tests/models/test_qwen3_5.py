@@ -12,8 +12,8 @@ from harness_jax.errors import InputError
 from harness_jax.models import lora
 from harness_jax.models.checkpoint import find_checkpoint
 from harness_jax.models.config import parse_config
-from harness_jax.models.layout import weight_slots
 from harness_jax.models.lora import CONFIG, read_peft, write_peft
+from harness_jax.models.weights import weight_slots
 from harness_jax.sampler.runner import Draws, ModelRunner
 from tests import tiny
 from tests.commands import result_of

@@ -10,7 +10,7 @@ import pytest
 from harness_jax.commands.plan import find_shapes
 from harness_jax.episode import Turn
 from harness_jax.learner.batches import Target, make_prompt_batches
-from harness_jax.models.layout import weight_slots
+from harness_jax.models.weights import weight_slots
 from harness_jax.plan import BUILT_IN, PlannedModel, Workload, memory, placement
 from harness_jax.plan.memory import plan_memory
 from harness_jax.plan.placement import make_mesh
