@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from harness_jax.sampler.runner import SamplingBatch, sample_tokens, truncate
+from harness_jax.sampler.draw import SamplingBatch, sample_tokens, truncate
 
 PROBS = np.array([0.05, 0.4, 0.1, 0.3, 0.15], np.float32)
 ROWS = 20_000
