@@ -6,18 +6,17 @@ import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from etils import epath
 
 from harness_jax.commands import CommandResult
 from harness_jax.endpoint import is_endpoint
 from harness_jax.errors import InputError
+from harness_jax.models.checkpoint import Checkpoint, find_checkpoint
 from harness_jax.models.config import NESTED
 from harness_jax.runs.journal import Record
 from harness_jax.settings import Settings
 from harness_jax.settings.flags import require
-
-if TYPE_CHECKING:
-    from harness_jax.models.checkpoint import Checkpoint
 
 _NESTED_ADVICE = (
     "\nGive PEFT its base as Qwen3_5ForConditionalGeneration. "
@@ -32,7 +31,7 @@ class ExportResult(CommandResult):
     """Where the adapter was written, and its base."""
 
     path: Path
-    base: "Checkpoint"
+    base: Checkpoint
     rank: int
     merged: bool
 
@@ -65,13 +64,10 @@ def export(settings: Settings, model: str, out: str, *, merge: bool = False) -> 
         return ExportResult(path, *_write(folder, model, merge, settings), merge)
 
 
-def _write(folder: Path, model: str, merge: bool, settings: Settings) -> tuple["Checkpoint", int]:
+def _write(folder: Path, model: str, merge: bool, settings: Settings) -> tuple[Checkpoint, int]:
     """Fills the folder, and returns the base and the rank. JAX is imported only now."""
-    from etils import epath
-
     from harness_jax.commands.local_models import find_adapter
     from harness_jax.models import lora
-    from harness_jax.models.checkpoint import find_checkpoint
 
     if not (found := find_adapter(model)):
         raise InputError(

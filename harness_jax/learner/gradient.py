@@ -18,8 +18,8 @@ from harness_jax.learner.objective import clipped_objective, kl_penalty, sft_los
 from harness_jax.models.config import ModelConfig
 from harness_jax.models.decoder import Adapter, Params, forward, log_probabilities
 from harness_jax.models.kv_cache import DenseCache
-from harness_jax.models.lora import lora_slots
 from harness_jax.models.modules import COSTLY
+from harness_jax.models.weights import projections
 from harness_jax.settings import LearnerSettings
 
 Remat = Callable[..., bool]
@@ -229,8 +229,7 @@ def remat_policy(params: Params, batch: PromptBatch, settings: LearnerSettings) 
 
 def projected_numbers(config: ModelConfig) -> int:
     """How many numbers the projections of all layers put out for one token."""
-    slots = lora_slots(config, rank=1).items()
-    return sum(math.prod(slot.shape) for path, slot in slots if path.endswith("lora_B"))
+    return sum(math.prod(slot.shape[:2]) for slot in projections(config).values())
 
 
 @jax.jit

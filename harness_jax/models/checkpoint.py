@@ -1,6 +1,5 @@
 """Finds a transformers checkpoint and checks it, without reading its weights."""
 
-import contextlib
 import json
 import re
 from dataclasses import dataclass
@@ -60,12 +59,12 @@ class Checkpoint:
                 raise InputError(f"{self.name} lacks {file.name}. Weights must be safetensors.")
         return files
 
-    def open_tensors(self, stack: contextlib.ExitStack) -> dict[str, Any]:
+    def open_tensors(self) -> dict[str, Any]:
         """The open file that holds each tensor. It refuses quantized weights, declared or not."""
         stored: dict[str, Any] = {}
         for path in self.weight_files():
             try:
-                file = stack.enter_context(safetensors.safe_open(path, framework="numpy"))
+                file = safetensors.safe_open(path, framework="numpy")
             except (OSError, safetensors.SafetensorError) as error:
                 raise InputError(f"{path} is damaged ({error}). Download it again.") from None
             stored |= dict.fromkeys(file.keys(), file)

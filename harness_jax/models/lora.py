@@ -1,6 +1,5 @@
 """LoRA adapters: fresh ones, PEFT's folders, and merging one into its base model."""
 
-import contextlib
 import json
 import math
 import shutil
@@ -18,6 +17,7 @@ from flax import traverse_util
 from jax.sharding import Mesh
 
 from harness_jax.errors import InputError
+from harness_jax.models import weights
 from harness_jax.models.checkpoint import DTYPES, Checkpoint, read_json, split_revision
 from harness_jax.models.config import FLAT, NESTED, ModelConfig
 from harness_jax.models.decoder import Adapter
@@ -28,7 +28,6 @@ from harness_jax.models.weights import (
     sharding,
     short_name,
     unstacked,
-    weight_slots,
 )
 from harness_jax.runs.storage import write_whole
 
@@ -46,12 +45,11 @@ def lora_slots(config: ModelConfig, rank: int) -> dict[str, Slot]:
     what is as narrow as the rank, and a TPU does not pad the rank to 128.
     """
     slots = {}
-    for path, slot in weight_slots(config).items():
-        if "_proj" in path and path.endswith(".weight"):
-            name = path.removesuffix(".weight")
-            (layers, outputs, inputs), (_, output_axis, input_axis) = slot.shape, slot.axes
-            slots[f"{name}.lora_A"] = Slot((layers, rank, inputs), (None, None, input_axis))
-            slots[f"{name}.lora_B"] = Slot((layers, rank, outputs), (None, None, output_axis))
+    for path, slot in weights.projections(config).items():
+        name = path.removesuffix(".weight")
+        (layers, outputs, inputs), (_, output_axis, input_axis) = slot.shape, slot.axes
+        slots[f"{name}.lora_A"] = Slot((layers, rank, inputs), (None, None, input_axis))
+        slots[f"{name}.lora_B"] = Slot((layers, rank, outputs), (None, None, output_axis))
     return slots
 
 
@@ -224,17 +222,18 @@ _COPIED = (
 
 def write_merged(folder: Path, base: Checkpoint, adapter: Tensors, dtype: str) -> None:
     """Writes the base's checkpoint with W + BA for each adapted W, and other tensors unchanged."""
-    factors = {short_name(name): value for name, value in adapter.items()}
-    with contextlib.ExitStack() as stack:
-        stored = base.open_tensors(stack)
-        shapes = {name: tuple(file.get_slice(name).get_shape()) for name, file in stored.items()}
-        _check_places(base, factors, {short_name(n): shape for n, shape in shapes.items()})
-        shards, size = _plan_shards(shapes, np.dtype(dtype).itemsize), 0
-        for shard, names in shards.items():
-            merged = {n: _merge(n, stored[n].get_tensor(n), factors, dtype) for n in names}
-            size += sum(value.nbytes for value in merged.values())
-            _save(folder / shard, merged)
-            del merged  # Or two shards would be in memory.
+    # A factor that has no weight in the base would silently be left out.
+    weights.find_sources(base, weights.stored_slices(base), weights.projections(base.config))
+    factors, stored = {short_name(n): value for n, value in adapter.items()}, base.open_tensors()
+    shards, size = _plan_shards(stored, np.dtype(dtype).itemsize), 0
+    for shard, names in shards.items():
+        merged = {n: _merge(n, stored[n].get_tensor(n), factors, dtype) for n in names}
+        size += sum(value.nbytes for value in merged.values())
+        try:
+            safetensors.numpy.save_file(merged, folder / shard, metadata={"format": "pt"})
+        except safetensors.SafetensorError as error:  # Its name for a full disk, too.
+            raise OSError(str(error)) from None
+        del merged  # Or two shards would be in memory.
     if len(shards) > 1:
         places = {name: shard for shard, names in shards.items() for name in names}
         index = {"metadata": {"total_size": size}, "weight_map": places}
@@ -256,26 +255,13 @@ def _merge(name: str, weight: np.ndarray, factors: Tensors, dtype: str) -> np.nd
     return weight.astype(dtype, copy=False)
 
 
-def _check_places(
-    base: Checkpoint, factors: Tensors, shapes: Mapping[str, tuple[int, ...]]
-) -> None:
-    """Refuses a factor that has no weight in the base, which would silently be left out."""
-    for name, a in factors.items():
-        if ".lora_A." in name:
-            weight, b = name.replace(".lora_A.", "."), factors[name.replace("lora_A", "lora_B")]
-            if shapes.get(weight) != (shape := (len(b), a.shape[1])):
-                raise InputError(
-                    f"{base.name} has no tensor {weight} of shape {shape}. "
-                    "Use the config and the weights of one checkpoint."
-                )
-
-
-def _plan_shards(shapes: Mapping[str, tuple[int, ...]], itemsize: int) -> dict[str, list[str]]:
+def _plan_shards(stored: Mapping[str, Any], itemsize: int) -> dict[str, list[str]]:
     """The tensors of each file, which is named as transformers names it."""
     shards: list[list[str]] = []
     room = 0
-    for name, shape in shapes.items():
-        if (size := math.prod(shape) * itemsize) > room or not shards:
+    for name, file in stored.items():
+        size = math.prod(file.get_slice(name).get_shape()) * itemsize
+        if size > room or not shards:
             shards.append([])
             room = _SHARD_BYTES
         shards[-1].append(name)
@@ -289,13 +275,6 @@ def _with_dtype(config: dict[str, Any], dtype: str) -> dict[str, Any]:
     """The config with `dtype` in every part, since transformers rounds the weights to that."""
     parts = {k: _with_dtype(v, dtype) for k, v in config.items() if isinstance(v, dict)}
     return config | parts | {field: dtype for field in ("dtype", "torch_dtype") if field in config}
-
-
-def _save(path: Path, tensors: dict[str, np.ndarray]) -> None:
-    try:
-        safetensors.numpy.save_file(tensors, path, metadata={"format": "pt"})
-    except safetensors.SafetensorError as error:  # Its name for a full disk, too.
-        raise OSError(str(error)) from None
 
 
 def _write_json(path: Path, content: Mapping[str, Any]) -> None:

@@ -1,6 +1,5 @@
 """The frozen weights: their shapes and sharding, as the modules declare them, and their loading."""
 
-import contextlib
 import functools
 import math
 import os
@@ -66,6 +65,12 @@ def weight_slots(config: ModelConfig) -> dict[str, Slot]:
     return slots
 
 
+def projections(config: ModelConfig) -> dict[str, Slot]:
+    """The matrices of the layers' projections, which are those that an adapter changes."""
+    slots = weight_slots(config).items()
+    return {path: slot for path, slot in slots if "_proj" in path and path.endswith(".weight")}
+
+
 def weight_type(path: str, dtype: DTypeLike) -> DTypeLike:
     return jnp.float32 if path.endswith(_ALWAYS_FLOAT32) else dtype
 
@@ -106,36 +111,57 @@ def load_params(checkpoint: Checkpoint, mesh: Mesh, dtype: DTypeLike) -> Params:
 
     Each device reads only its own slices, and the host holds one stacked weight at a time.
     """
-    config = checkpoint.config
-    with contextlib.ExitStack() as stack:
-        files = checkpoint.open_tensors(stack)
-        stored = {short_name(name): file.get_slice(name) for name, file in files.items()}
-        if config.tied_embeddings and (head := stored.get("lm_head.weight")):
-            # As in transformers. A head that was trained and then merged leaves the config tied.
-            embedding = stored.setdefault("embed_tokens.weight", head)
-            config = replace(config, tied_embeddings=_are_equal(head, embedding))
-        slots = weight_slots(config)
-        sources = {path: _sources(checkpoint, stored, path, slot) for path, slot in slots.items()}
-        narrow = _is_large_for_a_cpu(slots, mesh)
+    config, stored = checkpoint.config, stored_slices(checkpoint)
+    if config.tied_embeddings and (head := stored.get("lm_head.weight")):
+        # As in transformers. A head that was trained and then merged leaves the config tied.
+        embedding = stored.setdefault("embed_tokens.weight", head)
+        config = replace(config, tied_embeddings=_are_equal(head, embedding))
+    slots = weight_slots(config)
+    sources = find_sources(checkpoint, stored, slots)
+    stays_narrow = {*_EMBEDDINGS, *projections(config)} if _is_large_for_a_cpu(slots, mesh) else ()
 
-        def load(path: str, slot: Slot) -> jax.Array:
-            where, kind = sharding(mesh, config, slot.axes), weight_type(path, dtype)
-            is_matrix = path in _EMBEDDINGS or ("_proj" in path and path.endswith(".weight"))
-            if kept := narrow and is_matrix and all(t.get_dtype() == "BF16" for t in sources[path]):
-                kind = jnp.bfloat16
+    def load(path: str, slot: Slot) -> jax.Array:
+        narrow = path in stays_narrow and all(t.get_dtype() == "BF16" for t in sources[path])
+        kind = jnp.bfloat16 if narrow else weight_type(path, dtype)
+        where = sharding(mesh, config, slot.axes)
 
-            def read(index: Any) -> np.ndarray:
-                shard = _aligned(where.shard_shape(slot.shape), np.dtype(kind))
-                if path.startswith("layers."):
-                    for layer, tensor in enumerate(sources[path]):
-                        shard[layer] = tensor[index[1:]]
-                    return shard.view(PACKED) if kept else shard
-                shard[:] = sources[path][0][index]
-                return shard
+        def read(index: Any) -> np.ndarray:
+            shard = _aligned(where.shard_shape(slot.shape), np.dtype(kind))
+            if path.startswith("layers."):
+                for layer, tensor in enumerate(sources[path]):
+                    shard[layer] = tensor[index[1:]]
+                return shard.view(PACKED) if narrow else shard
+            shard[:] = sources[path][0][index]
+            return shard
 
-            return jax.make_array_from_callback(slot.shape, where, read)
+        return jax.make_array_from_callback(slot.shape, where, read)
 
-        return Params(config, nest({path: load(path, slot) for path, slot in slots.items()}))
+    return Params(config, nest({path: load(path, slot) for path, slot in slots.items()}))
+
+
+def stored_slices(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Each stored tensor, unread, by its short name."""
+    return {short_name(n): file.get_slice(n) for n, file in checkpoint.open_tensors().items()}
+
+
+def find_sources(
+    checkpoint: Checkpoint, stored: Mapping[str, Any], slots: Mapping[str, Slot]
+) -> dict[str, list[Any]]:
+    """The stored tensors that fill each slot. It refuses any that is missing or misshapen."""
+    sources = {}
+    for path, slot in slots.items():
+        names, shape = [path], slot.shape
+        if path.startswith("layers."):
+            names, shape = unstacked(path, shape[0], len(checkpoint.config.period)), shape[1:]
+        for name in names:
+            found = tuple(stored[name].get_shape()) if name in stored else "missing"
+            if found != shape:
+                raise InputError(
+                    f"{checkpoint.name}: config.json needs the tensor {name} of shape {shape}, but "
+                    f"it is {found}. Use the config and the weights of one checkpoint."
+                )
+        sources[path] = [stored[name] for name in names]
+    return sources
 
 
 def _is_large_for_a_cpu(slots: dict[str, Slot], mesh: Mesh) -> bool:
@@ -162,19 +188,3 @@ def _are_equal(first: Any, second: Any) -> bool:
     shape = first.get_shape()
     blocks = (slice(row, min(row + 1024, shape[0])) for row in range(0, shape[0], 1024))
     return shape == second.get_shape() and all(np.array_equal(first[b], second[b]) for b in blocks)
-
-
-def _sources(checkpoint: Checkpoint, stored: dict[str, Any], path: str, slot: Slot) -> list[Any]:
-    """The stored tensors that fill a slot, checked before anything is read."""
-    names, shape = [path], slot.shape
-    if path.startswith("layers."):
-        names = unstacked(path, shape[0], len(checkpoint.config.period))
-        shape = shape[1:]
-    for name in names:
-        found = tuple(stored[name].get_shape()) if name in stored else "missing"
-        if found != shape:
-            raise InputError(
-                f"{checkpoint.name}: config.json needs the tensor {name} of shape {shape}, but "
-                f"it is {found}. Use the config and the weights of one checkpoint."
-            )
-    return [stored[name] for name in names]

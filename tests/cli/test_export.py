@@ -128,7 +128,7 @@ def test_a_base_that_lacks_an_adapted_weight_is_refused(tmp_path):
     kept = {name: value for name, value in weights_in(base).items() if "1.mlp.up" not in name}
     safetensors.numpy.save_file(kept, base / "model.safetensors")
     finished = harness_jax("export", "--model", adapter, "--out", tmp_path / "x", "--merge")
-    assert finished.status == 2 and "no tensor layers.1.mlp.up_proj.weight" in finished.stderr
+    assert finished.status == 2 and "tensor layers.1.mlp.up_proj.weight" in finished.stderr
 
 
 def test_a_disk_that_fills_leaves_no_half_folder(tmp_path, monkeypatch):
