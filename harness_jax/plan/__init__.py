@@ -139,18 +139,14 @@ def host_devices(topology: Topology) -> list[Any]:
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_compilation_cache", False)  # Nothing here could load an entry.
     sides = ("2x4" if topology.host_chips == 8 else "2x2") + "x1" * (topology.chip.axes - 2)
-    return _described(f"{topology.chip.name}:{sides}")[: topology.host_chips]
-
-
-@functools.cache  # Programs are compiled anew for new devices.
-def _described(name: str) -> list[Any]:
     try:
-        return topologies.get_topology_desc(name, "tpu").devices
+        described = topologies.get_topology_desc(f"{topology.chip.name}:{sides}", "tpu")
     except jax.errors.JaxRuntimeError as error:
         raise UnavailableError(
             f"libtpu did not start: {error}\nIt serves one process on a machine at a time, so "
             "first let any other `plan` or TPU job end."
         ) from None
+    return described.devices[: topology.host_chips]
 
 
 @dataclass(frozen=True)

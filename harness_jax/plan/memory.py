@@ -1,6 +1,5 @@
 """A chip's memory over a run, as the compiler finds it: the step that needs the most."""
 
-import functools
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -13,7 +12,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from harness_jax.learner.batches import MicroBatch, Prompt, PromptBatch
 from harness_jax.learner.gradient import (
     Prefix,
-    Remat,
     linearise_prompt,
     micro_batch_gradient,
     remat_policy,
@@ -22,7 +20,6 @@ from harness_jax.models.decoder import Adapter, Params
 from harness_jax.plan import PlacedModel, Workload
 from harness_jax.plan.placement import chip_bytes, gradient_bytes, resident
 from harness_jax.sampler.runner import SamplerShapes, largest_programs
-from harness_jax.settings import LearnerSettings
 
 _COLLECTIVE = re.compile(
     r" (all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute)(?:-start)?\("
@@ -42,7 +39,6 @@ class CompiledStep:
     held: int = 0  # What the learner keeps alive meanwhile, besides what is always resident.
 
 
-@functools.cache
 def sampler_steps(placed: PlacedModel, shapes: SamplerShapes) -> list[CompiledStep]:
     """A sampler's prefill and decode programs, at their largest, and with the same fallback."""
     programs = largest_programs(placed.params, placed.adapter, placed.mesh, shapes)
@@ -59,18 +55,37 @@ def sampler_steps(placed: PlacedModel, shapes: SamplerShapes) -> list[CompiledSt
 
 def learner_steps(work: Workload) -> list[CompiledStep]:
     """The three programs of `prompt_batch_gradient`, with what it holds while each runs."""
-    policy, settings, (prompt_tokens, response_tokens) = work.policy, work.settings, work.lengths
-    (prompt, batch), gradients = _largest(work), gradient_bytes(work)
-    remat = remat_policy(policy.params, PromptBatch(prompt, [batch]), settings.learner)
-    forwards, backwards, prefix, kept = _prompt_steps(policy, prompt, remat)
+    (prompt, micro), (prompt_tokens, response_tokens) = _largest(work), work.lengths
+    params, adapter = work.policy.params, work.policy.adapter
+    settings, gradients = work.settings.learner, gradient_bytes(work)
+    remat = remat_policy(params, PromptBatch(prompt, [micro]), settings)
+
+    def linearise(params: Params, adapter: Adapter, prompt: Prompt) -> tuple[Prefix, Any, Any]:
+        """The prefix, the residuals that pass between the halves of `jax.vjp`, and the second."""
+        prefix, pull_back = linearise_prompt(params, adapter, prompt, remat)
+        given = {id(leaf) for leaf in jax.tree.leaves((params, adapter, prompt))}
+        leaves = jax.tree.leaves(pull_back)
+        return prefix, {at: x for at, x in enumerate(leaves) if id(x) not in given}, pull_back
+
+    @jax.jit
+    def forwards(*inputs: Any) -> tuple[Prefix, Any]:
+        return linearise(*inputs)[:2]
+
+    @jax.jit
+    def backwards(cotangent: Prefix, kept: Any, *inputs: Any) -> Adapter:
+        leaves, structure = jax.tree.flatten(linearise(*inputs)[2])  # Unused, so not computed.
+        leaves = [kept.get(at, leaf) for at, leaf in enumerate(leaves)]
+        return jax.tree.unflatten(structure, leaves)(cotangent)
+
+    inputs = params, adapter, prompt
+    first, (prefix, kept) = _compile(f"prompt of {prompt_tokens}, forwards", forwards, *inputs)
+    last, _ = _compile(f"prompt of {prompt_tokens}, backwards", backwards, prefix, kept, *inputs)
+    arrays = params, adapter, prefix, prompt.length, micro, _array(work.mesh, (), "f4")
+    name = f"responses of {response_tokens}"
+    between, _ = _compile(name, micro_batch_gradient, *arrays, settings=settings, remat=remat)
     # The prefix and the sum of its cotangents.
     held = gradients + chip_bytes(kept) + 2 * chip_bytes(prefix)
-    responses = _response_step(policy, prompt, batch, settings.learner, remat)
-    return [
-        replace(forwards, name=f"prompt of {prompt_tokens}, forwards", held=gradients),
-        replace(responses, name=f"responses of {response_tokens}", held=held),
-        replace(backwards, name=f"prompt of {prompt_tokens}, backwards", held=held),
-    ]
+    return [replace(first, held=gradients), replace(between, held=held), replace(last, held=held)]
 
 
 def _largest(work: Workload) -> tuple[Prompt, MicroBatch]:
@@ -85,40 +100,6 @@ def _largest(work: Workload) -> tuple[Prompt, MicroBatch]:
     width, prefix_width = work.widths.prompt(prompt, work.mesh)
     tokens = _array(work.mesh, (1, width), "i4", None, "data")
     return Prompt(tokens, _array(work.mesh, (), "i4"), prefix_width), batch
-
-
-@functools.cache
-def _prompt_steps(
-    policy: PlacedModel, prompt: Prompt, remat: Remat
-) -> tuple[CompiledStep, CompiledStep, Prefix, Any]:
-    """Both halves of `jax.vjp`, with the prefix and the residuals that pass between them."""
-
-    def linearise(params: Params, adapter: Adapter, prompt: Prompt) -> tuple[Prefix, Any, Any]:
-        prefix, pull_back = linearise_prompt(params, adapter, prompt, remat)
-        given = {id(leaf) for leaf in jax.tree.leaves((params, adapter, prompt))}
-        leaves = jax.tree.leaves(pull_back)
-        return prefix, {at: x for at, x in enumerate(leaves) if id(x) not in given}, pull_back
-
-    def forwards(*inputs: Any) -> tuple[Prefix, Any]:
-        return linearise(*inputs)[:2]
-
-    def backwards(cotangent: Prefix, kept: Any, *inputs: Any) -> Adapter:
-        leaves, structure = jax.tree.flatten(linearise(*inputs)[2])  # Unused, so not computed.
-        leaves = [kept.get(at, leaf) for at, leaf in enumerate(leaves)]
-        return jax.tree.unflatten(structure, leaves)(cotangent)
-
-    inputs = policy.params, policy.adapter, prompt
-    first, (prefix, kept) = _compile("", jax.jit(forwards), *inputs)
-    return first, _compile("", jax.jit(backwards), prefix, kept, *inputs)[0], prefix, kept
-
-
-@functools.cache
-def _response_step(
-    policy: PlacedModel, prompt: Prompt, batch: MicroBatch, settings: LearnerSettings, remat: Remat
-) -> CompiledStep:
-    prefix, length = _prompt_steps(policy, prompt, remat)[2], prompt.length
-    inputs = policy.params, policy.adapter, prefix, length, batch, _array(policy.mesh, (), "f4")
-    return _compile("", micro_batch_gradient, *inputs, settings=settings, remat=remat)[0]
 
 
 def _compile(name: str, function: Any, *arrays: Any, **static: Any) -> tuple[CompiledStep, Any]:

@@ -65,6 +65,7 @@ def test_a_plan_that_does_not_fit_is_still_a_plan(monkeypatch):
     assert "devices.model=4" in roomy.text
     small = replace(workload.CHIPS["v5e"], capacity=roomy.json["peak_bytes_per_chip"] - 1)
     monkeypatch.setitem(workload.CHIPS, "v5e", small)
+    monkeypatch.setattr(planning, "plan_memory", lambda _: roomy.budget)  # Compiled once.
     assert planning.plan(settings, "v5e:4x4").text.startswith("Does not fit")
 
 
