@@ -13,7 +13,12 @@ from absl import app, flags
 import workload
 from harness_jax.episode import Turn
 from harness_jax.learner.batches import Target, make_prompt_batches
-from harness_jax.learner.gradient import micro_batch_gradient, read_prompt, remat_policy
+from harness_jax.learner.gradient import (
+    LossSettings,
+    micro_batch_gradient,
+    read_prompt,
+    remat_policy,
+)
 from harness_jax.learner.update import Learner, TrainState
 from harness_jax.models import lora
 from harness_jax.plan.placement import make_mesh
@@ -39,7 +44,7 @@ def measure(arguments: list[str], tokens: int) -> tuple[int, int]:
     past = read_prompt.eval_shape(params, adapter, unit.prompt), unit.prompt.length
     remat = remat_policy(params, unit, settings)
     step = micro_batch_gradient.lower(
-        params, adapter, *past, *unit.micro_batches, 1.0, settings, remat
+        params, adapter, *past, *unit.micro_batches, 1.0, LossSettings.of(settings), remat
     )
     sizes = step.compile().memory_analysis()
     assert sizes is not None

@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import chex
 import jax
@@ -30,6 +30,19 @@ Sums = dict[str, jax.Array]
 _KEEP_COSTLY = jax.checkpoint_policies.save_only_these_names(COSTLY)
 
 
+class LossSettings(NamedTuple):
+    """The fields of `LearnerSettings` that the gradient is compiled for. No other recompiles it."""
+
+    clip: float
+    kl_weight: float
+    importance_cap: float
+    logit_chunk: int
+
+    @classmethod
+    def of(cls, settings: LearnerSettings) -> Self:
+        return cls(*(getattr(settings, name) for name in cls._fields))
+
+
 def prompt_batch_gradient(
     params: Params,
     adapter: Adapter,
@@ -42,12 +55,12 @@ def prompt_batch_gradient(
     The responses depend on the prompt only through its `Prefix`. So the prompt runs forwards
     once, the micro-batches sum their cotangents for it, and it runs backwards once.
     """
-    remat = remat_policy(params, batch, settings)
+    remat, loss = remat_policy(params, batch, settings), LossSettings.of(settings)
     prefix, pull_back = linearise_prompt(params, adapter, batch.prompt, remat)
     totals, scored = None, []
     for micro in batch.micro_batches:
         terms, old_logprobs = micro_batch_gradient(
-            params, adapter, prefix, batch.prompt.length, micro, temperature, settings, remat
+            params, adapter, prefix, batch.prompt.length, micro, temperature, loss, remat
         )
         # Waiting keeps the host from queueing, and so allocating, every micro-batch at once.
         totals = jax.block_until_ready(add(totals, terms))
@@ -63,7 +76,7 @@ def prompt_batch_gradient(
 
 
 def micro_batch_loss(
-    logprobs: jax.Array, micro: MicroBatch, settings: LearnerSettings
+    logprobs: jax.Array, micro: MicroBatch, settings: LossSettings
 ) -> tuple[jax.Array, Sums]:
     """This micro-batch's part of the loss, and its metrics.
 
@@ -104,7 +117,7 @@ def micro_batch_gradient(
     length: jax.Array,
     micro: MicroBatch,
     temperature: float,
-    settings: LearnerSettings,
+    settings: LossSettings,
     remat: Remat,
 ) -> tuple[tuple[Adapter, Prefix, Sums], jax.Array]:
     """The gradients for the adapter and the prefix, the metrics, and the old log-probabilities.

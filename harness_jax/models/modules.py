@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -133,9 +134,13 @@ COSTLY = "costly"
 
 
 def weight(module: nn.Module, name: str, shape: tuple[int, ...], axes: Axes) -> jax.Array:
-    """Declares a module's weight, with a logical name for each axis that may be sharded."""
-    initializer = nn.initializers.ones if len(shape) == 1 else nn.initializers.normal(0.02)
-    return nn.meta.unbox(module.param(name, nn.with_partitioning(initializer, axes), shape))
+    """Declares a module's weight, with a logical name for each axis that may be sharded.
+
+    Its value always comes from a checkpoint. `module.param` would trace an initialiser at each use.
+    """
+    value = module.variable("params", name, lambda: nn.Partitioned(jnp.zeros(shape), axes)).value
+    chex.assert_shape(value, shape)
+    return value
 
 
 class Projection(nn.Module):

@@ -58,7 +58,7 @@ def weight_slots(config: ModelConfig) -> dict[str, Slot]:
     if not config.tied_embeddings:
         slots["lm_head.weight"] = embedding
     for place, mixer in config.places.items():
-        layer = jax.eval_shape(Layer(config, mixer).init, jax.random.key(0), x, None, DenseCache())
+        layer = jax.eval_shape(Layer(config, mixer).init, {}, x, None, DenseCache())
         for path, box in traverse_util.flatten_dict(layer["params"], sep=".").items():
             shape = (config.periods, *box.value.shape)
             slots[f"layers.{place}.{path}"] = Slot(shape, (None, *box.names))

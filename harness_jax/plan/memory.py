@@ -11,6 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from harness_jax.learner.batches import MicroBatch, Prompt, PromptBatch
 from harness_jax.learner.gradient import (
+    LossSettings,
     Prefix,
     linearise_prompt,
     micro_batch_gradient,
@@ -81,8 +82,8 @@ def learner_steps(work: Workload) -> list[CompiledStep]:
     first, (prefix, kept) = _compile(f"prompt of {prompt_tokens}, forwards", forwards, *inputs)
     last, _ = _compile(f"prompt of {prompt_tokens}, backwards", backwards, prefix, kept, *inputs)
     arrays = params, adapter, prefix, prompt.length, micro, _array(work.mesh, (), "f4")
-    name = f"responses of {response_tokens}"
-    between, _ = _compile(name, micro_batch_gradient, *arrays, settings=settings, remat=remat)
+    name, loss = f"responses of {response_tokens}", LossSettings.of(settings)
+    between, _ = _compile(name, micro_batch_gradient, *arrays, settings=loss, remat=remat)
     # The prefix and the sum of its cotangents.
     held = gradients + chip_bytes(kept) + 2 * chip_bytes(prefix)
     return [replace(first, held=gradients), replace(between, held=held), replace(last, held=held)]

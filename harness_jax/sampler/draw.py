@@ -1,5 +1,6 @@
 """Draws tokens from log-probabilities: greedily, or with top-k and top-p."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +27,7 @@ class SamplingBatch(struct.PyTreeNode):
     """Whether any row needs top-k or top-p. With None, the device skips whatever no row needs."""
 
 
+@functools.partial(jax.jit, inline=True)  # Traced once for all models.
 def sample_tokens(logprobs: jax.Array, settings: SamplingBatch, positions: jax.Array) -> jax.Array:
     """G tokens for each row of `logprobs` [B, vocabulary].
 
