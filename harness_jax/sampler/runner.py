@@ -36,6 +36,7 @@ from harness_jax.settings import SamplerSettings
 
 logger = logging.getLogger(__name__)
 
+_DECODE_TURN, _PREFILL_TURN = 65_536, 16_384  # The keys that tiled attention reads at once.
 T = TypeVar("T")
 
 
@@ -169,9 +170,9 @@ class SamplerShapes:
     def _tiles(self, rows: list[BatchRow], size: int, tokens: int) -> Tiles:
         block = PAGES_PER_BLOCK * self.page_size
         if tokens == 1:  # A group of 8 fits in a tile, also with a draft for each member.
-            height, keys = 8 * math.ceil(size / self.settings.max_batch), 65_536
+            height, keys = 8 * math.ceil(size / self.settings.max_batch), _DECODE_TURN
         else:
-            height, keys = math.ceil(128 / tokens), 16_384
+            height, keys = math.ceil(128 / tokens), _PREFILL_TURN
         pages = [row.sequences[0].pages for row in rows]
         blocks = [row.start // block + 1 for row in rows]
         turn = math.ceil(keys / block)

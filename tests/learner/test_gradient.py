@@ -4,6 +4,7 @@ Gradients are compared, not updates, since Adam would hide a wrong scale.
 """
 
 import math
+from collections import Counter
 from dataclasses import replace
 
 import jax
@@ -12,12 +13,13 @@ import numpy as np
 import pytest
 
 from harness_jax.episode import Turn
-from harness_jax.learner.batches import Target
+from harness_jax.learner.batches import Target, Widths
 from harness_jax.learner.update import Learner
 from harness_jax.models import lora
 from harness_jax.settings import LearnerSettings
 from tests import tiny
 from tests.models import naive
+from tests.models.compilations import compilations
 from tests.models.loaded import ADAPTERS, WEIGHTS, llama, random_ids
 
 pytestmark = pytest.mark.slow
@@ -35,7 +37,7 @@ def group(prompt, lengths, advantages):
     ]
 
 
-UNEVEN = [group(PROMPT, [1, 3, 50, 200], [1.5, -1.0, 0.7, -0.4])]
+UNEVEN = [group(PROMPT, [1, 3, 9, 200], [1.5, -1.0, 0.7, -0.4])]
 # All of these fall into one shape, so that the tests on them compile little.
 SHORT = [group(PROMPT, [9, 2], [1.0, -1.0]), group(random_ids(1), [3, 16], [-0.5, 2.0])]
 
@@ -88,13 +90,13 @@ def token_losses(new, old, reference, mask, advantage, likelihood, kl_weight):
     return jnp.sum(mask * (-surrogate + kl_weight * kl - likelihood * new))
 
 
-def learner_for(settings, model):
-    return Learner(model.params, model.mesh, settings, TEMPERATURE, model.adapter(OTHER))
+def learner_for(settings, model, **options):
+    return Learner(model.params, model.mesh, settings, TEMPERATURE, model.adapter(OTHER), **options)
 
 
-def gradient_of(groups, settings=DEFAULT, model=None):
+def gradient_of(groups, settings=DEFAULT, model=None, **options):
     model = model or llama()
-    learner = learner_for(settings, model)
+    learner = learner_for(settings, model, **options)
     adapter, accumulator = model.adapter(TENSORS), None
     for each in groups:  # One at a time, as they arrive in GRPO.
         accumulator = learner.accumulate(adapter, [each], accumulator)
@@ -126,6 +128,24 @@ def test_long_prompts_and_responses_that_keep_no_activations_give_the_naive_grad
     assert_same(found, naive_gradient(groups, DEFAULT))
 
 
+def test_coarse_widths_give_the_naive_gradient_and_share_programs():
+    groups = [group(random_ids(prompt), [5, 9, 12], [-3.0, 1.0, 4.0]) for prompt in (70, 300, 370)]
+    settings = replace(DEFAULT, kl_weight=0.1, micro_batch_tokens=32, activation_gib=0)
+    with compilations() as names:
+        found = gradient_of(groups, settings, llama((2, 1)), widths=Widths(True, 512, 128))
+    programs = Counter(names)
+    assert programs["jit(read_prompt)"] == 4
+    assert programs["jit(micro_batch_gradient)"] == programs["jit(score_responses)"] == 1
+    assert_same(found, naive_gradient(groups, settings))
+
+
+def test_settings_that_the_loss_does_not_read_compile_no_other_gradient():
+    gradient_of(SHORT)
+    with compilations() as names:
+        gradient_of(SHORT, replace(DEFAULT, learning_rate=0.5, passes=3, micro_batch_tokens=64))
+    assert names == []
+
+
 @pytest.mark.parametrize("average", ["group", "token"])
 def test_equal_rewards_stay_in_the_denominator_but_cost_nothing(average):
     groups, settings = [*SHORT, group(PROMPT, [5, 7], [0, 0])], replace(DEFAULT, average=average)
@@ -150,10 +170,8 @@ def test_the_kl_term_pulls_even_on_equal_rewards():
 
 def test_equal_responses_are_computed_once_and_all_count():
     targets = group(PROMPT, [9, 9, 9, 2, 2, 9], [1.0, 1.0, 1.0, -1.0, -1.0, 0.5])
-    groups, settings = (
-        [[replace(x, likelihood=0.3) for x in targets]],
-        replace(DEFAULT, kl_weight=3.0),
-    )
+    groups = [[replace(x, likelihood=0.3) for x in targets]]
+    settings = replace(DEFAULT, kl_weight=3.0)
     found = gradient_of(groups, settings)
     assert_same(found, naive_gradient(groups, settings))
     (batch,) = found[2][0].micro_batches

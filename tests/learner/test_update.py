@@ -9,7 +9,7 @@ from harness_jax.chat import Sampling
 from harness_jax.episode import Turn
 from harness_jax.learner import group_advantages
 from harness_jax.learner.batches import MicroBatch, Target, bucket
-from harness_jax.learner.gradient import micro_batch_loss
+from harness_jax.learner.gradient import LossSettings, micro_batch_loss
 from harness_jax.learner.update import Learner, TrainState, learning_rate
 from harness_jax.models import lora
 from harness_jax.sampler.scheduler import GenerationRequest
@@ -64,7 +64,7 @@ def grpo(model, engine, learner, state, steps, sign=1):
 def test_grpo_moves_the_reward_the_way_that_the_advantages_point(sign):
     model = llama()
     learner, state = start(model, tensors=lora.fresh_tensors(model.params.config, rank=4, seed=0))
-    _, rewards = grpo(model, model.engine(), learner, state, range(40), sign)
+    _, rewards = grpo(model, model.engine(), learner, state, range(25), sign)
     assert sign * (np.mean(rewards[-5:]) - np.mean(rewards[:3])) > 0.25
 
 
@@ -92,7 +92,7 @@ def test_the_sampler_records_the_distribution_that_the_learner_scores(options):
 def test_a_long_sample_with_a_small_gap_on_every_token_keeps_its_gradient():
     ones, logprobs = np.ones((1, 4000), np.float32), np.full((1, 4000), -2, np.float32)
     batch = MicroBatch(ones, ones, ones > 0, ones, 0 * ones, logprobs - 0.012, share=1.0)
-    settings = replace(DEFAULT, importance_cap=3.0)
+    settings = LossSettings.of(replace(DEFAULT, importance_cap=3.0))
     gradient = jax.jit(jax.grad(lambda x: micro_batch_loss(x, batch, settings)[0]))(logprobs)
     np.testing.assert_allclose(gradient, -math.exp(0.012) / 4000, rtol=1e-4)
 

@@ -1,21 +1,13 @@
-"""The few widths that an accelerator compiles."""
+"""The few widths that an accelerator compiles. test_gradient.py checks their gradient."""
 
 import itertools
-from collections import Counter
-from dataclasses import replace
 from types import SimpleNamespace
 
-import jax
 import numpy as np
 import pytest
 
-from harness_jax.episode import Turn
-from harness_jax.learner.batches import Target, Widths
-from harness_jax.learner.update import Learner
-from harness_jax.settings import LearnerSettings
+from harness_jax.learner.batches import Widths
 from harness_jax.settings.load import read_settings
-from tests.models.compilations import compilations
-from tests.models.loaded import ADAPTERS, llama, random_ids
 
 
 def gpus(data):
@@ -43,26 +35,3 @@ def test_every_length_fits_its_width_whatever_the_limit(limit):
         width, prefix = widths.prompt(length, mesh)
         assert length <= width <= prefix and width % (3 * 128) == 0
         assert length <= widths.micro_batch(1, length, mesh, 512)[1] <= max(2 * length, 1280)
-
-
-@pytest.mark.slow
-def test_coarse_widths_give_the_same_gradient_and_share_programs():
-    groups = [
-        [Target(Turn(random_ids(prompt), random_ids(n, n)), n - 8.0) for n in (5, 9, 12)]
-        for prompt in (70, 300, 400)
-    ]
-
-    def gradient(model, **changes):
-        settings = LearnerSettings(kl_weight=0.1, micro_batch_tokens=32, activation_gib=0)
-        adapter = model.adapter(ADAPTERS["wide"])
-        reference = jax.tree.map(lambda x: x / 2, adapter)
-        learner = replace(Learner(model.params, model.mesh, settings, 1.0, reference), **changes)
-        return jax.tree.leaves(learner.gradient(adapter, learner.accumulate(adapter, groups))[0])
-
-    with compilations() as names:
-        coarse = gradient(llama((2, 1)), widths=Widths(True, 512, 128))
-    programs = Counter(names)
-    assert programs["jit(read_prompt)"] == 4
-    assert programs["jit(micro_batch_gradient)"] == programs["jit(score_responses)"] == 1
-    for found, expected in zip(coarse, gradient(llama()), strict=True):
-        np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -20,6 +20,7 @@ from harness_jax.sampler.scheduler import GenerationRequest
 from harness_jax.settings import SamplerSettings
 from tests import tiny
 from tests.models.loaded import Model, random_ids
+from tests.widths import few_batch_sizes
 
 SMALL = SamplerSettings(max_batch=2, cache_tokens=128, page_size=8, prefill_pages=1)
 REQUESTS = [
@@ -109,7 +110,7 @@ def wide(tmp_path_factory):
 
 
 def assert_as_plain(model, sequences):
-    plain = model.engine(replace(SMALL, speculate=False), {}).generate(REQUESTS)
+    plain = model.engine(replace(SMALL, max_batch=1), {}).generate(REQUESTS)
     for found, expected in zip(sequences, plain, strict=True):
         assert found.tokens == expected.tokens
         np.testing.assert_allclose(found.logprobs, expected.logprobs, atol=1e-4)
@@ -126,7 +127,7 @@ def test_the_tpus_kernel_draws_what_plain_attention_draws(wide, monkeypatch):
     wait = kernel.MultiPageAsyncCopyDescriptor.wait
     monkeypatch.setattr(kernel.MultiPageAsyncCopyDescriptor, "wait", lambda copy: wait(copy)[...])
     engine = wide.engine(replace(SMALL, prefill_pages=4), {}, attention="ragged")
-    with pallas_tpu.force_tpu_interpret_mode():
+    with pallas_tpu.force_tpu_interpret_mode(), few_batch_sizes():
         sequences = engine.generate(REQUESTS)
     assert engine.attention == "ragged"
     assert engine.decoded.total() < 10  # The third drafts from the first.
@@ -136,7 +137,8 @@ def test_the_tpus_kernel_draws_what_plain_attention_draws(wide, monkeypatch):
 @pytest.mark.slow
 def test_a_kernel_that_does_not_compile_is_given_up_in_one_line(wide, caplog):
     engine = wide.engine(SMALL, {}, attention="ragged")  # A CPU refuses it.
-    assert_as_plain(wide, engine.generate(REQUESTS))
+    with few_batch_sizes():
+        assert_as_plain(wide, engine.generate(REQUESTS))
     (line,) = caplog.messages
     assert engine.attention == "tiled" and "did not compile" in line and "\n" not in line
 

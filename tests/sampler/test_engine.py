@@ -12,6 +12,7 @@ import pytest
 
 from harness_jax.chat import Sampling
 from harness_jax.errors import BadRequestError
+from harness_jax.sampler import runner
 from harness_jax.sampler.engine import Drafter
 from harness_jax.sampler.scheduler import GenerationRequest, Sequence
 from tests.models import naive
@@ -31,6 +32,13 @@ MIXED = [
     GenerationRequest(random_ids(90, seed=1), Sampling(1.0, 25, key=5), "narrow"),
     GenerationRequest(PROMPT[:17], Sampling(1.0, 15, key=6, top_k=1), "wide"),
 ]
+
+
+@pytest.fixture(autouse=True)
+def _short_turns(monkeypatch):
+    """An accelerator's least turn of tiles is twenty times this whole cache, and mostly padding."""
+    monkeypatch.setattr(runner, "_DECODE_TURN", 8192)
+    monkeypatch.setattr(runner, "_PREFILL_TURN", 4096)
 
 
 def naive_loop(request, adapters=ADAPTERS):
