@@ -274,8 +274,10 @@ def log_probabilities(params: Params, hidden: jax.Array, temperature: jax.Array)
     head = params.weights["embed_tokens" if params.config.tied_embeddings else "lm_head"]
     if params.views:
         logits = on_the_left(functools.partial(left_product, head["weight"]), hidden)
-    else:  # The barrier keeps a CPU from fusing it with the softmax, which is slower.
+    else:
         logits = einsum32("...e,ve->...v", hidden, head["weight"].astype(hidden.dtype))
+        # For the sampler, which is slower if a CPU fuses this product with the softmax. The
+        # learner runs as fast without the barrier.
         logits = jax.lax.optimization_barrier(logits)
     divisor = jnp.where(temperature > 0, jnp.maximum(temperature, _COLDEST), 1)
     return jax.nn.log_softmax(logits / divisor)
