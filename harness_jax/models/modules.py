@@ -138,7 +138,8 @@ def weight(module: nn.Module, name: str, shape: tuple[int, ...], axes: Axes) -> 
 
     Its value always comes from a checkpoint. `module.param` would trace an initialiser at each use.
     """
-    value = module.variable("params", name, lambda: nn.Partitioned(jnp.zeros(shape), axes)).value
+    declared = nn.with_partitioning(jnp.zeros, axes)
+    value: Any = module.variable("params", name, declared, shape).value
     chex.assert_shape(value, shape)
     return value
 
