@@ -38,7 +38,7 @@ class EpisodeRunner:
         ending: Ending = "turns"
         async with self.environment.open(problem) as attempt:
             for step in after:
-                state = _reached(await act(attempt, step.reply, step.cut_off))
+                state = _reached(await _act(attempt, step.reply, step.cut_off))
             while ending == "turns" and len(steps) < self.turns:
                 sampling = replace(self.sampling, key=stable_hash(key, len(steps)))
                 messages = conversation(problem, [*after, *steps])
@@ -51,7 +51,7 @@ class EpisodeRunner:
                     if after:
                         raise
                     raise InputError(f"The policy refuses {problem.name}. {error}") from None
-                seen = await act(attempt, reply.text, reply.finish_reason == "length")
+                seen = await _act(attempt, reply.text, reply.finish_reason == "length")
                 verdict = await attempt.verify() if self.verify_turns else None
                 turns += [reply.turn] if reply.turn else []
                 steps.append(replace(step_of(reply, seen), state=state, verdict=verdict))
@@ -62,7 +62,7 @@ class EpisodeRunner:
         return Episode(tuple(turns), reward, tuple(steps), ending)
 
 
-async def act(attempt: Attempt, reply: str, cut_off: bool) -> Observation:
+async def _act(attempt: Attempt, reply: str, cut_off: bool) -> Observation:
     """Gives a reply to an attempt, which may refuse one that ran into its token limit."""
     if cut_off and isinstance(attempt, NeedsWholeReplies):
         return await attempt.refuse_cut_off(reply)

@@ -82,7 +82,7 @@ class CallRow:
 
 
 def rows_of(log: Log) -> list[CallRow]:
-    """A thought is passed over: it neither begins nor ends a loop or a stall."""
+    """Each call with its flags. A thought neither begins nor ends a loop or a stall."""
     rows = list(_rows(log))
     acts = [row for row in rows if row.call.kind != "think"]
     loops = _in_runs([bool(row.repeat) for row in acts], LOOP)

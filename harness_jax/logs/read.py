@@ -25,10 +25,10 @@ from harness_jax.logs.transcripts import (
     AgentTranscript,
     first_field,
     first_value,
+    logged_verdict,
     parse_if_json,
     read_bool,
     read_number,
-    read_verdict,
 )
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.progress import progress
@@ -314,7 +314,7 @@ def _continued(transcripts: Sequence[tuple[str, AgentTranscript]]) -> list[bool]
 def _log(place: str, transcript: AgentTranscript) -> Log:
     record, remarks = transcript.fields, transcript.remarks
     calls = [tool_call(each) for each in transcript.requests]
-    start = read_verdict(first_value(record, "start_verdict") or {})
+    start = logged_verdict(first_value(record, "start_verdict") or {})
     scored = start or any(call.verdict for call in calls)
     if not scored and any(tests := verdicts_from_tests(calls)):
         remarks["Transcripts whose scores and checks are read from their test runs: {}."] += 1

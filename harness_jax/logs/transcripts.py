@@ -259,7 +259,7 @@ class AgentTranscript:
         id = first_value(message, "tool_call_id", "call_id", "tool_use_id")
         code = first_value(message, "exit_code", "returncode")
         if request := self.answer(id, content, error, code, message.get("name")):
-            request.verdict = read_verdict(message)
+            request.verdict = logged_verdict(message)
 
     def _add_result_part(self, part: Record) -> None:
         if "tool_use_id" in part:
@@ -459,7 +459,7 @@ def read_number(name: str, value: Any) -> float | None:
     raise ValueError(f"`{name}` is {value!r:.60} in place of a number or null")
 
 
-def read_verdict(record: Any) -> Verdict | None:
+def logged_verdict(record: Any) -> Verdict | None:
     """A record's `score` and `checks`. The score defaults to the share of checks that hold."""
     if not isinstance(record, dict):
         raise ValueError(f"{record!r:.60} is not an object with a `score` or `checks`")

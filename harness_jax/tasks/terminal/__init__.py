@@ -25,6 +25,7 @@ from harness_jax.tasks.terminal.environment import (
     check_layout,
     check_scripts,
     digests,
+    following,
 )
 
 _MAX_TEXT_BYTES = 1_000_000
@@ -116,6 +117,7 @@ def _search(folder: Path, depth: int) -> list[Path]:
 
 
 def read_task(folder: Path) -> TerminalTask:
+    """The task in a folder, before any RUN step. Raises `InputError` if it cannot be used."""
     check_layout(folder)
     tables = _read_config(path := _required(folder, "task.toml"))
     text = read_text(_required(folder, "instruction.md"), _MAX_TEXT_BYTES).strip()
@@ -175,18 +177,13 @@ def _plan_image(folder: Path, config: Mapping[str, Any]) -> tuple[Image, bool]:
     image = Image(read_part(part) if part.exists() else {})  # Git keeps no empty folder.
     has_dockerfile = (part / "Dockerfile").exists()
     steps = list(image.follow_file(part / "Dockerfile")) if has_dockerfile else []
-    place = f"{folder / 'task.toml'}: environment.workdir"
-    try:
+    with following(f"{folder / 'task.toml'}: environment.workdir" if workdir else part):
         if workdir:
             image.follow("WORKDIR", shlex.quote(str(workdir)))
         elif not has_dockerfile:
             image.follow("WORKDIR", "/app")
         if not has_dockerfile:
             image.follow("COPY", ". .")
-    except NotImplementedError as need:
-        raise CannotRunHereError(place if workdir else part, str(need)) from None
-    except ValueError as error:
-        raise InputError(f"{place} cannot be used: {error}. Fix it.") from None
     return image, bool(steps)
 
 

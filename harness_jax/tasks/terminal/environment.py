@@ -1,5 +1,6 @@
 """A task's files: what its Dockerfile makes, what the verifier gets, and what cannot run here."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -72,6 +73,21 @@ class CannotRunHereError(InputError):
         super().__init__(f"A task cannot run here: {self.reason} {self.ADVICE}")
 
 
+class _NeedsError(Exception):
+    """An instruction needs what only a container has. The message says what."""
+
+
+@contextlib.contextmanager
+def following(place: object) -> Iterator[None]:
+    """Reports an instruction that `Image` cannot follow as an `InputError` about `place`."""
+    try:
+        yield
+    except _NeedsError as need:
+        raise CannotRunHereError(place, str(need)) from None
+    except ValueError as error:
+        raise InputError(f"{place} cannot be followed: {error}. Fix it.") from None
+
+
 class RunStep(NamedTuple):
     """A Dockerfile's `RUN`."""
 
@@ -96,25 +112,18 @@ class Image:
         for number, text in _instructions(read_text(dockerfile, _MAX_DOCKERFILE_BYTES)):
             verb, rest = [*text.split(maxsplit=1), ""][:2]
             place = f"{dockerfile}, line {number}: `{' '.join(text.split())[:60]}`"
-            try:
+            with following(place):
                 if verb.upper() == "RUN":
                     yield RunStep(place, self._command(rest))
                 else:
                     self.follow(verb.upper(), rest)
-            except NotImplementedError as need:
-                raise CannotRunHereError(place, str(need)) from None
-            except ValueError as error:
-                raise InputError(f"{place} cannot be followed: {error}. Fix it.") from None
 
     def follow(self, verb: str, rest: str) -> None:
-        """Applies one instruction other than `RUN`.
-
-        Raises `ValueError` for a mistake, and `NotImplementedError` with what it would need.
-        """
+        """Applies one instruction other than `RUN`. Call it within `following`."""
         if verb == "FROM":
             image, *_ = (word for word in self._words(rest) if not word.startswith("--"))
             if self.started or not is_plain(image):
-                raise NotImplementedError("a container image")
+                raise _NeedsError("a container image")
             self.started = True
         elif verb == "WORKDIR":
             self.workdir = self._path(" ".join(self._words(rest)))
@@ -129,20 +138,20 @@ class Image:
             self.shell = tuple(_listed(rest) or self.shell)
         elif verb == "USER":
             if not ROOT_USER.fullmatch(rest):
-                raise NotImplementedError(SECOND_USER)
+                raise _NeedsError(SECOND_USER)
         elif verb == "COPY":
             self._copy(rest)
         elif verb not in _WITHOUT_EFFECT:
-            raise NotImplementedError("a container image")
+            raise _NeedsError("a container image")
 
     def _command(self, rest: str) -> str:
         rest = re.sub(r"^--network=\S+\s+", "", rest)
         if rest.startswith("--"):
-            raise NotImplementedError("Docker's builder")
+            raise _NeedsError("Docker's builder")
         rest = _PACKAGES.sub(_stand_in, rest)
         for pattern, need in ((_DOWNLOAD, "a network"), (_NEW_USER, SECOND_USER)):
             if any(_command_in(line, pattern) for line in rest.split("\n")):
-                raise NotImplementedError(need)
+                raise _NeedsError(need)
         if _HERE_DOCUMENT.fullmatch(rest.partition("\n")[0].strip()):  # The document is the script.
             rest = "\n".join(rest.split("\n")[1:-1])
             if rest.startswith("#!"):
@@ -153,10 +162,10 @@ class Image:
         mode = None
         while flag := re.match(r"--(\w+)(?:=(\S+))?\s+", rest):
             if flag[1] not in ("chown", "chmod", "link"):
-                raise NotImplementedError("a container image")
+                raise _NeedsError("a container image")
             mode, rest = int(flag[2] or "", 8) if flag[1] == "chmod" else mode, rest[flag.end() :]
         if rest.startswith("<<"):
-            raise NotImplementedError("Docker's here-documents")
+            raise _NeedsError("Docker's here-documents")
         words = _listed(rest) or self._words(rest)
         if len(words) < 2:
             raise ValueError("it takes a source and a destination")
@@ -187,7 +196,7 @@ class Image:
 
     def _add(self, path: str, file: File) -> None:
         if folder := reserved(path):
-            raise NotImplementedError(f"to write in {folder}, which is the sandbox's own")
+            raise _NeedsError(f"to write in {folder}, which is the sandbox's own")
         if path != "/":
             parent = posixpath.dirname(path)
             if parent not in self.files:
@@ -233,7 +242,7 @@ def _stand_in(install: re.Match[str]) -> str:
     """A command that does nothing, if this machine has a program of each package's name."""
     for name in install[1].split():
         if not (name.startswith("-") or name in _WITHOUT_PROGRAM or find_program(name)):
-            raise NotImplementedError(f"a network, to install {name}")
+            raise _NeedsError(f"a network, to install {name}")
     return "true"
 
 
@@ -258,6 +267,7 @@ def is_plain(image: str) -> bool:
 
 
 def check_layout(folder: Path) -> None:
+    """Refuses a folder whose files are for an older runner, or for Docker itself."""
     if (folder / "task.yaml").exists() and not (folder / "task.toml").exists():
         need = "Harbor's layout (task.toml) in place of Terminal-Bench 1's (task.yaml)"
         raise CannotRunHereError(folder, need)
