@@ -86,6 +86,24 @@ class ExampleStore:
         lines = ({"question": row.text, "answer": answer} | mark for row, answer in pairs)
         return "".join(f"{json.dumps(line, ensure_ascii=False)}\n" for line in lines)
 
+    def visible(self, part: _Part | None) -> list[int]:
+        """The places of the rows outside a fold: as many of each stratum as any fold leaves."""
+        if part is None:
+            return list(range(len(self.rows)))
+        folds = [self._folds[self._groups[row.text]] for row in self.rows[: part.reach]]
+        strata = self._strata[: part.reach]
+        sizes = Counter(zip(strata, folds, strict=True))
+        room = {
+            stratum: count - max(sizes[stratum, each] for each in range(_FOLDS))
+            for stratum, count in Counter(strata).items()
+        }
+        visible = []
+        for place, (stratum, fold) in enumerate(zip(strata, folds, strict=True)):
+            if fold != part.hidden and room[stratum]:
+                room[stratum] -= 1
+                visible.append(place)
+        return visible
+
     async def index(self) -> "TextIndex":
         def build() -> "TextIndex":
             from harness_jax.harness.text_index import TextIndex  # It takes a second to import.
@@ -119,24 +137,6 @@ class ExampleStore:
         for row, stratum in zip(self.rows, self._strata, strict=True):
             first.setdefault(self._groups[row.text], (stratum, stable_hash(row.text)))
         return {group: n % _FOLDS for n, group in enumerate(sorted(first, key=first.__getitem__))}
-
-    def visible(self, part: _Part | None) -> list[int]:
-        """The places of the rows outside a fold: as many of each stratum as any fold leaves."""
-        if part is None:
-            return list(range(len(self.rows)))
-        folds = [self._folds[self._groups[row.text]] for row in self.rows[: part.reach]]
-        strata = self._strata[: part.reach]
-        sizes = Counter(zip(strata, folds, strict=True))
-        room = {
-            stratum: count - max(sizes[stratum, each] for each in range(_FOLDS))
-            for stratum, count in Counter(strata).items()
-        }
-        visible = []
-        for place, (stratum, fold) in enumerate(zip(strata, folds, strict=True)):
-            if fold != part.hidden and room[stratum]:
-                room[stratum] -= 1
-                visible.append(place)
-        return visible
 
 
 @dataclass(frozen=True)

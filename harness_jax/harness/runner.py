@@ -328,6 +328,7 @@ async def rehearse(start: StartingPoint, sandbox: Sandbox, settings: Settings) -
     """Runs one trial with a fake solver that always gives the gold answer. No tool is called."""
     task, limits = start.task, settings.trial
     question = task.sample("feedback", 1, settings.seed)[0]
+    gold = question.expected or "0"
     requests: list[dict[str, Any]] = []
     most = limits.model_calls + limits.python_calls + limits.tool_calls + limits.retrievals
     most += limits.example_calls
@@ -336,20 +337,18 @@ async def rehearse(start: StartingPoint, sandbox: Sandbox, settings: Settings) -
         requests.append(request := request if isinstance(request, dict) else {})
         if len(requests) > most:
             raise TrialLimitError
-        if request.get("kind") == "retrieve" and task.corpus is not None:
-            return {"value": list(map(str, await task.corpus.search(question.text, 5)))}
-        gold = question.expected or "0"
-        if request.get("kind") == "examples" and request.get("name") == "fit":
-            few = task.sample("feedback", _REHEARSAL_ROWS, settings.seed)
-            pairs = [(row.text, row.expected or "0") for row in few]
-            name = str(request.get("function"))
-            result = await run_confined(
-                sandbox, _fit_limits(limits), "fit", start.harness, name, pairs
-            )
-            return {"value": result.value} if result.outcome == "ok" else {"error": result.detail}
-        if request.get("kind") == "examples":
-            rows = {"labels": [gold], "predict": [(gold, 0.0)]}
-            return {"value": rows.get(str(request.get("name")), [(question.text, gold, 0.0)])}
+        match request:
+            case {"kind": "retrieve"} if task.corpus is not None:
+                return {"value": list(map(str, await task.corpus.search(question.text, 5)))}
+            case {"kind": "examples", "name": "fit"}:
+                few = task.sample("feedback", _REHEARSAL_ROWS, settings.seed)
+                rows = [(row.text, row.expected or "0") for row in few]
+                args = start.harness, str(request.get("function")), rows
+                fit = await run_confined(sandbox, _fit_limits(limits), "fit", *args)
+                return {"value": fit.value} if fit.outcome == "ok" else {"error": fit.detail}
+            case {"kind": "examples"}:
+                values = {"labels": [gold], "predict": [(gold, 0.0)]}
+                return {"value": values.get(str(request.get("name")), [(question.text, gold, 0.0)])}
         return {"value": gold}
 
     error = ""
