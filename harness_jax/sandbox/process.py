@@ -179,7 +179,10 @@ def seccomp_filter(*, shell: bool = False) -> str:
     except (ImportError, OSError, RuntimeError) as error:
         remedy = "Install libseccomp2 (on RHEL, libseccomp)"
         raise UnavailableError(f"it has no libseccomp. {remedy}") from error
-    return (seccomp.compile_shell_filter() if shell else seccomp.compile_filter()).hex()
+    try:
+        return (seccomp.compile_shell_filter() if shell else seccomp.compile_filter()).hex()
+    except Exception as error:  # An old libseccomp may not know one of the system calls.
+        raise UnavailableError(f"its libseccomp cannot build the filter ({error!r})") from error
 
 
 def _cause_of_death(ending: dict[str, Any] | None, limits: Limits) -> Result:

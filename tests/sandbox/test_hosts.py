@@ -29,6 +29,12 @@ needs_namespaces = pytest.mark.skipif(not works("unshare", "-rm", "true"), reaso
 
 LANDLOCK, NAMESPACES = ["Landlock", "seccomp"], ["namespaces", "seccomp"]
 NO_LIBSECCOMP = "sys.modules['pyseccomp'] = None"
+OLD_LIBSECCOMP = """
+import pyseccomp
+def add_rule(*_):
+    raise OSError(22, "Invalid argument")
+pyseccomp.SyscallFilter.add_rule = add_rule
+"""
 NO_SCOPES = """
 from landlockpy import _syscall
 def create(attributes, create=_syscall.create_ruleset):
@@ -116,9 +122,10 @@ def test_unconfined_keeps_what_the_host_offers_and_says_so(host, possible, words
         (Host({"landlock_create_ruleset": errno.EOPNOTSUPP} | DOCKER), ["lsm="]),
         (Host(NO_LANDLOCK | {"unshare": errno.ENOSPC}), ["sysctl user.max_"]),
         (Host(patch=NO_LIBSECCOMP), ["no libseccomp"]),
+        (Host(patch=OLD_LIBSECCOMP), ["libseccomp", "Invalid argument"]),
         (Host({"prctl": errno.ENOSYS}), ["could not confine itself"]),
     ],
-    ids=["Docker", "off", "no quota", "no libseccomp", "no prctl"],
+    ids=["Docker", "off", "no quota", "no libseccomp", "old libseccomp", "no prctl"],
 )
 def test_a_refusal_of_harnesses_names_the_cause_and_the_remedy(host, words):
     results = play(host, {})
