@@ -1,4 +1,4 @@
-"""The rounds and the result of `adapt` as typed records, and their form in the journal.
+"""The rounds, spending and result of `adapt` as typed records, and their form in the journal.
 
 Fields have the names of their keys in the journal and in `--json`. There, the parts of a result
 are flattened into one object.

@@ -154,8 +154,8 @@ class Allowance:
 
     def __init__(self, board: Scoreboard, start: StartingPoint, folder: RunFolder, used: int):
         self._board, self._tracker, self._settings = board, board.tracker, board.settings
-        self._start, count = start.harness, self._settings.questions.heldout
-        self._heldout_rows = len(start.task.sample("heldout", count, self._settings.seed))
+        rows = start.task.sample("heldout", board.settings.questions.heldout, board.settings.seed)
+        self._start, self._heldout_rows = start.harness, len(rows)
         self._pace = 0.0  # Seconds per call, including the rest of a trial, as first measured.
         # Halving plans for a judge's calls as for the solver's, so that no row is free.
         self._least_calls = int("judge" in self._tracker.accounts and self._settings.halving)

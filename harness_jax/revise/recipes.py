@@ -375,7 +375,7 @@ def portfolio_responses(context: Context, description: str) -> dict[str, str]:
     if context.task.corpus is not None:
         return _WITH_CORPUS
     examples = context.examples if context.examples and context.examples.rows else None
-    labels, fields = examples.labels if examples else (), getattr(context.task, "answer_fields", ())
+    fields = getattr(context.task, "answer_fields", ())
     answers = examples.answers if examples else [t.expected or "" for t in context.feedback]
     longest = max((len(answer.encode(errors="replace")) for answer in answers), default=0)
     values = {
@@ -386,9 +386,9 @@ def portfolio_responses(context: Context, description: str) -> dict[str, str]:
         "chat": _CHAT,
         "reason": _REASON,
     }
-    found = dict(_FOR_LABELS if labels else _FOR_ROWS if examples else {})
-    if labels:
-        found |= _FOR_FEW_LABELS if len(labels) <= _LISTED_LABELS else {}
+    found = dict(_FOR_ROWS) if examples else {}
+    if examples and examples.labels:
+        found = _FOR_LABELS | (_FOR_FEW_LABELS if len(examples.labels) <= _LISTED_LABELS else {})
     elif not fields:
         numeric = answers and all(as_number(final_answer(each)) is not None for each in answers)
         found |= _FOR_NUMBERS if numeric else {"reasoning": _REASON_THEN_EXTRACT}
@@ -396,9 +396,9 @@ def portfolio_responses(context: Context, description: str) -> dict[str, str]:
     elif examples:
         found["schema"], values["schema"] = _SCHEMA, _schema(fields, answers)
     if context.parent != seed_harness(context.task) and "own_harness" not in context.parent:
-        if examples and not re.search(r"model\.\w", context.parent):  # Its wrapper has no methods.
+        if examples and not re.search(r"model\.\w", context.parent):  # The wrapper has no `choose`.
             found["own with examples"] = _OWN_WITH_EXAMPLES
-        if labels:
+        if examples and examples.labels:
             found["classifier, then own"] = _OWN_IF_DOUBTFUL
         found["own with voting"] = _OWN_AND_VOTE
     return {name: string.Template(text).safe_substitute(values) for name, text in found.items()}
