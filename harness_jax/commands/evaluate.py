@@ -19,10 +19,10 @@ from harness_jax.endpoint import is_endpoint, split_spec
 from harness_jax.errors import InputError
 from harness_jax.evaluate import evaluation
 from harness_jax.evaluate.measures import Summaries, summarise
-from harness_jax.evaluate.outputs import as_json, brief_report, write_outputs
 from harness_jax.evaluate.results import Arm, ArmKind, FixedHarness, JournalIndex, Results
 from harness_jax.harness.source import read_harness
 from harness_jax.hosts import ONE_HOST, Hosts
+from harness_jax.report.evaluation_files import as_json, brief_report, write_outputs
 from harness_jax.report.page import write_report
 from harness_jax.runs.folder import RunFolder, digest, is_run_folder, started_config
 from harness_jax.runs.journal import Record

@@ -1,1 +1,1 @@
-"""The paper's evaluation protocols, with their tables and plots."""
+"""The paper's evaluation protocols, and the measures and tests of their results."""

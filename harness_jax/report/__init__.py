@@ -1,1 +1,1 @@
-"""`report.html`: one self-contained page about a run, from its folder alone."""
+"""What runs write for people to read: `report.html`, `evaluate`'s tables and plots, predictions."""

@@ -5,30 +5,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from statistics import fmean
 
-from harness_jax.evaluate import tables
-from harness_jax.evaluate.measures import (
+from harness_jax.evaluate.leads import (
     BASELINES,
-    CurveKind,
     Lead,
-    Summaries,
-    Summary,
     counted_harnesses,
     find_leads,
     mean_heldout,
     paired_gain,
-    summarise,
 )
-from harness_jax.evaluate.outputs import (
-    COMPARED,
-    describe_lead,
-    measure_in_words,
-    problems,
-    warnings,
-    without_paper,
-)
+from harness_jax.evaluate.measures import CurveKind, Summaries, Summary, summarise
 from harness_jax.evaluate.results import Family, JournalIndex, Plan, Results, scoring_sample
 from harness_jax.harness.trial import at_least
 from harness_jax.report import data
+from harness_jax.report import evaluation_tables as tables
 from harness_jax.report.data import (
     Chart,
     ChartSeries,
@@ -41,6 +30,14 @@ from harness_jax.report.data import (
     RevisionNode,
     count,
     short_name,
+)
+from harness_jax.report.evaluation_files import (
+    COMPARED,
+    describe_lead,
+    measure_in_words,
+    problems,
+    warnings,
+    without_paper,
 )
 from harness_jax.report.snapshot import Batch, PairedTrials, Snapshot
 from harness_jax.report.tables import confusion_tables, trial_costs

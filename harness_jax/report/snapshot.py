@@ -15,6 +15,8 @@ from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Journal, Record
 from harness_jax.runs.storage import names_in
 
+MAX_TRIALS = 20_000  # That a page lists.
+
 _SEGMENT = re.compile(r"\d{8}-([\w.-]+)\.json")
 
 

@@ -25,8 +25,7 @@ from harness_jax.report.data import (
     movement,
     short_name,
 )
-from harness_jax.report.rendering import MAX_TRIALS
-from harness_jax.report.snapshot import Batch, LenientJournal, PairedTrials, Snapshot
+from harness_jax.report.snapshot import MAX_TRIALS, Batch, LenientJournal, PairedTrials, Snapshot
 from harness_jax.report.tables import (
     confusion_tables,
     duration,

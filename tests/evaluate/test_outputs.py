@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from harness_jax.evaluate import measures, plots
+from harness_jax.evaluate import measures
 from harness_jax.evaluate.measures import summarise
-from harness_jax.evaluate.outputs import as_json, brief_report, markdown_report
-from harness_jax.evaluate.tables import sheets
+from harness_jax.report import plots
+from harness_jax.report.evaluation_files import as_json, brief_report, markdown_report
+from harness_jax.report.evaluation_tables import sheets
 from harness_jax.tasks.gym.families import HEADLINE, UNSEEN
 from tests.evaluate.journals import family, results_of
 

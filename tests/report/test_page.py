@@ -12,7 +12,7 @@ import pytest
 
 from harness_jax.adapt.records import Finalist
 from harness_jax.hosts import Hosts
-from harness_jax.report import adaptation, page, rendering
+from harness_jax.report import adaptation, page
 from harness_jax.report.data import Chart, ChartSeries
 from harness_jax.report.page import LivePage, write_report
 from harness_jax.report.snapshot import Snapshot
@@ -261,7 +261,7 @@ def test_a_program_that_does_not_fit_is_left_out_whole_and_the_final_one_last(
     tmp_path, monkeypatch
 ):
     final = made_up.harness(4).encode()
-    monkeypatch.setattr(rendering, "MAX_SOURCE_BYTES", len(final) + 10)
+    monkeypatch.setattr(page, "MAX_SOURCE_BYTES", len(final) + 10)
     data = Parsed(made_up.adapt_run(tmp_path)).data
     assert data["sources"] == {data["final"]: base64.b64encode(final).decode()}
 
@@ -312,7 +312,7 @@ def test_any_one_damaged_file_costs_only_its_part_of_the_page(tmp_path, kind):
 
 def test_a_large_run_is_cut_to_size_and_says_so(tmp_path, monkeypatch):
     for name, limit in {"MAX_TRIALS": 74, "MAX_CALLS": 80, "MAX_TRIAL_CHARS": 1000}.items():
-        monkeypatch.setattr(rendering, name, limit)
+        monkeypatch.setattr(page, name, limit)
     shown = Parsed(made_up.adapt_run(tmp_path, count=100))
     assert "Of 704 trials, 170 are listed: the first 11 of each set" in shown.text
     assert len(shown.data["batches"][shown.data["mainBatch"]]["trials"]) == 100

@@ -1,4 +1,4 @@
-// Unpacks the Payload of rendering.py. It names each text by its place in `texts` or `programs`.
+// Unpacks the Payload of page.py. It names each text by its place in `texts` or `programs`.
 
 const packed = JSON.parse(document.getElementById("data").textContent);
 const text = (place) => packed.texts[place];

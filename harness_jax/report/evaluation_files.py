@@ -5,10 +5,11 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from harness_jax.adapt.findings import count
-from harness_jax.evaluate import tables
-from harness_jax.evaluate.measures import CREDIT, Lead, MeanAcrossFamilies, Summaries, Summary
+from harness_jax.evaluate.leads import Lead
+from harness_jax.evaluate.measures import CREDIT, MeanAcrossFamilies, Summaries, Summary
 from harness_jax.evaluate.results import MainMeasure, Plan, Results
-from harness_jax.evaluate.tables import BASELINES, cell, escape, markdown, sheets
+from harness_jax.report import evaluation_tables as tables
+from harness_jax.report.evaluation_tables import BASELINES, cell, escape, markdown, sheets
 
 COMPARED = (
     "Each control is compared with its own arm, and each other arm with the one before it. The "
@@ -39,7 +40,7 @@ _CAVEATS = {
 
 def write_outputs(results: Results, summaries: Summaries) -> dict[str, str]:
     """Writes report.md, the CSV files and the plots. Returns each file's path, by its name."""
-    from harness_jax.evaluate.plots import plots  # matplotlib takes a second to import.
+    from harness_jax.report.plots import plots  # matplotlib takes a second to import.
 
     texts = {"report.md": markdown_report(results, summaries)} | sheets(results, summaries)
     files = {name: text.encode() for name, text in texts.items()} | plots(results, summaries)

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from itertools import product
 
-from harness_jax.evaluate.measures import Lead, MeanAcrossFamilies, Summaries, Summary
+from harness_jax.evaluate.leads import Lead
+from harness_jax.evaluate.measures import MeanAcrossFamilies, Summaries, Summary
 from harness_jax.evaluate.results import Family, Plan, Results
 from harness_jax.formats.delimited import to_csv
 from harness_jax.harness.report import excerpt

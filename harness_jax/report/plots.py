@@ -16,7 +16,7 @@ from matplotlib.ticker import MaxNLocator
 
 from harness_jax.evaluate.measures import CurveKind, MeanAcrossFamilies, Summaries, Summary
 from harness_jax.evaluate.results import Results
-from harness_jax.evaluate.tables import BASELINES, shortened
+from harness_jax.report.evaluation_tables import BASELINES, shortened
 from harness_jax.stats import standard_error
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
