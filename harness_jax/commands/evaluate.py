@@ -19,7 +19,7 @@ from harness_jax.endpoint import is_endpoint, split_spec
 from harness_jax.errors import InputError
 from harness_jax.evaluate import evaluation
 from harness_jax.evaluate.measures import Summaries, summarise
-from harness_jax.evaluate.results import Arm, ArmKind, FixedHarness, JournalIndex, Results
+from harness_jax.evaluate.results import Arm, ArmKind, FixedHarness, JournalIndex
 from harness_jax.harness.source import read_harness
 from harness_jax.hosts import ONE_HOST, Hosts
 from harness_jax.report.evaluation_files import as_json, brief_report, write_outputs
@@ -55,7 +55,6 @@ _LENDERS = {
 class EvaluateResult(CommandResult):
     """Each arm's measures, and the files that show them."""
 
-    results: Results
     summaries: Summaries
     files: Mapping[str, str]  # Each one's path, by its name.
     page: str  # The path of report.html.
@@ -63,16 +62,17 @@ class EvaluateResult(CommandResult):
     @property
     def json(self) -> Record:
         paths = {"report": self.files["report.md"], "files": self.files}
-        return as_json(self.results, self.summaries) | paths
+        return as_json(self.summaries) | paths
 
     @property
     def text(self) -> str:
         paths = f"Report  {self.files['report.md']}\nPage    {self.page}"
-        return f"{brief_report(self.results, self.summaries)}\n\n{paths}"
+        return f"{brief_report(self.summaries)}\n\n{paths}"
 
     @property
     def failure(self) -> str:
-        unfinished = self.results.plan.left_out or self.results.faults()["unavailable"]
+        results = self.summaries.results
+        unfinished = results.plan.left_out or results.faults()["unavailable"]
         return "An outage left work unfinished. Run the same command again." if unfinished else ""
 
 
@@ -109,8 +109,8 @@ async def evaluate(
         finally:
             write_report(folder)
         summaries = summarise(results)
-        files = write_outputs(results, summaries)
-    return EvaluateResult(results, summaries, files, str(folder.path / "report.html"))
+        files = write_outputs(summaries)
+    return EvaluateResult(summaries, files, str(folder.path / "report.html"))
 
 
 def _by_label(proposers: Sequence[str], ready: Mapping[int, object]) -> dict[str, dict[int, str]]:

@@ -2,18 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise, product
 from statistics import fmean
-from typing import Final, Literal
+from typing import Literal
 
 import numpy as np
 
-from harness_jax.evaluate.results import Family, MainMeasure, Plan, Results
+from harness_jax.evaluate.results import Family, MainMeasure, Results
 from harness_jax.stats import direction, gain_interval, gain_p_value, standard_error
-
-BASELINES: Final = None  # In place of a proposer's label.
 
 _RESAMPLES = 2**14
 
@@ -48,62 +46,128 @@ class Lead:
     task_error: float | None  # The gain's standard error across tasks.
 
 
-def _task_error(values: Mapping[Family, float]) -> float | None:
-    """The standard error of the mean, clustered by task, so that twins count once."""
-    mean, residuals = fmean(values.values()), defaultdict[str, float](float)
-    for family, value in values.items():
-        residuals[family.source] += value - mean
-    return standard_error([each * len(residuals) / len(values) for each in residuals.values()])
+@dataclass(frozen=True)
+class ArmScores:
+    """The held-out scores that rank an arm. Without a label, they are the seed harness's."""
+
+    results: Results
+    measure: MainMeasure
+    label: str = ""
+    key: str = ""  # One of the label's seeds, to the exclusion of the others.
+
+    def harnesses(self, family: Family) -> list[str | None]:
+        """The last round's programs, or the proposals. A failed edit that scores 0 is None."""
+        if not self.label:
+            return [family.seed]
+        results = self.results
+        keys = [self.key] if self.key else results.plan.keys(self.label)
+        if self.measure == "final":
+            return [run[-1].kept for key in keys for run in results.runs(family, key)]
+        failed = None if results.plan.rules == "qa" else family.seed
+        proposals = (each for key in keys for each in results.proposals(family, key))
+        return [failed if each.failed else each.harness for each in proposals]
+
+    def scores(self, family: Family) -> list[float]:
+        return [self.results.heldout(family, h).score if h else 0.0 for h in self.harnesses(family)]
+
+    def mean(self, families: Sequence[Family]) -> float:
+        return fmean(fmean(self.scores(family)) for family in families)
+
+    def by_question(self, family: Family) -> np.ndarray:
+        """The mean score on each question, which is NaN if the question was lost or refused."""
+        rows = []
+        for harness in self.harnesses(family):
+            record = self.results.journal.get("heldout", family.spec, harness or family.seed)
+            rows.append([trial["score"] if harness else 0.0 for trial in record["trials"]])
+        means = np.array(rows, float).mean(axis=0)
+        means[list(self.results.refused(family))] = np.nan
+        return means
 
 
-def counted_harnesses(results: Results, family: Family, label: str | None) -> list[str | None]:
-    """The programs whose mean is a proposer's score: the last round's, or else its proposals.
-
-    A failed edit that scores 0 is None. The label `BASELINES` gives the seed.
-    """
-    if label is BASELINES:
-        return [family.seed]
-    if results.plan.runs:
-        return [run[-1].kept for run in results.runs(family, label)]
-    failed = None if results.plan.rules == "qa" else family.seed
-    return [failed if p.failed else p.harness for p in results.proposals(family, label)]
-
-
-def _scores(results: Results, family: Family, label: str | None) -> list[float]:
-    harnesses = counted_harnesses(results, family, label)
-    return [results.heldout(family, each).score if each else 0.0 for each in harnesses]
-
-
-def mean_heldout(results: Results, families: Sequence[Family], label: str | None) -> float:
-    """The held-out score by which arms are ranked."""
-    return fmean(fmean(_scores(results, family, label)) for family in families)
-
-
-def _gain(results: Results, families: Sequence[Family], label: str, over: str | None) -> float:
-    return mean_heldout(results, families, label) - mean_heldout(results, families, over)
-
-
-def paired_gain(
-    results: Results, families: Sequence[Family], label: str, over: str | None = BASELINES
-) -> PairedGain:
-    """An arm's gain over another, or over the seed. The tasks' margins add in squares."""
+def paired_gain(ours: ArmScores, theirs: ArmScores, families: Sequence[Family]) -> PairedGain:
+    """One arm's gain over another. The tasks' margins add in squares."""
     below, above, changes = [], [], []
-    for twins in _sharing_questions(results, families):
-        before, after = _question_scores(results, twins, over, label)
+    for twins in _sharing_questions(ours.results, families):
+        means = np.mean([[*map(arm.by_question, twins)] for arm in (theirs, ours)], axis=1)
+        before, after = means[:, ~np.isnan(means).any(axis=0)].tolist()
         weight = len(twins) / max(len(before), 1)  # Outages may leave no question to pair.
         changes += [(new - old) * weight for old, new in zip(before, after, strict=True)]
-        programs = (
-            {*counted_harnesses(results, f, over), *counted_harnesses(results, f, label)}
-            for f in twins
-        )
         # If both arms have one and the same program, their gain is exactly 0.
-        low, high = gain_interval(before, after) if max(map(len, programs)) > 1 else (0, 0)
-        value = _gain(results, twins, label, over)
+        differ = any(len({*ours.harnesses(f), *theirs.harnesses(f)}) > 1 for f in twins)
+        low, high = gain_interval(before, after) if differ else (0, 0)
+        value = ours.mean(twins) - theirs.mean(twins)
         below.append((value - low) * len(twins))
         above.append((high - value) * len(twins))
-    mean = _gain(results, families, label, over)
+    mean = ours.mean(families) - theirs.mean(families)
     low, high = mean - math.hypot(*below) / len(families), mean + math.hypot(*above) / len(families)
     return PairedGain(mean, low, high, len(changes), gain_p_value(changes))
+
+
+def find_leads(results: Results, families: Sequence[Family]) -> list[Lead]:
+    """The best arm against the second best, under each protocol. One arm has no lead."""
+    labels = results.plan.proposers
+    return [_lead(results, each, families, labels) for each in results.plan.measures if labels[1:]]
+
+
+def compare_pairs(
+    results: Results, families: Sequence[Family], known: Sequence[Lead]
+) -> list[Lead]:
+    """Each control against its own arm, and each other arm against the one before it.
+
+    The tests in `known` are not run again.
+    """
+    plan = results.plan
+    arms = [label for label in plan.proposers if label not in plan.controls]
+    pairs = [*pairwise(arms), *((base, label) for label, base in plan.controls.items())]
+    tested = {(lead.measure, frozenset([lead.leader, lead.runner_up])): lead for lead in known}
+    return [
+        tested.get((measure, frozenset(pair))) or _lead(results, measure, families, pair)
+        for measure, pair in product(plan.measures, pairs)
+    ]
+
+
+def _lead(
+    results: Results, measure: MainMeasure, families: Sequence[Family], labels: Sequence[str]
+) -> Lead:
+    """The best of `labels` against the second best. The lead must hold for each pair of seeds."""
+    plan, arms = results.plan, (ArmScores(results, measure, label) for label in labels)
+    ours, theirs, *_ = sorted(arms, key=lambda arm: -round(arm.mean(families), 9))
+    first, second, gain = ours.label, theirs.label, paired_gain(ours, theirs, families)
+    same_seeds = plan.controls.get(first) == second or plan.controls.get(second) == first
+    p_value = max(
+        _sampling_p_value(replace(ours, key=one), replace(theirs, key=other), families)
+        for one, other in (zip if same_seeds else product)(plan.keys(first), plan.keys(second))
+    )
+    verdict: Verdict = "tied" if abs(gain.value) < 1e-9 else "noise"
+    if direction(interval := (gain.low, gain.high), gain.p_value) == "better":
+        verdict = "better" if direction(interval, p_value) == "better" else "better_harnesses"
+    error = task_error({f: ours.mean([f]) - theirs.mean([f]) for f in families})
+    return Lead(measure, first, second, gain, p_value, verdict, error)
+
+
+def _sampling_p_value(ours: ArmScores, theirs: ArmScores, families: Sequence[Family]) -> float:
+    """The two-sided chance of such a lead, if each task's harnesses were dealt out at random.
+
+    Twins are dealt together, since the same random seeds write their harnesses. An arm without a
+    model has no such luck, and enters as copies of its mean. No lead gives 1.
+    """
+    plan, lead = ours.results.plan, ours.mean(families) - theirs.mean(families)
+    if lead < 1e-9:
+        return 1.0
+    if ours.label in plan.unsampled and theirs.label in plan.unsampled:
+        return 0.0
+    size = plan.runs if ours.measure == "final" else plan.proposals
+
+    def scores(arm: ArmScores, family: Family) -> list[float]:
+        return [arm.mean([family])] * size if arm.label in plan.unsampled else arm.scores(family)
+
+    random, totals = np.random.default_rng(0), np.zeros(_RESAMPLES)
+    for twins in _sharing_questions(ours.results, families):
+        both = np.sum([scores(ours, each) + scores(theirs, each) for each in twins], axis=0)
+        dealt = random.permuted(np.tile(both, (_RESAMPLES, 1)), axis=1)
+        totals += dealt[:, :size].mean(axis=1) - dealt[:, size:].mean(axis=1)
+    as_large = abs(totals) >= lead * len(families) - 1e-9
+    return (1 + int(as_large.sum())) / (1 + _RESAMPLES)
 
 
 def _sharing_questions(results: Results, families: Sequence[Family]) -> list[list[Family]]:
@@ -114,91 +178,9 @@ def _sharing_questions(results: Results, families: Sequence[Family]) -> list[lis
     return list(sets.values())
 
 
-def _question_scores(
-    results: Results, twins: Sequence[Family], *labels: str | None
-) -> list[list[float]]:
-    """Each arm's mean score on each question that counts for all of them."""
-
-    def scores(family: Family, label: str | None) -> np.ndarray:
-        rows = []
-        for harness in counted_harnesses(results, family, label):
-            trials = results.journal.get("heldout", family.spec, harness or family.seed)["trials"]
-            rows.append([trial["score"] if harness else 0.0 for trial in trials])
-        return np.array(rows, float).mean(axis=0)  # None is NaN.
-
-    means = np.array([[scores(each, label) for each in twins] for label in labels]).mean(axis=1)
-    means = np.delete(means, [n for family in twins for n in results.refused(family)], axis=1)
-    return list(means[:, ~np.isnan(means).any(axis=0)].tolist())
-
-
-def _protocols(results: Results) -> Iterator[Results]:
-    """The results of each protocol that was run, the sequential first."""
-    if results.plan.runs:
-        yield results
-    if results.plan.reports:
-        yield results.with_plan(runs=0)
-
-
-def find_leads(results: Results, families: Sequence[Family]) -> list[Lead]:
-    """The best arm against the second best, under each protocol. One arm has no lead."""
-    labels = results.plan.proposers
-    return [_lead(each, families, labels) for each in _protocols(results) if len(labels) > 1]
-
-
-def _compared_pairs(plan: Plan) -> list[tuple[str, str]]:
-    """Each control with its own arm, and each other arm with the one before it."""
-    arms = [label for label in plan.proposers if label not in plan.controls]
-    return [*pairwise(arms), *((base, label) for label, base in plan.controls.items())]
-
-
-def _comparisons(
-    results: Results, families: Sequence[Family], leads: Sequence[Lead]
-) -> Iterator[Lead]:
-    """The test of each compared pair under each protocol. Those in `leads` are not run again."""
-    known = {(lead.measure, frozenset([lead.leader, lead.runner_up])): lead for lead in leads}
-    for protocol, pair in product(_protocols(results), _compared_pairs(results.plan)):
-        yield known.get((protocol.plan.measure, frozenset(pair))) or _lead(protocol, families, pair)
-
-
-def _lead(results: Results, families: Sequence[Family], labels: Sequence[str]) -> Lead:
-    """The best of `labels` against the second best. The lead must hold for each pair of seeds."""
-    plan = results.plan
-    first, second, *_ = sorted(labels, key=lambda x: -round(mean_heldout(results, families, x), 9))
-    gain = paired_gain(results, families, first, second)
-    same_seeds = plan.controls.get(first) == second or plan.controls.get(second) == first
-    pairs = (zip if same_seeds else product)(plan.keys(first), plan.keys(second))
-    views = (results.with_plan(seeds={first: [ours], second: [theirs]}) for ours, theirs in pairs)
-    p_value = max(_sampling_p_value(view, families, first, second) for view in views)
-    verdict: Verdict = "tied" if abs(gain.value) < 1e-9 else "noise"
-    if direction(interval := (gain.low, gain.high), gain.p_value) == "better":
-        verdict = "better" if direction(interval, p_value) == "better" else "better_harnesses"
-    task_error = _task_error({f: _gain(results, [f], first, second) for f in families})
-    return Lead(plan.measure, first, second, gain, p_value, verdict, task_error)
-
-
-def _sampling_p_value(
-    results: Results, families: Sequence[Family], first: str, second: str
-) -> float:
-    """The two-sided chance of such a lead, if each task's harnesses were dealt out at random.
-
-    Twins are dealt together, since the same random seeds write their harnesses. An arm without a
-    model has no such luck, and enters as copies of its mean. No lead gives 1.
-    """
-    plan, lead = results.plan, _gain(results, families, first, second)
-    if lead < 1e-9:
-        return 1.0
-    if first in plan.unsampled and second in plan.unsampled:
-        return 0.0
-    size = plan.runs or plan.proposals
-
-    def scores(family: Family, label: str) -> list[float]:
-        own = _scores(results, family, label)
-        return [fmean(own)] * size if label in plan.unsampled else own
-
-    random, totals = np.random.default_rng(0), np.zeros(_RESAMPLES)
-    for twins in _sharing_questions(results, families):
-        both = np.sum([scores(each, first) + scores(each, second) for each in twins], axis=0)
-        dealt = random.permuted(np.tile(both, (_RESAMPLES, 1)), axis=1)
-        totals += dealt[:, :size].mean(axis=1) - dealt[:, size:].mean(axis=1)
-    as_large = abs(totals) >= lead * len(families) - 1e-9
-    return (1 + int(as_large.sum())) / (1 + _RESAMPLES)
+def task_error(values: Mapping[Family, float]) -> float | None:
+    """The standard error of the mean, clustered by task, so that twins count once."""
+    mean, residuals = fmean(values.values()), defaultdict[str, float](float)
+    for family, value in values.items():
+        residuals[family.source] += value - mean
+    return standard_error([each * len(residuals) / len(values) for each in residuals.values()])

@@ -7,17 +7,18 @@ docs/training.md defines each measure. The paper's figures, which stand beside o
 import tomllib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Literal, TypeVar
 
-from harness_jax.evaluate.leads import BASELINES, Lead, _comparisons, _task_error, find_leads
+from harness_jax.evaluate.leads import Lead, compare_pairs, find_leads, task_error
 from harness_jax.evaluate.results import FAILED, Family, Heldout, Results
 from harness_jax.stats import oracle
 from harness_jax.tasks.gym.families import HEADLINE
 
 CREDIT = "Zhang et al., arXiv:2609.35738 (CC BY 4.0)"
+BASELINES = ""  # In place of a proposer's label.
 
 _PAPER = tomllib.loads(Path(__file__).with_name("paper.toml").read_text(encoding="utf-8"))
 TABLE_9: dict[str, list[int]] = _PAPER["table_9"]
@@ -40,7 +41,7 @@ class MeanAcrossFamilies:
     paper: float | None
 
 
-_Means = dict[str, MeanAcrossFamilies]
+Means = Mapping[str, MeanAcrossFamilies]  # By measure.
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,15 @@ class Summary:
 
     name: str
     families: Sequence[Family]
-    baselines: Mapping[str, MeanAcrossFamilies]
-    proposers: Mapping[str, Mapping[str, MeanAcrossFamilies]]  # By label, then by measure.
+    baselines: Means
+    proposers: Mapping[str, Means]  # By label.
+    leads: Sequence[Lead] = ()  # These two are only for a group.
+    comparisons: Sequence[Lead] = ()
+
+    @property
+    def tasks(self) -> int:
+        """How many tasks it has, if twins count once."""
+        return len({family.source for family in self.families})
 
     def curve(self, label: str, kind: CurveKind) -> list[tuple[float, MeanAcrossFamilies]]:
         """An arm's scores by round, by its solver calls up to each round, or by Oracle@m's m."""
@@ -64,12 +72,11 @@ class Summary:
 
 @dataclass(frozen=True)
 class Summaries:
-    """The summaries of each family, and of each group of families."""
+    """An evaluation's results, with the summaries of each family and of each group of them."""
 
+    results: Results
     families: Sequence[Summary]
     groups: Sequence[Summary]  # Every family is in at least one, if only by itself.
-    leads: Mapping[str, Sequence[Lead]]  # By group: the best arm against the second best.
-    comparisons: Mapping[str, Sequence[Lead]]  # By group: see `_compared_pairs`.
 
     @property
     def means(self) -> list[Summary]:
@@ -78,35 +85,36 @@ class Summaries:
 
 
 def summarise(results: Results) -> Summaries:
-    plan, groups = results.plan, list(_groups(results.plan.families))
-    of_baselines = {family: _baselines(results, family) for family in plan.families}
-    of_proposers = {family: _proposers(results, family) for family in plan.families}
+    plan = results.plan
+    measured = {family: _measures(results, family) for family in plan.families}
 
     def summary(name: str, families: Sequence[Family]) -> Summary:
-        proposers = {
-            label: _with_spread(_across({f: of_proposers[f][label] for f in families}, label))
-            for label in plan.proposers
+        means = {
+            label: _across({family: measured[family][label] for family in families}, label)
+            for label in (BASELINES, *plan.proposers)
         }
-        baselines = _across({f: of_baselines[f] for f in families}, BASELINES)
-        return Summary(name, families, baselines, proposers)
+        return Summary(name, families, means.pop(BASELINES), means)
 
-    leads = {name: find_leads(results, families) for name, families in groups}
-    return Summaries(
-        [summary(family.name, [family]) for family in plan.families],
-        [summary(name, families) for name, families in groups],
-        leads,
-        {name: [*_comparisons(results, families, leads[name])] for name, families in groups},
-    )
+    groups = []
+    for name, families in _groups(plan.families):
+        leads = find_leads(results, families)
+        comparisons = compare_pairs(results, families, leads)
+        groups.append(replace(summary(name, families), leads=leads, comparisons=comparisons))
+    return Summaries(results, [summary(each.name, [each]) for each in plan.families], groups)
 
 
-def _across(measured: Mapping[Family, Measures], label: str | None) -> _Means:
-    """Each measure's mean across families, beside the paper's figure for this label."""
+def _across(measured: Mapping[Family, Measures], label: str) -> Means:
+    """Each measure's mean beside the paper's figure, and the spread of the seeds if several."""
     papers = paper_figures(list(measured), label)
-    return {
-        name: MeanAcrossFamilies(fmean(values.values()), _task_error(values), papers.get(name))
+    means = {
+        name: MeanAcrossFamilies(fmean(values.values()), task_error(values), papers.get(name))
         for name, values in _by_measure(measured).items()
         if values
     }
+    for measure, spread in _SPREADS.items():
+        if seeds := [x.value for name, x in means.items() if name.startswith(f"{measure}_seed_")]:
+            means[spread] = MeanAcrossFamilies(stdev(seeds), None, None)
+    return means
 
 
 def _by_measure(measured: Mapping[K, Measures]) -> dict[str, dict[K, float]]:
@@ -115,14 +123,6 @@ def _by_measure(measured: Mapping[K, Measures]) -> dict[str, dict[K, float]]:
         name: {key: x for key, own in measured.items() if (x := own.get(name, 0.0)) is not None}
         for name in dict.fromkeys(name for own in measured.values() for name in own)
     }
-
-
-def _with_spread(means: _Means) -> _Means:
-    """Adds the standard deviation between a proposer's seeds, if it has several."""
-    for measure, spread in _SPREADS.items():
-        if seeds := [x.value for name, x in means.items() if name.startswith(f"{measure}_seed_")]:
-            means[spread] = MeanAcrossFamilies(stdev(seeds), None, None)
-    return means
 
 
 def _groups(families: Sequence[Family]) -> Iterator[tuple[str, Sequence[Family]]]:
@@ -157,7 +157,7 @@ def _baselines(results: Results, family: Family) -> Measures:
     return measures
 
 
-def _proposers(results: Results, family: Family) -> dict[str, Measures]:
+def _measures(results: Results, family: Family) -> dict[str, Measures]:
     """The measures by label. Gains are within the family, so their standard errors are paired."""
     measured = {label: _of_label(results, family, label) for label in results.plan.proposers}
     first, *others = measured.values()
@@ -165,15 +165,15 @@ def _proposers(results: Results, family: Family) -> dict[str, Measures]:
         for name, gain in _GAINS.items():
             if (new := each.get(name)) is not None and (old := first[name]) is not None:
                 each[gain] = new - old
-    return measured
+    return measured | {BASELINES: _baselines(results, family)}
 
 
 def _of_label(results: Results, family: Family, label: str) -> Measures:
     """The mean of each measure over a label's seeds, and each seed's own score."""
     seeds = {
-        number: (_independent(own, family, label) if results.plan.reports else {})
-        | (_sequential(own, family, label) if results.plan.runs else {})
-        for number, own in enumerate(results.by_seed(label), 1)
+        number: (_independent(results, family, key) if results.plan.reports else {})
+        | (_sequential(results, family, key) if results.plan.runs else {})
+        for number, key in enumerate(results.plan.keys(label), 1)
     }
     if len(seeds) == 1:
         return seeds[1]
@@ -186,8 +186,8 @@ def _of_label(results: Results, family: Family, label: str) -> Measures:
     return measures
 
 
-def _independent(results: Results, family: Family, label: str) -> Measures:
-    proposals = list(results.proposals(family, label))
+def _independent(results: Results, family: Family, key: str) -> Measures:
+    proposals = list(results.proposals(family, key))
     counted = [results.counted(family, each) for each in proposals]
     scores, count = [each.score for each in counted], len(counted)
     loaded = [each.score for each in counted if each.kind != FAILED]
@@ -202,7 +202,7 @@ def _independent(results: Results, family: Family, label: str) -> Measures:
         "zero": loaded.count(0) / count,
         "unchanged": sum(each.harness == family.seed for each in proposals) / count,
         "calls": fmean(each.calls for each in counted),
-        "search_calls": fmean(results.report_calls(family, label)),
+        "search_calls": fmean(results.report_calls(family, key)),
         **_kinds(counted, ""),
         **{
             f"oracle_{m}": oracle(scores, min(m, count))
@@ -211,11 +211,11 @@ def _independent(results: Results, family: Family, label: str) -> Measures:
     }
 
 
-def _sequential(results: Results, family: Family, label: str) -> Measures:
-    kept = results.kept(family, label)
-    curve = [fmean(each.score for each in runs) for runs in kept]
-    rounds = [each for run in results.runs(family, label) for each in run]
-    calls = [*map(fmean, zip(*results.round_calls(family, label), strict=True))]
+def _sequential(results: Results, family: Family, key: str) -> Measures:
+    kept, runs = results.kept(family, key), results.runs(family, key)
+    curve = [fmean(each.score for each in harnesses) for harnesses in kept]
+    rounds = [each for run in runs for each in run]
+    calls = [fmean(run[number].search_calls for run in runs) for number in range(len(kept))]
     return {
         "final": curve[-1],
         "final_strict": fmean(each.strict for each in kept[-1]),
@@ -239,9 +239,9 @@ def _kinds(harnesses: Sequence[Heldout], prefix: str) -> Measures:
     }
 
 
-def paper_figures(families: Sequence[Family], label: str | None) -> dict[str, float]:
+def paper_figures(families: Sequence[Family], label: str) -> dict[str, float]:
     """The paper's means over these families, for the measures that it gives for all of them."""
-    role = label and label.casefold()
+    role = label.casefold()
     figures = [_of_family(family, role) for family in families]
     names = [name for name in figures[0] if all(name in own for own in figures)]
     means = {name: fmean(own[name] for own in figures) for name in names}
@@ -252,14 +252,14 @@ def paper_figures(families: Sequence[Family], label: str | None) -> dict[str, fl
     return means
 
 
-def _of_family(family: Family, role: str | None) -> dict[str, float]:
+def _of_family(family: Family, role: str) -> dict[str, float]:
     if family.gym in TABLE_9 and family.wording == "varied":
         row = [hundredths / 100 for hundredths in TABLE_9[family.gym]]
-        if role is BASELINES:
+        if role == BASELINES:
             return {"tool_loop": row[0]}
         if role in _COLUMNS:
             return {"mean": row[_COLUMNS[role]], "oracle_8": row[_COLUMNS[role] + 1]}
     data_set = family.spec.partition(":")[0]
-    if role is BASELINES:
+    if role == BASELINES:
         return {"seed": _PAPER["qa_seed"][data_set]} if data_set in _PAPER["qa_seed"] else {}
     return _PAPER["qa"].get(role, {}).get(data_set, {})

@@ -1,17 +1,17 @@
 """An evaluation's plan, the index of its journal, and the results that are read from that."""
 
-import copy
 import itertools
 import re
-import statistics
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cache
+from statistics import fmean
 from typing import Any, Literal, Self
 
 from harness_jax.chat import stable_hash
 from harness_jax.harness.seeds import TOOL_LOOP
-from harness_jax.harness.trial import mean_score, read_trial, recall, strict_score
+from harness_jax.harness.trial import Trial, mean_score, read_trial, recall, strict_score
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Record
 from harness_jax.settings import Settings
@@ -158,18 +158,19 @@ class Plan:
         return self.seeds.get(label, [label])
 
     @property
-    def measure(self) -> MainMeasure:
-        """What ranks the arms: the last round, or else the mean proposal."""
-        return "final" if self.runs else "mean"
+    def all_keys(self) -> list[str]:
+        return [key for label in self.proposers for key in self.keys(label)]
+
+    @property
+    def measures(self) -> list[MainMeasure]:
+        """What ranks the arms under each protocol that is run. The first gives the headline."""
+        sizes: dict[MainMeasure, int] = {"final": self.runs, "mean": self.reports}
+        return [measure for measure, size in sizes.items() if size]
 
     @property
     def best_of(self) -> int:
         """The m of the Oracle@m beside each mean: Table 9's 8, if there are that many."""
         return min(self.proposals, 8)
-
-    @classmethod
-    def from_json(cls, record: Record) -> Self:
-        return cls(**{**record, "families": [Family(**each) for each in record["families"]]})
 
 
 def make_plan(
@@ -258,10 +259,6 @@ class ProposalResult:
     harness: str | None  # A digest. None if the edit did not apply.
     error: str
 
-    @classmethod
-    def from_json(cls, record: Record) -> Self:
-        return cls(**{each.name: record[each.name] for each in fields(cls)})
-
 
 @dataclass(frozen=True)
 class RoundResult:
@@ -272,34 +269,21 @@ class RoundResult:
     kept_score: float | None = None
     failed: Sequence[bool] = ()  # For each candidate, as `scores` is.
     scores: Sequence[float | None] = ()
-
-    @classmethod
-    def from_json(cls, record: Record) -> Self:
-        failed, scores = ([c[key] for c in record["candidates"]] for key in ("failed", "score"))
-        return cls(record["kept"], record["parent_score"], record["kept_score"], failed, scores)
+    search_calls: int = 0  # The run's solver calls so far, as if it had run alone.
 
 
 class Results:
-    """Reads proposals, rounds and held-out scores from the journal. A label's seeds are pooled."""
+    """Reads proposals, rounds and held-out scores from the journal. `key` is an `Arm.key`."""
 
     def __init__(self, plan: Plan, journal: JournalIndex) -> None:
         self.plan, self.journal = plan, journal
-        self._heldout: dict[tuple[str, str], Heldout] = {}
+        self.runs, self.heldout = cache(self._runs), cache(self._heldout)
 
     @classmethod
     def read(cls, journal: JournalIndex) -> Self:
-        return cls(Plan.from_json(journal.get("plan")), journal)
-
-    def with_plan(self, **changes: Any) -> Self:
-        other = copy.copy(self)
-        other.plan = replace(self.plan, **changes)
-        return other
-
-    def by_seed(self, label: str) -> list[Self]:
-        """For each seed of a label, these results without its other seeds."""
-        return [
-            self.with_plan(seeds={**self.plan.seeds, label: [k]}) for k in self.plan.keys(label)
-        ]
+        plan = journal.get("plan")
+        families = [Family(**each) for each in plan["families"]]
+        return cls(Plan(**{**plan, "families": families}), journal)
 
     def questions(self, family: Family) -> list[Record]:
         """The held-out questions, each with its `question` and `expected`."""
@@ -309,42 +293,42 @@ class Results:
         """The `score` and `strict` score of the best constant answer."""
         return dict(self.journal.get("questions", family.spec)["constant"])
 
-    def proposals(self, family: Family, label: str) -> Iterator[ProposalResult]:
-        for key, report in self._each(label, self.plan.reports):
+    def proposals(self, family: Family, key: str) -> Iterator[ProposalResult]:
+        for report in range(1, self.plan.reports + 1):
             candidates = self.journal.get("proposals", family.spec, key, report)["candidates"]
             for number, candidate in enumerate(candidates, 1):
-                yield ProposalResult.from_json({"report": report, "proposal": number} | candidate)
+                known = {"report": report, "proposal": number} | candidate
+                yield ProposalResult(*(known[each.name] for each in fields(ProposalResult)))
 
-    def runs(self, family: Family, label: str) -> list[list[RoundResult]]:
-        """Each run's rounds. Round 0 keeps the seed."""
-        return [
-            [RoundResult(family.seed), *map(RoundResult.from_json, self._rounds(family, *each))]
-            for each in self._each(label, self.plan.runs)
-        ]
-
-    def report_calls(self, family: Family, label: str) -> list[int]:
+    def report_calls(self, family: Family, key: str) -> Iterator[int]:
         """For each report, the solver calls that came before its proposals."""
-        calls = []
-        for key, report in self._each(label, self.plan.reports):
-            shown = family.seed, *shown_sample(self.plan.rules, report_index(report))
-            record = self.journal.get("proposals", family.spec, key, report)
-            calls.append(record.get("calls", sum(self._calls(family, *shown).values())))
-        return calls
+        for report in range(1, self.plan.reports + 1):
+            shown = shown_sample(self.plan.rules, report_index(report))
+            calls = sum(self._calls(family, family.seed, *shown).values())
+            yield self.journal.get("proposals", family.spec, key, report).get("calls", calls)
 
-    def round_calls(self, family: Family, label: str) -> list[list[int]]:
-        """For each run, its solver calls up to each round from 0, as if it had run alone."""
-        rules, runs = self.plan.rules, []
-        for key, run in self._each(label, self.plan.runs):
-            parent, used, so_far = family.seed, dict[object, int](), [0]
-            for number, record in enumerate(self._rounds(family, key, run), 1):
-                used |= self._calls(family, parent, *shown_sample(rules, round_index(run, number)))
-                sample = scoring_sample(rules, number)
-                for harness in (parent, *(each["harness"] for each in record["candidates"])):
-                    used |= self._calls(family, harness, "scoring", sample, passes=1)
-                so_far.append(record.get("calls", sum(used.values())))
-                parent = record["kept"]
-            runs.append(so_far)
-        return runs
+    def _runs(self, family: Family, key: str) -> list[list[RoundResult]]:
+        """Each run's rounds. Round 0 keeps the seed."""
+        return [[*self._rounds(family, key, run)] for run in range(1, self.plan.runs + 1)]
+
+    def _rounds(self, family: Family, key: str, run: int) -> Iterator[RoundResult]:
+        rules, parent, used = self.plan.rules, family.seed, dict[object, int]()
+        yield RoundResult(parent)
+        for number in range(1, self.plan.rounds + 1):
+            record = self.journal.get("round", family.spec, key, run, number)
+            candidates, sample = record["candidates"], scoring_sample(rules, number)
+            used |= self._calls(family, parent, *shown_sample(rules, round_index(run, number)))
+            for harness in (parent, *(each["harness"] for each in candidates)):
+                used |= self._calls(family, harness, "scoring", sample, passes=1)
+            parent = record["kept"]
+            yield RoundResult(
+                parent,
+                record["parent_score"],
+                record["kept_score"],
+                [each["failed"] for each in candidates],
+                [each["score"] for each in candidates],
+                record.get("calls", sum(used.values())),
+            )
 
     def _calls(
         self, family: Family, harness: str, split: Split, sample: int, passes: int | None = None
@@ -358,27 +342,30 @@ class Results:
             calls[key] = sum(call["kind"] == "model" for t in trials for call in t["calls"])
         return calls
 
-    def _each(self, label: str, count: int) -> Iterator[tuple[str, int]]:
-        """Each seed's key, with each of its reports or runs."""
-        return itertools.product(self.plan.keys(label), range(1, count + 1))
-
-    def _rounds(self, family: Family, key: str, run: int) -> list[Record]:
-        numbers = range(1, self.plan.rounds + 1)
-        return [self.journal.get("round", family.spec, key, run, number) for number in numbers]
-
     def harnesses(self, family: Family) -> list[str]:
         """Every distinct program that needs a held-out score."""
         names = [family.seed, family.tool_loop]
-        for label in self.plan.proposers:
-            names += [p.harness for p in self.proposals(family, label) if not p.failed]
-            names += [each.kept for run in self.runs(family, label) for each in run]
+        for key in self.plan.all_keys:
+            names += [p.harness for p in self.proposals(family, key) if not p.failed]
+            names += [each.kept for run in self.runs(family, key) for each in run]
         return [name for name in dict.fromkeys(names) if name]
 
-    def heldout(self, family: Family, harness: str) -> Heldout:
-        key = family.spec, harness
-        if key not in self._heldout:
-            self._heldout[key] = _summarise(self.journal.get("heldout", *key), self.refused(family))
-        return self._heldout[key]
+    def _heldout(self, family: Family, harness: str) -> Heldout:
+        record, refused = self.journal.get("heldout", family.spec, harness), self.refused(family)
+        counted = [each for place, each in enumerate(record["trials"]) if place not in refused]
+        scored = [each for each in counted if each["score"] is not None]
+        trials = [*map(read_heldout_trial, scored)]
+        return Heldout(
+            mean_score(trials) or 0.0,
+            strict_score(trials) or 0.0,
+            record["harness_kind"],
+            record["composes"],
+            fmean([each["functional"] for each in scored] or [0]),
+            recall(trials),
+            len(counted) - len(trials),
+            sum(trial.grader_fault for trial in trials),
+            fmean([trial.model_calls for trial in trials] or [0]),
+        )
 
     def refused(self, family: Family) -> dict[int, str]:
         """The held-out rows that the provider refuses even the seed, by place, with its words.
@@ -397,9 +384,9 @@ class Results:
         seed = self.heldout(family, family.seed)
         return Heldout(seed.score, seed.strict, calls=seed.calls)
 
-    def kept(self, family: Family, label: str) -> list[list[Heldout]]:
+    def kept(self, family: Family, *keys: str) -> list[list[Heldout]]:
         """For each round from 0, the result of each run's harness."""
-        rounds = zip(*self.runs(family, label), strict=True)
+        rounds = zip(*(run for key in keys for run in self.runs(family, key)), strict=True)
         return [[self.heldout(family, each.kept) for each in runs] for runs in rounds]
 
     def faults(self) -> dict[str, int]:
@@ -412,19 +399,6 @@ class Results:
         }
 
 
-def _summarise(record: Record, refused: Collection[int]) -> Heldout:
-    counted = [each for place, each in enumerate(record["trials"]) if place not in refused]
-    scored = [dict(each) for each in counted if each["score"] is not None]
-    functional = [each.pop("functional") for each in scored]
-    trials = [read_trial(each) for each in scored]
-    return Heldout(
-        mean_score(trials) or 0.0,
-        strict_score(trials) or 0.0,
-        record["harness_kind"],
-        record["composes"],
-        statistics.fmean(functional or [0]),
-        recall(trials),
-        len(counted) - len(trials),
-        sum(trial.grader_fault for trial in trials),
-        statistics.fmean([trial.model_calls for trial in trials] or [0]),
-    )
+def read_heldout_trial(record: Record) -> Trial:
+    """A trial of a `heldout` record, which also holds the trial's F of Eq. 10."""
+    return read_trial({name: x for name, x in record.items() if name != "functional"})

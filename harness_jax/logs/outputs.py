@@ -14,8 +14,9 @@ from harness_jax.logs.behaviour import FEATURES, FLAGS, LOOP, STALL, Behaviour, 
 from harness_jax.logs.calls import plain_output
 from harness_jax.logs.inspection import Inspected, Inspection, tally
 from harness_jax.logs.judging import Agreement
-from harness_jax.report.data import ReportTable, count
+from harness_jax.report.data import count
 from harness_jax.report.page import render
+from harness_jax.report.tables import ReportTable
 from harness_jax.runs.journal import Record
 from harness_jax.runs.progress import printable
 

@@ -15,6 +15,7 @@ from harness_jax.harness import edits
 from harness_jax.harness.report import excerpt
 from harness_jax.harness.source import diff
 from harness_jax.report.snapshot import Batch, PairedTrials, Snapshot
+from harness_jax.report.tables import ReportTable
 from harness_jax.runs.journal import Record
 from harness_jax.stats import direction
 
@@ -106,16 +107,6 @@ class Change:
 
     reasons: Sequence[tuple[str, str]]  # Each kept revision's name and diagnosis.
     diff: str
-
-
-@dataclass(frozen=True)
-class ReportTable:
-    """A table with a title and a note."""
-
-    title: str
-    rows: Sequence[Sequence[str | int]]  # The header comes first.
-    note: str = ""
-    labels: int = 1  # Columns of text, which come before those of figures.
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from statistics import fmean
 
-from harness_jax.evaluate.leads import (
-    BASELINES,
-    Lead,
-    counted_harnesses,
-    find_leads,
-    mean_heldout,
-    paired_gain,
-)
+from harness_jax.evaluate.leads import ArmScores, Lead, find_leads, paired_gain
 from harness_jax.evaluate.measures import CurveKind, Summaries, Summary, summarise
 from harness_jax.evaluate.results import Family, JournalIndex, Plan, Results, scoring_sample
 from harness_jax.harness.trial import at_least
@@ -26,21 +19,13 @@ from harness_jax.report.data import (
     Gain,
     Lineage,
     ReportData,
-    ReportTable,
     RevisionNode,
     count,
     short_name,
 )
-from harness_jax.report.evaluation_files import (
-    COMPARED,
-    describe_lead,
-    measure_in_words,
-    problems,
-    warnings,
-    without_paper,
-)
+from harness_jax.report.evaluation_files import describe_lead, measure_in_words, problems, warnings
 from harness_jax.report.snapshot import Batch, PairedTrials, Snapshot
-from harness_jax.report.tables import confusion_tables, trial_costs
+from harness_jax.report.tables import ReportTable, confusion_tables, trial_costs
 from harness_jax.runs.journal import Record
 
 _ERRORS = "± is one standard error across families."
@@ -189,10 +174,11 @@ def _with_results(
     compared = summaries.means[0].families if summaries.means else plan.families
     leads = find_leads(results, compared)
     best = leads[0].leader if leads else plan.proposers[0]
+    ranked = ArmScores(results, plan.measures[0], best)
     fields = []
     for family in (each for each in plan.families if not each.gym):
         trials = families[family.spec].heldout_trials
-        own = filter(None, counted_harnesses(results, family, best))
+        own = filter(None, ranked.harnesses(family))
         both = Batch("Seed", "", trials([family.seed])), Batch(best, "", trials(own))
         fields += confusion_tables(both, short_name(family.name))
     # A resume that adds rounds or arms has the old plan until it ends.
@@ -215,21 +201,21 @@ def _conclusion(
 ) -> Conclusion:
     """The conclusion, by the last round or else by the mean proposal."""
     plan = results.plan
-    measure = measure_in_words(plan, plan.measure)
-    seed = mean_heldout(results, families, BASELINES)
+    measure, start = plan.measures[0], ArmScores(results, plan.measures[0])
+    arms = {label: ArmScores(results, measure, label) for label in plan.proposers}
+    seed, scores = start.mean(families), {label: arm.mean(families) for label, arm in arms.items()}
     constant = fmean(results.constant(family)["score"] for family in families)
-    scores = {label: mean_heldout(results, families, label) for label in plan.proposers}
     gains = {
         label: Gain(
             f"{label} over the seed",
-            **asdict(paired_gain(results, families, label)),
-            above_constant=not at_least(constant, score),
+            **asdict(paired_gain(arm, start, families)),
+            above_constant=not at_least(constant, scores[label]),
         )
-        for label, score in scores.items()
+        for label, arm in arms.items()
     }
     figures = [
         Figure("Seed", f"{seed:.2f}", f"held-out, on {count(len(families), 'task')}"),
-        *(Figure(label, f"{score:.2f}", measure) for label, score in scores.items()),
+        *(Figure(k, f"{x:.2f}", measure_in_words(plan, measure)) for k, x in scores.items()),
         Figure("Constant", f"{constant:.2f}", "the best fixed answer"),
     ]
     headline = f"{best} scores {scores[best]:.2f}, against the seed's {seed:.2f}"
@@ -260,7 +246,7 @@ def _lead_headline(lead: Lead, scores: Mapping[str, float], seed: float) -> str:
 
 def _charts(plan: Plan, summaries: Summaries) -> Iterator[Chart]:
     for group in summaries.groups:
-        where = f"{short_name(group.name)}: " * (len(summaries.groups) > 1)
+        where = _where(summaries, group)
         if plan.runs:
             title = f"{where}Held-out score of the kept harness"
             yield Chart(title, "Round", _curves(group, "round"), wide=True)
@@ -287,23 +273,23 @@ def _curves(group: Summary, kind: CurveKind) -> list[ChartSeries]:
 
 def _score_tables(plan: Plan, summaries: Summaries, leads: Sequence[Lead]) -> Iterator[ReportTable]:
     """Scores by family, without the paper's figures, which report.md gives with their caveats."""
-    families, groups = ([*map(without_paper, x)] for x in (summaries.families, summaries.groups))
-    ours = Summaries(families, groups, {}, {})
-    errors = _ERRORS * bool(ours.means)
-    notes = {lead.measure: f"{describe_lead(plan, lead)} {errors}" for lead in leads[1:]}
+    errors = _ERRORS * bool(summaries.means)
     if plan.runs:
-        rows = tables.by_family(ours, {f"round_{plan.rounds}": ""})
-        yield ReportTable(f"After round {plan.rounds}", rows, errors)
+        table = tables.by_family(summaries, {f"round_{plan.rounds}": ""}, paper=False)
+        yield replace(table, title=f"After round {plan.rounds}", note=errors)
     if plan.reports:
-        rows = tables.by_family(ours, {"mean": ""})
-        yield ReportTable(f"Mean of {plan.proposals} proposals", rows, notes.get("mean", errors))
-    for group in groups:
-        where = f"{short_name(group.name)}: " * (len(groups) > 1)
-        rows = tables.by_measure(group, tables.main_titles(plan))
-        yield ReportTable(f"{where}Scores and costs", rows)
-        if len(plan.proposers) > 2:
-            rows = tables.by_comparison(plan, summaries.comparisons[group.name])
-            yield ReportTable(f"{where}Comparisons", rows, COMPARED, labels=3)
+        table = tables.by_family(summaries, {"mean": ""}, paper=False)
+        note = " ".join([*(describe_lead(plan, lead) for lead in leads[1:]), errors])
+        yield replace(table, title=f"Mean of {plan.proposals} proposals", note=note)
+    for group in summaries.groups:
+        own = [tables.by_measure(group, tables.main_titles(plan), paper=False)]
+        own += [tables.by_comparison(plan, group)] * (len(plan.proposers) > 2)
+        yield from (replace(each, title=_where(summaries, group) + each.title) for each in own)
+
+
+def _where(summaries: Summaries, group: Summary) -> str:
+    """The start of a title, which names the group if there are several."""
+    return f"{short_name(group.name)}: " * (len(summaries.groups) > 1)
 
 
 def _proposer_costs(records: JournalIndex) -> Iterator[ReportTable]:
@@ -312,7 +298,7 @@ def _proposer_costs(records: JournalIndex) -> Iterator[ReportTable]:
     for reply in records.all("reply"):
         used[reply["proposer"]].update({unit: reply["completion"].get(unit, 1) for unit in units})
     named = [*used.items(), ("Total", sum(used.values(), Counter()))]
-    rows: list[list[str | int]] = [[name, *(n[unit] for unit in units)] for name, n in named]
+    rows = [[name, *(n[unit] for unit in units)] for name, n in named]
     header = ["Proposer", "Calls", "Prompt tokens", "Completion tokens"]
     if used:
         yield ReportTable("Proposing", [header, *rows])

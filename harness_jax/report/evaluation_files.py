@@ -1,20 +1,16 @@
-"""Writes an evaluation's Markdown report, tables and plots, from its journal alone."""
+"""An evaluation in words: report.md, the terminal's summary and `--json`."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import asdict
+from itertools import product
 
 from harness_jax.adapt.findings import count
 from harness_jax.evaluate.leads import Lead
-from harness_jax.evaluate.measures import CREDIT, MeanAcrossFamilies, Summaries, Summary
+from harness_jax.evaluate.measures import BASELINES, CREDIT, Summaries, Summary
 from harness_jax.evaluate.results import MainMeasure, Plan, Results
 from harness_jax.report import evaluation_tables as tables
-from harness_jax.report.evaluation_tables import BASELINES, cell, escape, markdown, sheets
-
-COMPARED = (
-    "Each control is compared with its own arm, and each other arm with the one before it. The "
-    "interval is paired by question, and ± is one standard error across tasks."
-)
+from harness_jax.report.tables import ReportTable, escape, one_line, shortened
+from harness_jax.runs.journal import Record
 
 _FAILED_EDITS = {"gym": "gets the seed's score", "qa": "scores 0"}
 _SELECTION = {
@@ -38,25 +34,24 @@ _CAVEATS = {
 }
 
 
-def write_outputs(results: Results, summaries: Summaries) -> dict[str, str]:
+def write_outputs(summaries: Summaries) -> dict[str, str]:
     """Writes report.md, the CSV files and the plots. Returns each file's path, by its name."""
     from harness_jax.report.plots import plots  # matplotlib takes a second to import.
 
-    texts = {"report.md": markdown_report(results, summaries)} | sheets(results, summaries)
-    files = {name: text.encode() for name, text in texts.items()} | plots(results, summaries)
-    folder = results.journal.folder
+    folder = summaries.results.journal.folder
+    texts = {"report.md": markdown_report(summaries)} | tables.sheets(summaries)
+    files = texts | plots(summaries)
     for name, content in files.items():
         folder.write(name, content)
     return {name: str(folder.path / name) for name in files}
 
 
-def as_json(results: Results, summaries: Summaries) -> dict[str, Any]:
+def as_json(summaries: Summaries) -> Record:
     """The measures as `--json` gives them."""
 
-    def measures(label: str | None) -> dict[str, Any]:
-        """Of one proposer, or of the baselines."""
+    def measures(label: str) -> Record:
         families, groups = (
-            {each.name: each.proposers[label] if label else each.baselines for each in level}
+            {each.name: each.proposers.get(label, each.baselines) for each in level}
             for level in (summaries.families, summaries.groups)
         )
         return {
@@ -64,21 +59,21 @@ def as_json(results: Results, summaries: Summaries) -> dict[str, Any]:
             "groups": {k: {name: asdict(e) for name, e in v.items()} for k, v in groups.items()},
         }
 
+    results, groups = summaries.results, summaries.groups
     return {
         "proposers": {label: measures(label) for label in results.plan.proposers},
-        "baselines": measures(None),
-        "leads": {group: [*map(asdict, leads)] for group, leads in summaries.leads.items()},
-        "comparisons": {k: [*map(asdict, each)] for k, each in summaries.comparisons.items()},
+        "baselines": measures(BASELINES),
+        "leads": {group.name: [*map(asdict, group.leads)] for group in groups},
+        "comparisons": {group.name: [*map(asdict, group.comparisons)] for group in groups},
         "left_out": list(results.plan.left_out),
         **results.faults(),
     }
 
 
-def markdown_report(results: Results, summaries: Summaries) -> str:
+def markdown_report(summaries: Summaries) -> str:
     """The text of report.md."""
-    plan, journal = results.plan, results.journal
-    keys = [key for label in plan.proposers for key in plan.keys(label)]
-    models = [[key, journal.get("proposer", key)["model"]] for key in keys]
+    results, plan, groups = summaries.results, summaries.results.plan, summaries.groups
+    models = [[key, results.journal.get("proposer", key)["model"]] for key in plan.all_keys]
     sizes = [len(results.questions(family)) for family in plan.families]
     size = f"{min(sizes)} to {max(sizes)}" if len(set(sizes)) > 1 else sizes[0]
     parts = [
@@ -86,18 +81,14 @@ def markdown_report(results: Results, summaries: Summaries) -> str:
         f"Scores are on {size} held-out questions a family, which reached no prompt of a proposer "
         "and no selection. Strict scores give no partial credit. Constant is the best constant "
         "answer found.",
-        markdown([["Proposer", "Model"], *models]),
-        *(f"**Warning.** {escape(warning)}" for warning in _all_warnings(results)),
-        *(
-            escape(f"{group}: {describe_lead(plan, lead)}")
-            for group, leads in summaries.leads.items()
-            for lead in leads
-        ),
+        ReportTable("Models", [["Proposer", "Model"], *models]).markdown(),
+        *(f"**Warning.** {escape(each)}" for each in (*problems(results), *warnings(results))),
+        *(escape(f"{g.name}: {describe_lead(plan, lead)}") for g in groups for lead in g.leads),
     ]
     if len(plan.proposers) > 2:  # The leads are the only comparisons of two.
-        parts += ["## Comparisons", COMPARED]
-        for group, compared in summaries.comparisons.items():
-            parts += [f"### {escape(group)}", markdown(tables.by_comparison(plan, compared))]
+        parts += ["## Comparisons", tables.COMPARED]
+        for group in groups:
+            parts += [f"### {escape(group.name)}", tables.by_comparison(plan, group).markdown()]
         parts.append("## Families")
     if caveats := list(_caveats(summaries)):
         parts.append(f"Figures in brackets are from {CREDIT}, and not strictly comparable:")
@@ -110,19 +101,17 @@ def markdown_report(results: Results, summaries: Summaries) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def brief_report(results: Results, summaries: Summaries) -> str:
+def brief_report(summaries: Summaries) -> str:
     """The main measures of each group, for a terminal."""
-    plan, blocks = results.plan, []
-    for group in map(without_paper, summaries.groups):
-        table = tables.by_measure(group, tables.main_titles(plan))
-        table[0][0] = group.name
-        blocks.append(f"{tables.plain(table)}\n{_baselines(group)}\n{_errors(group)}")
+    results, plan, blocks = summaries.results, summaries.results.plan, []
+    for group in summaries.groups:
+        table = tables.by_measure(group, tables.main_titles(plan), paper=False, corner=group.name)
+        blocks.append("\n".join([table.text(), *_notes(group, paper=False)]))
         if len(plan.proposers) > 2:
-            compared = tables.by_comparison(plan, summaries.comparisons[group.name])
-            blocks.append(tables.plain(compared))
-        blocks += [tables.one_line(describe_lead(plan, x)) for x in summaries.leads[group.name]]
-    warned = (f"Warning: {tables.one_line(each)}" for each in _all_warnings(results))
-    return "\n\n".join([*blocks, *warned])
+            blocks.append(tables.by_comparison(plan, group).text())
+        blocks += [one_line(describe_lead(plan, lead)) for lead in group.leads]
+    blocks += [f"Warning: {one_line(each)}" for each in (*problems(results), *warnings(results))]
+    return "\n\n".join(blocks)
 
 
 def measure_in_words(plan: Plan, measure: MainMeasure) -> str:
@@ -154,10 +143,6 @@ def describe_lead(plan: Plan, lead: Lead) -> str:
     )
 
 
-def _all_warnings(results: Results) -> list[str]:
-    return [*problems(results), *warnings(results)]
-
-
 def problems(results: Results) -> Iterator[str]:
     """A sentence on each fault that may make the whole comparison misleading."""
     plan = results.plan
@@ -165,9 +150,10 @@ def problems(results: Results) -> Iterator[str]:
         names = ", ".join(plan.left_out)
         yield f"An outage left these unfinished, and so out of every table: {names}."
     for label in plan.proposers:
-        failed = [each.failed for f in plan.families for each in results.proposals(f, label)]
-        rounds = (each for f in plan.families for run in results.runs(f, label) for each in run)
-        failed += [candidate for each in rounds for candidate in each.failed]
+        failed = []
+        for family, key in product(plan.families, plan.keys(label)):
+            failed += [each.failed for each in results.proposals(family, key)]
+            failed += [x for run in results.runs(family, key) for each in run for x in each.failed]
         if 2 * sum(failed) > len(failed):
             yield (
                 f"Of {label}'s {count(len(failed), 'edit')}, {sum(failed)} failed to apply or to "
@@ -184,20 +170,10 @@ def warnings(results: Results) -> Iterator[str]:
         yield f"An outage cost {faults['unavailable']} held-out trials. Run it again for them."
     for family in results.plan.families:
         for place, detail in results.refused(family).items():
-            question = tables.shortened(results.questions(family)[place]["question"], 80)
+            question = shortened(results.questions(family)[place]["question"], 80)
             yield f"Refused, and left out of {family.name}: {question!r}. {detail}"
     if faults["grader_faults"]:
         yield f"The grader failed on {faults['grader_faults']} held-out answers, which score 0."
-
-
-def without_paper(group: Summary) -> Summary:
-    """The summary without the paper's figures, for where their caveats have no room."""
-
-    def ours(estimates: Mapping[str, MeanAcrossFamilies]) -> dict[str, MeanAcrossFamilies]:
-        return {name: replace(each, paper=None) for name, each in estimates.items()}
-
-    proposers = {label: ours(own) for label, own in group.proposers.items()}
-    return replace(group, baselines=ours(group.baselines), proposers=proposers)
 
 
 def _independent(plan: Plan, summaries: Summaries) -> Iterator[str]:
@@ -211,7 +187,7 @@ def _independent(plan: Plan, summaries: Summaries) -> Iterator[str]:
     if plan.unsampled:
         yield "A fixed harness, the portfolio's winner and a scripted recipe are each one proposal."
     columns = {"mean": "", f"oracle_{plan.best_of}": f" Oracle@{plan.best_of}"}
-    yield markdown(tables.by_family(summaries, columns))
+    yield tables.by_family(summaries, columns, paper=True).markdown()
     for group in summaries.groups:
         yield from _group(group, tables.independent_titles(plan, group))
     yield "![Oracle@m](oracle.png)"
@@ -224,7 +200,7 @@ def _sequential(plan: Plan, summaries: Summaries) -> Iterator[str]:
         f"with {count(plan.candidates, 'candidate')}. {_SELECTION[plan.rules]} Scores are the "
         "kept harness's, averaged over runs. The first table is after the last round."
     )
-    yield markdown(tables.by_family(summaries, {f"round_{plan.rounds}": ""}))
+    yield tables.by_family(summaries, {f"round_{plan.rounds}": ""}, paper=True).markdown()
     for group in summaries.groups:
         yield from _group(group, tables.sequential_titles(plan, group))
     yield "![Scores by round](rounds.png)"
@@ -233,24 +209,23 @@ def _sequential(plan: Plan, summaries: Summaries) -> Iterator[str]:
 
 def _group(group: Summary, titles: Mapping[str, str]) -> Iterator[str]:
     yield f"### {escape(group.name)}"
-    yield f"{_baselines(group)} {_errors(group)}"
-    yield markdown(tables.by_measure(group, titles))
+    yield " ".join(_notes(group, paper=True))
+    yield tables.by_measure(group, titles, paper=True).markdown()
 
 
-def _baselines(group: Summary) -> str:
+def _notes(group: Summary, paper: bool) -> Iterator[str]:
+    """A line of the group's baselines, and one on its standard errors."""
     known = group.baselines
-    return " ".join(
-        f"{title} {cell(known[name])}, strict {known[f'{name}_strict'].value:.3f}."
-        for name, title in BASELINES.items()
+    yield " ".join(
+        f"{title} {tables.cell(known[name], paper)}, strict {known[f'{name}_strict'].value:.3f}."
+        for name, title in tables.BASELINES.items()
         if name in known
     )
-
-
-def _errors(group: Summary) -> str:
-    if (tasks := len({family.source for family in group.families})) == 1:
-        return "With one task there is no standard error across families."
-    twins = ", where the entries of one task count once" * (tasks < len(group.families))
-    return f"± is one standard error across {tasks} families{twins}."
+    if group.tasks == 1:
+        yield "With one task there is no standard error across families."
+    else:
+        twins = ", where the entries of one task count once" * (group.tasks < len(group.families))
+        yield f"± is one standard error across {group.tasks} families{twins}."
 
 
 def _caveats(summaries: Summaries) -> Iterator[str]:

@@ -1,66 +1,63 @@
-"""An evaluation's tables, as rows of text and as CSV files."""
+"""An evaluation's tables: of its measures for people to read, and of its data as CSV files."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from itertools import product
 
-from harness_jax.evaluate.leads import Lead
 from harness_jax.evaluate.measures import MeanAcrossFamilies, Summaries, Summary
 from harness_jax.evaluate.results import Family, Plan, Results
 from harness_jax.formats.delimited import to_csv
 from harness_jax.harness.report import excerpt
+from harness_jax.report.tables import ReportTable, one_line
 from harness_jax.runs.journal import Record
-from harness_jax.runs.progress import printable
-
-Table = list[list[str]]
 
 BASELINES = {"seed": "Seed", "constant": "Constant", "tool_loop": "Tool loop"}
-VERDICTS = {
-    "better": "better",
-    "better_harnesses": "better this time",
-    "noise": "within noise",
-    "tied": "tied",
-}
-_MARKUP = re.compile(r"[\\`*\[\]<>|$&~#]|(?<![^\W_])_|_(?![^\W_])")
+COMPARED = (
+    "Each control is compared with its own arm, and each other arm with the one before it. The "
+    "interval is paired by question, and ± is one standard error across tasks."
+)
+
+_VERDICTS = {"better_harnesses": "better this time", "noise": "within noise"}
 _ERROR_CHARS = 1000
 
 
-def by_family(summaries: Summaries, columns: Mapping[str, str]) -> Table:
+def by_family(summaries: Summaries, columns: Mapping[str, str], paper: bool) -> ReportTable:
     """A row for each family, as in Table 9. `columns` maps a measure to its heading's suffix."""
-    rows = [*summaries.families, *summaries.means]
-    fixed = [name for name in BASELINES if any(name in row.baselines for row in rows)]
-    own = [(label, name) for label in rows[0].proposers for name in columns]
-    header = ["Family", *map(BASELINES.__getitem__, fixed)]
-    table = [header + [f"{label}{columns[name]}" for label, name in own]]
-    for row in rows:
-        cells = [row.baselines.get(name) for name in fixed]
-        cells += [row.proposers[label].get(name) for label, name in own]
-        table.append([row.name, *(cell(each, digits=2) for each in cells)])
-    return table
+    shown = [*summaries.families, *summaries.means]
+    fixed = [name for name in BASELINES if any(name in each.baselines for each in shown)]
+    own = list(product(summaries.results.plan.proposers, columns))
+    rows = [["Family", *map(BASELINES.get, fixed), *(label + columns[name] for label, name in own)]]
+    for each in shown:
+        cells = [each.baselines.get(name) for name in fixed]
+        cells += [each.proposers[label].get(name) for label, name in own]
+        rows.append([each.name, *(cell(mean, paper, digits=2) for mean in cells)])
+    return ReportTable("Scores by family", rows)
 
 
-def by_measure(group: Summary, titles: Mapping[str, str]) -> Table:
+def by_measure(
+    group: Summary, titles: Mapping[str, str], paper: bool, corner: str = "Measure"
+) -> ReportTable:
     """A row for each measure that some proposer has."""
-    table = [["Measure", *group.proposers]]
+    rows = [[corner, *group.proposers]]
     for name, title in titles.items():
         absent = MeanAcrossFamilies(0, None, None) if "kind: " in name else None
         if any(name in own for own in group.proposers.values()):
             cells = (own.get(name, absent) for own in group.proposers.values())
             digits = 0 if "search_calls" in name else 2 if "calls" in name else 3
-            table.append([title, *(cell(each, digits, name.endswith("gain")) for each in cells)])
-    return table
+            rows.append([title, *(cell(x, paper, digits, name.endswith("gain")) for x in cells)])
+    return ReportTable("Scores and costs", rows)
 
 
-def by_comparison(plan: Plan, comparisons: Sequence[Lead]) -> Table:
+def by_comparison(plan: Plan, group: Summary) -> ReportTable:
     """A row for each test of two arms, of which the better comes first."""
-    table = [["Ahead", "Behind", "Measure", "Lead", "95% interval", "Verdict"]]
-    for each in comparisons:
+    rows = [["Ahead", "Behind", "Measure", "Lead", "95% interval", "Verdict"]]
+    for each in group.comparisons:
         gain, measure = each.gain, f"Round {plan.rounds}" if each.measure == "final" else "Mean"
         lead = cell(MeanAcrossFamilies(gain.value, each.task_error, None))
         interval = f"{gain.low:+z.3f} to {gain.high:+z.3f}"
-        table.append([each.leader, each.runner_up, measure, lead, interval, VERDICTS[each.verdict]])
-    return table
+        verdict = _VERDICTS.get(each.verdict, each.verdict)
+        rows.append([each.leader, each.runner_up, measure, lead, interval, verdict])
+    return ReportTable("Comparisons", rows, COMPARED, labels=3)
 
 
 def main_titles(plan: Plan) -> dict[str, str]:
@@ -133,91 +130,64 @@ def _kind_titles(group: Summary, prefix: str, whose: str) -> dict[str, str]:
     return titles
 
 
-def cell(estimate: MeanAcrossFamilies | None, digits: int = 3, signed: bool = False) -> str:
-    """Our value, its standard error if it has one, and in brackets the paper's."""
-    if estimate is None:
+def cell(
+    mean: MeanAcrossFamilies | None, paper: bool = False, digits: int = 3, signed: bool = False
+) -> str:
+    """Our value and its standard error. The paper's figure belongs only beside its caveats."""
+    if mean is None:
         return "-"
-    text = f"{estimate.value:{'+' if signed else ''}z.{digits}f}"
-    if estimate.error is not None:
-        text += f" ± {estimate.error:.{digits}f}"
-    return text if estimate.paper is None else f"{text} ({estimate.paper:.{digits}f})"
+    text = f"{mean.value:{'+' if signed else ''}z.{digits}f}"
+    if mean.error is not None:
+        text += f" ± {mean.error:.{digits}f}"
+    return f"{text} ({mean.paper:.{digits}f})" if paper and mean.paper is not None else text
 
 
-def one_line(text: str) -> str:
-    return printable(" ".join(text.split()))
-
-
-def shortened(text: str, limit: int) -> str:
-    """One line of at most `limit` characters. The middle goes, since names differ at the ends."""
-    line = one_line(text)
-    return line if len(line) <= limit else f"{line[: (limit - 1) // 2]}…{line[-(limit // 2) :]}"
-
-
-def escape(text: str) -> str:
-    """One line that Markdown shows as it is."""
-    return _MARKUP.sub(r"\\\g<0>", one_line(text))
-
-
-def markdown(table: Table) -> str:
-    header, *body = _padded([[escape(text) for text in row] for row in table])
-    rule = ["-" * len(header[0]), *("-" * (len(text) - 1) + ":" for text in header[1:])]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *body))
-
-
-def plain(table: Table) -> str:
-    """The table as aligned text, for a terminal."""
-    rows = _padded([[shortened(text, 30) for text in row] for row in table])
-    return "\n".join("  ".join(row) for row in rows)
-
-
-def _padded(table: Sequence[Sequence[str]]) -> Table:
-    first, *widths = (max(3, *map(len, column)) for column in zip(*table, strict=True))
-    return [[name.ljust(first), *map(str.rjust, cells, widths)] for name, *cells in table]
-
-
-def sheets(results: Results, summaries: Summaries) -> dict[str, str]:
+def sheets(summaries: Summaries) -> dict[str, str]:
     """The text of each CSV file, by name. A protocol that was not run has none."""
-    rows = {
-        "proposals.csv": list(_proposals(results)),
-        "rounds.csv": list(_rounds(results)),
-        "families.csv": list(_families(summaries)),
-        "means.csv": list(_means(summaries)),
+    files = {
+        "proposals.csv": _proposals(summaries.results),
+        "rounds.csv": _rounds(summaries.results),
+        "families.csv": _families(summaries),
+        "means.csv": _means(summaries),
     }
-    return {name: _csv(each) for name, each in rows.items() if each}
+    return {name: to_csv(rows) for name, each in files.items() if (rows := [*map(_row, each)])}
 
 
-def _by_seed(results: Results) -> Iterator[tuple[Family, str, Results, Record]]:
-    """Each family, label and seed: its results, and the columns that name it."""
-    for family, label in product(results.plan.families, results.plan.proposers):
-        for seed, own in enumerate(results.by_seed(label), 1):
-            names: Record = {"family": family.name, "proposer": label}
-            if results.plan.seeds:
-                names["proposer_seed"] = seed
-            yield family, label, own, names
+def _row(row: Record) -> Record:
+    """The row with truth values as 0 or 1, and each text on one line."""
+    numbers = {name: int(value) for name, value in row.items() if isinstance(value, bool)}
+    return row | numbers | {name: one_line(x) for name, x in row.items() if isinstance(x, str)}
+
+
+def _arms(plan: Plan) -> Iterator[tuple[Family, str, Record]]:
+    """Each family with each arm's key, and the columns that name the two."""
+    for family, label in product(plan.families, plan.proposers):
+        for seed, key in enumerate(plan.keys(label), 1):
+            numbered = {"proposer_seed": seed} if plan.seeds else {}
+            yield family, key, {"family": family.name, "proposer": label, **numbered}
 
 
 def _proposals(results: Results) -> Iterator[Record]:
-    for family, label, own, names in _by_seed(results):
-        for proposal in own.proposals(family, label):
+    for family, key, names in _arms(results.plan):
+        for proposal in results.proposals(family, key):
             row = names | asdict(proposal)
             error = excerpt(row.pop("error"), _ERROR_CHARS)
-            yield row | asdict(own.counted(family, proposal)) | {"error": error}
+            yield row | asdict(results.counted(family, proposal)) | {"error": error}
 
 
 def _rounds(results: Results) -> Iterator[Record]:
-    for family, label, own, names in _by_seed(results):
-        calls = own.round_calls(family, label)
-        for run, rounds in enumerate(own.runs(family, label)):
+    for family, key, names in _arms(results.plan):
+        for run, rounds in enumerate(results.runs(family, key), 1):
             for number, each in enumerate(rounds):
                 yield names | {
-                    "run": run + 1,
+                    "run": run,
                     "round": number,
                     "failed_candidates": sum(each.failed),
                     "parent_scoring": each.parent_score,
                     "kept_scoring": each.kept_score,
                     "harness": each.kept,
-                    **asdict(own.heldout(family, each.kept)),
-                    "search_calls": calls[run][number],
+                    **asdict(results.heldout(family, each.kept)),
+                    "search_calls": each.search_calls,
                 }
 
 
@@ -235,14 +205,3 @@ def _means(summaries: Summaries) -> Iterator[Record]:
         for label, estimates in [("", group.baselines), *group.proposers.items()]:
             for name, estimate in estimates.items():
                 yield {"group": group.name, "proposer": label, "measure": name, **asdict(estimate)}
-
-
-def _csv(rows: Iterable[Record]) -> str:
-    return to_csv([{name: _cell(value) for name, value in row.items()} for row in rows])
-
-
-def _cell(value: object) -> object:
-    """A truth value is 0 or 1, and text stays on one line."""
-    if isinstance(value, bool):
-        return int(value)
-    return one_line(value) if isinstance(value, str) else value

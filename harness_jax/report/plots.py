@@ -4,7 +4,7 @@ import io
 import math
 import textwrap
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib as mpl
@@ -15,8 +15,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from harness_jax.evaluate.measures import CurveKind, MeanAcrossFamilies, Summaries, Summary
-from harness_jax.evaluate.results import Results
-from harness_jax.report.evaluation_tables import BASELINES, shortened
+from harness_jax.report.evaluation_tables import BASELINES
+from harness_jax.report.tables import shortened
 from harness_jax.stats import standard_error
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
@@ -29,13 +29,15 @@ _LINES: dict[str, dict[str, Any]] = {
 }
 _PAPER = "Paper (hollow)"
 _KEPT = "Held-out score of the kept harness"
+_AXES: dict[CurveKind, tuple[str, str]] = {
+    "oracle": ("m proposals", "Oracle@m (diagnostic)"),
+    "round": ("Round", _KEPT),
+    "search_calls": ("Solver calls to search, for each task", _KEPT),
+}
 
 
-def plots(results: Results, summaries: Summaries) -> dict[str, bytes]:
+def plots(summaries: Summaries) -> dict[str, bytes]:
     """PNG files, by name."""
-    draw = {"families.png": family_plot}
-    draw |= {"oracle.png": oracle_plot} if results.plan.reports else {}
-    draw |= {"rounds.png": round_plot, "calls.png": calls_plot} if results.plan.runs else {}
     with mpl.rc_context(), warnings.catch_warnings():
         mpl.rcdefaults()  # The user's own may hand labels to TeX.
         mpl.rc("text", parse_math=False)
@@ -44,12 +46,18 @@ def plots(results: Results, summaries: Summaries) -> dict[str, bytes]:
         mpl.rc("figure.constrained_layout", h_pad=0.08, w_pad=0.08)
         mpl.rc("axes.spines", top=False, right=False)
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        return {name: _png(plot(results, summaries)) for name, plot in draw.items()}
+        files = {"families.png": _png(family_plot(summaries))}
+        if summaries.results.plan.reports:
+            files["oracle.png"] = _png(curve_plot(summaries, "oracle"))
+        if summaries.results.plan.runs:
+            files["rounds.png"] = _png(curve_plot(summaries, "round"))
+            files["calls.png"] = _png(curve_plot(summaries, "search_calls"))
+    return files
 
 
-def family_plot(results: Results, summaries: Summaries) -> Figure:
+def family_plot(summaries: Summaries) -> Figure:
     """A row for each family, with each proposer's score against the baselines."""
-    plan, rows = results.plan, [*summaries.families, *summaries.means]
+    plan, rows = summaries.results.plan, [*summaries.families, *summaries.means]
     panels = {}
     if plan.reports:
         panels["mean"] = f"Mean of {plan.proposals} proposals"
@@ -77,26 +85,6 @@ def family_plot(results: Results, summaries: Summaries) -> Figure:
     return figure
 
 
-def round_plot(results: Results, summaries: Summaries) -> Figure:
-    """The kept harness's held-out score by round."""
-
-    def errors(group: Summary, label: str) -> list[float | None]:
-        rounds = results.kept(group.families[0], label)
-        return [standard_error([each.score for each in runs]) for runs in rounds]
-
-    return _curves(summaries, "round", "Round", _KEPT, errors if results.plan.runs > 1 else None)
-
-
-def calls_plot(results: Results, summaries: Summaries) -> Figure:
-    """The same scores, by the solver calls that the search had made."""
-    return _curves(summaries, "search_calls", "Solver calls to search, for each task", _KEPT)
-
-
-def oracle_plot(results: Results, summaries: Summaries) -> Figure:
-    """Oracle@m by m."""
-    return _curves(summaries, "oracle", "m proposals", "Oracle@m (diagnostic)")
-
-
 def _row(axes: Axes, y: int, row: Summary, name: str) -> None:
     if y % 2 == 0:
         axes.axhspan(y - 0.5, y + 0.5, color="0.96", linewidth=0, zorder=0)
@@ -112,15 +100,10 @@ def _row(axes: Axes, y: int, row: Summary, name: str) -> None:
         axes.errorbar(each.value, level, xerr=each.error, fmt=marker, color=colour, markersize=4.5)
 
 
-def _curves(
-    summaries: Summaries,
-    kind: CurveKind,
-    x_label: str,
-    y_label: str,
-    across_runs: Callable[[Summary, str], list[float | None]] | None = None,
-) -> Figure:
-    """A panel for each group, with a curve for each arm. `across_runs` gives one family's band."""
-    groups, drawn = summaries.groups, list[MeanAcrossFamilies]()
+def curve_plot(summaries: Summaries, kind: CurveKind) -> Figure:
+    """A panel for each group, with a curve and a band of one standard error for each arm."""
+    results, groups, drawn = summaries.results, summaries.groups, list[MeanAcrossFamilies]()
+    x_label, y_label = _AXES[kind]
     columns = min(len(groups), 3)
     rows = math.ceil(len(groups) / columns)
     figure = Figure((max(7.5, 4 * columns), 3.8 * rows), layout="constrained")
@@ -130,13 +113,15 @@ def _curves(
             if fixed := group.baselines.get(baseline):
                 axes.axhline(fixed.value, **style)
         note = "Bands: one standard error across families"
-        if len({family.source for family in group.families}) == 1:
+        if group.tasks == 1:
             note = "One task: no error across families"
         for number, label in enumerate(group.proposers):
             curve = group.curve(label, kind)
             errors = [each.error for _, each in curve]
-            if len(group.families) == 1 and across_runs:
-                errors, note = across_runs(group, label), "Bands: one standard error across runs"
+            if kind == "round" and len(group.families) == 1 and results.plan.runs > 1:
+                rounds = results.kept(group.families[0], *results.plan.keys(label))
+                errors = [standard_error([each.score for each in runs]) for runs in rounds]
+                note = "Bands: one standard error across runs"
             _curve(axes, curve, errors, *_style(number))
             drawn += [each for _, each in curve]
         axes.set_title(f"{_wrapped(group.name, 40)}\n")

@@ -1,13 +1,14 @@
-"""The tables that pages share: costs, accuracy by field and confusions."""
+"""A table with its Markdown and text forms, and the tables of costs and of mistakes."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from harness_jax.harness.report import excerpt
-from harness_jax.report.data import ReportTable
 from harness_jax.report.snapshot import Batch
 from harness_jax.runs.journal import Record
+from harness_jax.runs.progress import printable
 from harness_jax.tasks.graders.fields import FieldTally, tally
 
 _Tallies = Sequence[dict[str, FieldTally]]  # For each batch, by the field's name.
@@ -35,6 +36,51 @@ _RENAMED = {"tokens": "solver_tokens", "model_calls": "solver_calls"}
 _MOST_FIELDS = 50
 _MOST_CONFUSIONS = 15
 _CHARS = 80
+_TERMINAL_CHARS = 30
+_MARKUP = re.compile(r"[\\`*\[\]<>|$&~#]|(?<![^\W_])_|_(?![^\W_])")
+
+
+@dataclass(frozen=True)
+class ReportTable:
+    """A table with a title and a note. web/parts.html gives its HTML."""
+
+    title: str
+    rows: Sequence[Sequence[object]]  # Of text and whole numbers. The header comes first.
+    note: str = ""
+    labels: int = 1  # Columns of text, which come before those of figures.
+
+    def markdown(self) -> str:
+        header, *body = self._aligned(escape)
+        rule = [(":" * (n >= self.labels)).rjust(len(text), "-") for n, text in enumerate(header)]
+        return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *body))
+
+    def text(self) -> str:
+        """The rows, for a terminal."""
+        rows = self._aligned(lambda cell: shortened(cell, _TERMINAL_CHARS))
+        return "\n".join("  ".join(row) for row in rows)
+
+    def _aligned(self, show: Callable[[str], str]) -> list[tuple[str, ...]]:
+        columns = []
+        for place, column in enumerate(zip(*self.rows, strict=True)):
+            cells = [show(str(cell)) for cell in column]
+            pad, width = str.ljust if place < self.labels else str.rjust, max(3, *map(len, cells))
+            columns.append([pad(cell, width) for cell in cells])
+        return list(zip(*columns, strict=True))
+
+
+def one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+def shortened(text: str, limit: int) -> str:
+    """One line of at most `limit` characters. The middle goes, since names differ at the ends."""
+    line = one_line(text)
+    return line if len(line) <= limit else f"{line[: (limit - 1) // 2]}…{line[-(limit // 2) :]}"
+
+
+def escape(text: str) -> str:
+    """One line that Markdown shows as it is."""
+    return _MARKUP.sub(r"\\\g<0>", one_line(text))
 
 
 def trial_costs(batches: Sequence[Batch], title: str = "Trials on record") -> list[ReportTable]:

@@ -11,4 +11,4 @@ def sums(tmp_path):
 @pytest.fixture
 def no_plots(monkeypatch):
     """They take longer than the evaluations themselves."""
-    monkeypatch.setattr("harness_jax.report.plots.plots", lambda results, summaries: {})
+    monkeypatch.setattr("harness_jax.report.plots.plots", lambda summaries: {})

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from markdown_it import MarkdownIt
 
 from harness_jax.evaluate import measures
 from harness_jax.evaluate.measures import summarise
+from harness_jax.evaluate.results import Results
 from harness_jax.report import plots
 from harness_jax.report.evaluation_files import as_json, brief_report, markdown_report
 from harness_jax.report.evaluation_tables import sheets
@@ -75,7 +77,7 @@ def test_the_report_has_table_9s_form_with_the_headline_apart_from_all(tmp_path)
 
     results = results_of(tmp_path, VARIED, ["RL"], score)
     summaries = summarise(results)
-    text = markdown_report(results, summaries)
+    text = markdown_report(summaries)
     rows = cells(text)
     assert ["Family", "Seed", "Constant", "Tool loop", "RL", "RL Oracle@8"] in rows
     assert ["sudoku", "0.10", "0.05", "0.30 (0.88)", "0.21 (0.94)", "1.00 (1.00)"] in rows
@@ -114,7 +116,7 @@ def test_a_family_where_every_edit_failed_is_left_out_only_where_failures_are(tm
     (group,) = summarise(results).groups
     names = "mean", "mean_failed_as_zero", "mean_failed_left_out", "kind: single call"
     assert [group.proposers["x"][name].value for name in names] == [0.3, 0.25, 0.5, 0.5]
-    assert "brackets" not in markdown_report(results, summarise(results))
+    assert "brackets" not in markdown_report(summarise(results))
 
 
 def compared(path, scores, questions=40, refused=0, specs="a", **plan):
@@ -122,7 +124,7 @@ def compared(path, scores, questions=40, refused=0, specs="a", **plan):
     families, sizes = [*map(family, specs)], {"proposals": len(scores["x"]), "runs": 0}
     results = results_of(path, families, [*scores], lambda _, k, n: scores[k][n - 1], **sizes)
     labels = [label for label in scores if ", seed" not in label]
-    results = results.with_plan(proposers=labels, **plan)
+    results = Results(replace(results.plan, proposers=labels, **plan), results.journal)
     for record in results.journal.all("heldout"):
         trial, solved = record["trials"][0], round(float(record["harness"]) * questions)
         record["trials"] = [trial | {"score": float(n < solved)} for n in range(questions)]
@@ -130,7 +132,7 @@ def compared(path, scores, questions=40, refused=0, specs="a", **plan):
         record["heldout"] = [{"question": "?"}] * questions
     for trial in results.journal.get("heldout", "a", "0.1")["trials"][questions - refused :]:
         trial["outcome"] = "refused"
-    return results, summarise(results)
+    return summarise(results)
 
 
 @pytest.mark.parametrize(
@@ -146,12 +148,12 @@ def compared(path, scores, questions=40, refused=0, specs="a", **plan):
 def test_the_leader_is_tested_against_the_runner_up(
     tmp_path, x, y, verdict, p_value, sampling_p_value
 ):
-    results, summaries = compared(tmp_path, {"last": [0.2] * len(x), "x": x, "y": y})
-    (lead,) = as_json(results, summaries)["leads"]["a"]
+    summaries = compared(tmp_path, {"last": [0.2] * len(x), "x": x, "y": y})
+    (lead,) = as_json(summaries)["leads"]["a"]
     assert (lead["leader"], lead["runner_up"], lead["verdict"]) == ("x", "y", verdict)
     assert lead["gain"]["p_value"] == pytest.approx(p_value)
     assert lead["sampling_p_value"] == pytest.approx(sampling_p_value, abs=0.01)
-    for text in (brief_report(results, summaries), markdown_report(results, summaries)):
+    for text in (brief_report(summaries), markdown_report(summaries)):
         assert ("x and y are tied" if verdict == "tied" else "ahead of y") in text
         assert ("more than noise" in text) == (verdict == "better")
 
@@ -162,41 +164,40 @@ def test_the_leader_is_tested_against_the_runner_up(
 )
 def test_seeds_are_averaged_and_a_lead_must_hold_for_each(tmp_path, second_seed, verdict, spread):
     scores = {"x": [1.0] * 4, "x, seed 2": [second_seed] * 4, "y": [0.6] * 4}
-    results, summaries = compared(tmp_path, scores, seeds={"x": ["x", "x, seed 2"]})
-    found = as_json(results, summaries)["proposers"]["x"]["families"]["a"]
+    summaries = compared(tmp_path, scores, seeds={"x": ["x", "x, seed 2"]})
+    found = as_json(summaries)["proposers"]["x"]["families"]["a"]
     mean = (1 + second_seed) / 2
     names = "mean", "oracle_4", "mean_seed_1", "mean_seed_2", "spread"
     assert [found[name] for name in names] == pytest.approx([mean, mean, 1, second_seed, spread])
-    assert [lead.verdict for lead in summaries.leads["a"]] == [verdict]
-    rows = csv.DictReader(io.StringIO(sheets(results, summaries)["proposals.csv"].lstrip("\ufeff")))
+    assert [lead.verdict for lead in summaries.groups[0].leads] == [verdict]
+    rows = csv.DictReader(io.StringIO(sheets(summaries)["proposals.csv"].lstrip("\ufeff")))
     assert [row["proposer"] + row["proposer_seed"] for row in rows][::4] == ["x1", "x2", "y1"]
 
 
 def test_arms_without_a_model_have_no_luck_in_sampling(tmp_path):
     scores = {"x": [0.8], "y": [0.6]}
-    (lead,) = compared(tmp_path, scores, unsampled=["x", "y"])[1].leads["a"]
+    (lead,) = compared(tmp_path, scores, unsampled=["x", "y"]).groups[0].leads
     assert (lead.verdict, lead.sampling_p_value) == ("better", 0)
-    (lead,) = compared(tmp_path, scores, unsampled=["x"])[1].leads["a"]
+    (lead,) = compared(tmp_path, scores, unsampled=["x"]).groups[0].leads
     assert lead.verdict == "better_harnesses"
 
 
 def test_each_arm_is_compared_with_the_one_before_and_a_control_with_its_own(tmp_path):
     scores = {"x": [0.2], "twin": [0.1], "y": [0.5], "z": [0.4]}
-    results, summaries = compared(tmp_path, scores, controls={"twin": "x"})
-    found = [(each.leader, each.runner_up, each.gain.value) for each in summaries.comparisons["a"]]
+    summaries = compared(tmp_path, scores, controls={"twin": "x"})
+    (group,) = summaries.groups
+    found = [(each.leader, each.runner_up, each.gain.value) for each in group.comparisons]
     assert found == [
         (*pair, pytest.approx(gain))
         for pair, gain in [("yx", 0.3), ("yz", 0.1), (["x", "twin"], 0.1)]
     ]
-    assert ["x", "twin", "Mean", "0.100"] in [
-        r[:4] for r in cells(markdown_report(results, summaries))
-    ]
+    assert ["x", "twin", "Mean", "0.100"] in [r[:4] for r in cells(markdown_report(summaries))]
 
 
 def test_twins_ask_the_same_questions_and_so_are_no_further_evidence(tmp_path):
     def lead(*specs):
-        (leads,) = compared(tmp_path, scores, specs=specs)[1].leads.values()
-        return leads[0]
+        (group,) = compared(tmp_path, scores, specs=specs).groups
+        return group.leads[0]
 
     scores = {"x": [0.8] * 2, "y": [0.7] * 2}
     alone, twins, two = lead("a"), lead("a", "a#2"), lead("a", "b")
@@ -207,16 +208,16 @@ def test_twins_ask_the_same_questions_and_so_are_no_further_evidence(tmp_path):
 
 
 def test_outages_that_leave_no_question_to_pair_show_no_lead(tmp_path):
-    results, _ = compared(tmp_path, {"x": [1.0], "y": [0.0]}, questions=2)
+    results = compared(tmp_path, {"x": [1.0], "y": [0.0]}, questions=2).results
     for place, harness in enumerate(["1.0", "0.0"]):
         results.journal.get("heldout", "a", harness)["trials"][place]["score"] = None
-    (lead,) = summarise(results).leads["a"]
+    (lead,) = summarise(results).groups[0].leads
     assert (lead.verdict, lead.gain.questions) == ("noise", 0)
 
 
 def test_a_row_that_the_seed_was_refused_is_no_evidence_of_a_lead(tmp_path):
-    _, summaries = compared(tmp_path, {"x": [1.0], "y": [0.8]}, refused=6)
-    (lead,) = summaries.leads["a"]
+    summaries = compared(tmp_path, {"x": [1.0], "y": [0.8]}, refused=6)
+    (lead,) = summaries.groups[0].leads
     assert (lead.gain.questions, lead.gain.p_value) == (34, 0.5)
     assert lead.gain.value == pytest.approx(2 / 34)
 
@@ -225,7 +226,7 @@ def test_each_protocol_has_its_own_leader(tmp_path):
     scores = {"x": [0.9, 0.3], "y": [0.2, 0.4]}
     sizes = {"proposals": 2, "rounds": 2}
     results = results_of(tmp_path, [family("a")], "xy", lambda _, k, n: scores[k][n - 1], **sizes)
-    leads = [(each.measure, each.leader) for each in summarise(results).leads["a"]]
+    leads = [(each.measure, each.leader) for each in summarise(results).groups[0].leads]
     assert leads == [("final", "y"), ("mean", "x")]
 
 
@@ -235,20 +236,20 @@ def test_labels_and_errors_stay_text(tmp_path):
     results = results_of(tmp_path, families, labels, lambda *_: None, error="\t=cmd()\nmore")
     summaries = summarise(results)
     shown = [label.replace("\x1b", r"\x1b") for label in labels]
-    rows = cells(markdown_report(results, summaries))
+    rows = cells(markdown_report(summaries))
     assert ["Measure", *shown] in rows and [families[0].name, "0.10", "0.05"] in [
         r[:3] for r in rows
     ]
-    assert "\x1b" not in brief_report(results, summaries)
-    for text in sheets(results, summaries).values():
+    assert "\x1b" not in brief_report(summaries)
+    for text in sheets(summaries).values():
         values = {cell for row in csv.reader(io.StringIO(text)) for cell in row}
         assert "'=1+1" in values and not any(cell.startswith(tuple("=+-@\t")) for cell in values)
-    assert [png[:4] for png in plots.plots(results, summaries).values()] == [b"\x89PNG"] * 4
+    assert [png[:4] for png in plots.plots(summaries).values()] == [b"\x89PNG"] * 4
 
 
 def test_a_label_that_starts_with_an_underscore_is_in_the_legend(tmp_path):
     results = results_of(tmp_path, [family("a")], ["_mine"], lambda *_: 0.5)
-    (legend,) = plots.oracle_plot(results, summarise(results)).legends
+    (legend,) = plots.curve_plot(summarise(results), "oracle").legends
     assert [text.get_text() for text in legend.get_texts()] == ["_mine", "Seed", "Constant"]
 
 
@@ -257,7 +258,7 @@ def test_a_curve_has_each_rounds_mean_and_a_band_of_one_standard_error(tmp_path)
         return number * {"a": 0.2, "b": 0.4}[each.name]
 
     results = results_of(tmp_path, [family("a"), family("b")], ["x"], score, proposals=0, rounds=2)
-    (axes,) = plots.round_plot(results, summarise(results)).axes
+    (axes,) = plots.curve_plot(summarise(results), "round").axes
     assert axes.lines[-1].get_ydata() == pytest.approx([0.1, 0.3, 0.6])
     (band,) = axes.collections
     corners = {(x, round(y, 6)) for x, y in band.get_paths()[0].vertices}

@@ -57,7 +57,7 @@ def test_adapt_writes_a_page_that_agrees_with_its_result(tmp_path):
 
 
 def test_evaluate_writes_a_page_with_the_calls_of_held_out_trials(tmp_path, monkeypatch):
-    monkeypatch.setattr("harness_jax.report.plots.plots", lambda results, summaries: {})
+    monkeypatch.setattr("harness_jax.report.plots.plots", lambda summaries: {})
     task, once = scripted.Sums(tmp_path / "sums.jsonl"), {"protocol": "independent", "proposals": 1}
     with scripted.models(lambda _: "x" * 1000, a=lambda _: ASKS) as server:
         result_of(*scripted.command(server, tmp_path / "run", [task.path], "a", **once))
