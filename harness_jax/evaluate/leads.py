@@ -109,7 +109,7 @@ def find_leads(results: Results, families: Sequence[Family]) -> list[Lead]:
     return [_lead(results, each, families, labels) for each in results.plan.measures if labels[1:]]
 
 
-def compare_pairs(
+def find_comparisons(
     results: Results, families: Sequence[Family], known: Sequence[Lead]
 ) -> list[Lead]:
     """Each control against its own arm, and each other arm against the one before it.

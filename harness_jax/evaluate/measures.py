@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Literal, TypeVar
 
-from harness_jax.evaluate.leads import Lead, compare_pairs, find_leads, task_error
+from harness_jax.evaluate.leads import Lead, find_comparisons, find_leads, task_error
 from harness_jax.evaluate.results import FAILED, Family, Heldout, Results
 from harness_jax.stats import oracle
 from harness_jax.tasks.gym.families import HEADLINE
@@ -98,7 +98,7 @@ def summarise(results: Results) -> Summaries:
     groups = []
     for name, families in _groups(plan.families):
         leads = find_leads(results, families)
-        comparisons = compare_pairs(results, families, leads)
+        comparisons = find_comparisons(results, families, leads)
         groups.append(replace(summary(name, families), leads=leads, comparisons=comparisons))
     return Summaries(results, [summary(each.name, [each]) for each in plan.families], groups)
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, Self
 
 from harness_jax.chat import stable_hash
 from harness_jax.harness.seeds import TOOL_LOOP
-from harness_jax.harness.trial import Trial, mean_score, read_trial, recall, strict_score
+from harness_jax.harness.trial import mean_score, read_trial, recall, strict_score
 from harness_jax.runs.folder import RunFolder
 from harness_jax.runs.journal import Record
 from harness_jax.settings import Settings
@@ -353,14 +353,15 @@ class Results:
     def _heldout(self, family: Family, harness: str) -> Heldout:
         record, refused = self.journal.get("heldout", family.spec, harness), self.refused(family)
         counted = [each for place, each in enumerate(record["trials"]) if place not in refused]
-        scored = [each for each in counted if each["score"] is not None]
-        trials = [*map(read_heldout_trial, scored)]
+        scored = [dict(each) for each in counted if each["score"] is not None]
+        functional = [each.pop("functional") for each in scored]
+        trials = [*map(read_trial, scored)]
         return Heldout(
             mean_score(trials) or 0.0,
             strict_score(trials) or 0.0,
             record["harness_kind"],
             record["composes"],
-            fmean([each["functional"] for each in scored] or [0]),
+            fmean(functional or [0]),
             recall(trials),
             len(counted) - len(trials),
             sum(trial.grader_fault for trial in trials),
@@ -397,8 +398,3 @@ class Results:
             "grader_faults": sum(each.grader_faults for each in scored),
             "refused": sum(len(self.refused(family)) for family in self.plan.families),
         }
-
-
-def read_heldout_trial(record: Record) -> Trial:
-    """A trial of a `heldout` record, which also holds the trial's F of Eq. 10."""
-    return read_trial({name: x for name, x in record.items() if name != "functional"})

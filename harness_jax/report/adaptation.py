@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from harness_jax.adapt import findings
@@ -28,15 +28,14 @@ from harness_jax.report.data import (
     Gain,
     Lineage,
     ReportData,
-    ReportTable,
     RevisionNode,
     count,
     movement,
     short_name,
     without_address,
 )
-from harness_jax.report.snapshot import Batch, PairedTrials, Snapshot
-from harness_jax.report.tables import confusion_tables, duration, trial_costs
+from harness_jax.report.snapshot import Batch, PairedTrials, Snapshot, paired, was_served
+from harness_jax.report.tables import ReportTable, confusion_tables, duration, trial_costs
 from harness_jax.runs import upgrade
 from harness_jax.runs.journal import Record
 from harness_jax.settings import BudgetSettings
@@ -60,93 +59,86 @@ class _Rounds:
 
     def __init__(self, run: Snapshot, records: Sequence[Record]) -> None:
         self.batches: list[Batch] = []
-        self._scoring: dict[str, Batch] = {}  # By digest.
-        self._rounds: list[tuple[int, list[RevisionNode]]] = []
-        seed = records[0]["parent"]
-        self._names = {seed: "Seed"}  # By digest.
-        trials = records[0].get("parent_trials", ())  # Absent if the first round's record is lost.
-        batch = self._batch("Seed, scoring", seed, trials)
-        self.seed = data.start_node("Seed", run.harness(seed), batch)
-        self.kept = [self.seed]
+        self.nodes: list[RevisionNode] = []
+        self._scoring: dict[str, Batch] = {}  # By digest, as are the names.
+        self._names: dict[str, str] = {}
+        self._rounds: dict[int, list[RevisionNode]] = {}  # The portfolio is round 0.
         for record in records:
+            if not self.nodes:  # It has no trials if the first round's record is lost.
+                seed, trials = record["parent"], record.get("parent_trials", ())
+                batch = self._batch("Seed", seed, trials)
+                self.nodes.append(data.start_node("Seed", run.harness(seed), batch))
             self._add_round(run, record)
-
-    @property
-    def lineage(self) -> Lineage:
-        ordered = [each for _, played in self._rounds for each in data.kept_last(played)]
-        return Lineage("By round and candidate", [self.seed, *ordered])
-
-    @property
-    def proposed(self) -> list[RevisionNode]:
-        """The proposer's revisions, without the portfolio."""
-        return [each for number, played in self._rounds if number for each in played]
+        self.kept = [node for node in self.nodes if node.state in ("start", "kept")]
+        self.proposed = [node for n, played in self._rounds.items() if n for node in played]
 
     @property
     def change(self) -> Change | None:
-        diff = data.diff_body(self.seed.source, self.kept[-1].source)
+        diff = self.kept and data.diff_body(self.kept[0].source, self.kept[-1].source)
         return Change([(r.name, r.diagnosis) for r in self.kept[1:]], diff) if diff else None
 
+    @property
+    def ends(self) -> list[Batch]:
+        """The scoring trials of the seed and of the harness that was kept last."""
+        return [*dict.fromkeys(b for end in self.kept[:1] + self.kept[-1:] for b in end.batches)]
+
     def charts(self) -> Iterator[Chart]:
-        if not any(number for number, _ in self._rounds):  # The portfolio alone makes no curve.
+        if not any(self._rounds):  # The portfolio alone makes no curve.
             return
-        tried = [(n, r) for n, played in self._rounds for r in played if r.score is not None]
-        kept = [(0, self.seed)]
-        for number, played in self._rounds:
-            kept.append((number, next((r for r in played if r.state == "kept"), kept[-1][1])))
-        across = "Round"
-        if not self._rounds[0][0]:
-            across, kept = "Round (0 is the portfolio of standard harnesses)", kept[1:]
+        leader = self.kept[0]
+        tried, kept = [], {0: leader}
+        for number, played in self._rounds.items():
+            tried += [(number, node) for node in played if node.score is not None]
+            leader = kept[number] = next((node for node in played if node.state == "kept"), leader)
+        across = "Round" + " (0 is the portfolio of standard harnesses)" * (0 in self._rounds)
+        scores = [(n, node.score) for n, node in kept.items() if node.score is not None]
         series = [
-            ChartSeries("Kept harness", [(n, r.score) for n, r in kept if r.score is not None]),
-            ChartSeries("Candidates", [(n, r.score or 0) for n, r in tried], "dots"),
+            ChartSeries("Kept harness", scores),
+            ChartSeries("Candidates", [(n, node.score or 0) for n, node in tried], "dots"),
         ]
-        if (seed := self.seed.score) is not None:
-            series.append(ChartSeries("Seed", [(n, seed) for n, _ in kept], "baseline"))
+        if (seed := self.kept[0].score) is not None:
+            series.append(ChartSeries("Seed", [(n, seed) for n in kept], "baseline"))
         note = "These questions chose the harness, so they flatter it."
-        if series[0].points:
+        if scores:
             yield Chart("Score on the scoring questions", across, series, note, wide=True)
         series = [
-            ChartSeries("Kept harness", _tokens(kept)),
+            ChartSeries("Kept harness", _tokens(kept.items())),
             ChartSeries("Candidates", _tokens(tried), "dots"),
         ]
         if any(tokens for _, tokens in series[0].points):
             yield Chart("Solver tokens for each question", across, series, wide=True)
 
     def _add_round(self, run: Snapshot, record: Record) -> None:
-        number, parent, candidates = record["number"] + 1, record["parent"], record["candidates"]
-        if record["feedback"]:
-            self.batches.append(Batch(f"Round {number}, feedback", "feedback", record["feedback"]))
-        winner, played = data.kept_index(candidates, parent, record["kept"]), []
-        for place, candidate in enumerate(candidates):
-            name, comparison = candidate_name(record, place).capitalize(), None
-            batch = self._batch(f"{name}, scoring", candidate["harness"], candidate["trials"])
-            own = candidate.get("parent", parent)
-            revised = self._names.get(own, "its parent")
-            if batch and (before := self._scoring.get(own)) and before is not batch:
-                title = f"{name} against {revised.lower()}, scoring"
-                comparison = PairedTrials(title, before, batch)
-            kept, facts = place == winner, _facts(candidate)
-            self._names.setdefault(candidate["harness"], name)
-            if own != parent:
+        number, played = record["number"] + 1, []
+        if trials := record["feedback"]:
+            self.batches.append(Batch(f"Round {number}, feedback", "feedback", trials))
+        for place, candidate in enumerate(record["candidates"]):
+            name, facts = candidate_name(record, place).capitalize(), _facts(candidate)
+            parent = candidate.get("parent", record["parent"])
+            revised = self._names.get(parent, "its parent")
+            if parent != record["parent"]:
                 facts["Revises"] = revised
-            node = data.revision_node(run, name, own, candidate, [batch], comparison, facts, kept)
-            played.append(node)
-        self._rounds.append((number, played))
-        if winner is not None:
-            self.kept.append(played[winner])
+            batch = self._batch(name, candidate["harness"], candidate["trials"])
+            title = f"{name} against {revised.lower()}, scoring"
+            changes = paired(title, self._scoring.get(parent), batch)
+            played.append(data.revision_node(run, name, parent, candidate, [batch], changes, facts))
+        self._rounds[number] = data.kept_last(played, record, record["parent"])
+        self.nodes += self._rounds[number]
 
-    def _batch(self, title: str, harness: str, trials: Sequence[Record]) -> Batch | None:
+    def _batch(self, name: str, harness: str, trials: Sequence[Record]) -> Batch | None:
+        """A harness's longest run of scoring trials so far. Its first name stays its own."""
+        self._names.setdefault(harness, name)
         if not trials:
             return None
         known = self._scoring.get(harness)
         if not (known and len(known.trials) >= len(trials)):
-            known = self._scoring[harness] = Batch(title, "scoring", trials)
+            known = self._scoring[harness] = Batch(f"{name}, scoring", "scoring", trials)
             self.batches.append(known)
         return known
 
 
-def _tokens(numbered: Sequence[tuple[int, RevisionNode]]) -> list[tuple[float, float]]:
-    return [(n, node.batches[0].per_question("tokens")) for n, node in numbered if node.batches]
+def _tokens(numbered: Iterable[tuple[int, RevisionNode]]) -> list[tuple[float, float]]:
+    return [(n, node.batches[0].cost[1]) for n, node in numbered if node.batches]
 
 
 def _facts(candidate: Record) -> dict[str, str]:
@@ -163,20 +155,19 @@ def _facts(candidate: Record) -> dict[str, str]:
 
 def read_report(run: Snapshot) -> ReportData:
     config, records, stored = run.config, *_rounds_and_result(run)
-    rounds = _Rounds(run, records) if records else None
+    rounds = _Rounds(run, records)
     changed = bool(records) and records[0]["parent"] != records[-1]["kept"]
     result, trials = _read_result(run, stored, records)
     heldout = _heldout_batches(trials, changed)
     compared = [PairedTrials("Final against seed, held-out", *heldout)] if heldout[1:] else []
-    batches = [*reversed(heldout), *(rounds.batches if rounds else ())]
+    batches = [*reversed(heldout), *rounds.batches]
     played = sum(record["number"] >= 0 for record in records)
     finalists = result.finalists if result and len(result.finalists) > 1 else []
     ended = result and (result.stopped or result.ended in ("perfect", "plateau"))
-    ends = heldout or _scoring_batches(rounds)
+    ends = heldout or rounds.ends
     main = ends[-1] if ends else None
     final = result.final if result else records[-1]["kept"] if records else ""
-    proposed = rounds.proposed if rounds else []
-    warnings = [*_none_kept(proposed), *(_warnings(result) if result else ())]
+    warnings = [*_none_kept(rounds.proposed), *(_warnings(result) if result else ())]
     return ReportData(
         short_name(config["task"]),
         {
@@ -187,15 +178,15 @@ def read_report(run: Snapshot) -> ReportData:
             "Candidates a round": config["proposer"] and config["candidates"],
         },
         bool(ended or (result and played >= config["rounds"] * bool(config["proposer"]))),
-        _conclusion(result, heldout, compared, changed) if result else _conclusion_so_far(rounds),
-        problems=[*_failed_revisions(proposed), *(_failed_trials(main) if main else ())],
+        _conclusion(result, compared, changed) if result else _so_far(rounds.kept),
+        problems=[*_failed_revisions(rounds.proposed), *(_failed_trials(main) if main else ())],
         warnings=[*map(without_address, warnings)],
         final=_final_harness(run.harness(final), main, bool(result), changed) if final else None,
-        change=rounds.change if rounds else None,
-        charts=[*_score_against_cost(finalists), *(rounds.charts() if rounds else ())],
+        change=rounds.change,
+        charts=[*_score_against_cost(finalists), *rounds.charts()],
         scores=[_finalists(finalists)] if finalists else (),
         fields=confusion_tables(ends),
-        lineages=[rounds.lineage] if rounds else (),
+        lineages=[Lineage("By round and candidate", rounds.nodes)] if records else (),
         comparisons=compared,
         batches=batches,
         main_batch=main,
@@ -256,27 +247,13 @@ def _read_result(
 
 def _heldout_batches(record: Record, changed: bool) -> list[Batch]:
     """The seed's and the final harness's trials. A row that either lost has no score in both."""
-    pairs = list(zip(record.get("seed", ()), record.get("final", ()), strict=True))
-    lost = [any(t["outcome"] in ("unavailable", "refused") for t in pair) for pair in pairs]
-    return [
-        Batch(
-            f"{name.title()}, held-out",
-            "heldout",
-            [t | {"score": None} if out else t for t, out in zip(record[name], lost, strict=True)],
-        )
-        for name in (("seed", "final") if changed else ("seed",))
-        if record
-    ]
+    pairs = zip(record.get("seed", ()), record.get("final", ()), strict=True)
+    rows = [p if all(map(was_served, p)) else [t | {"score": None} for t in p] for p in pairs]
+    sides = zip(("Seed", "Final") if changed else ("Seed",), zip(*rows, strict=True), strict=False)
+    return [Batch(f"{name}, held-out", "heldout", trials) for name, trials in sides]
 
 
-def _scoring_batches(rounds: _Rounds | None) -> list[Batch]:
-    ends = (rounds.seed, rounds.kept[-1]) if rounds else ()
-    return [*dict.fromkeys(batch for end in ends for batch in end.batches)]
-
-
-def _conclusion(
-    result: ResultRecord, heldout: list[Batch], compared: list[PairedTrials], changed: bool
-) -> Conclusion:
+def _conclusion(result: ResultRecord, compared: list[PairedTrials], changed: bool) -> Conclusion:
     if leak := result.heldout_void:
         return Conclusion("There is no held-out score", findings.why_void(leak), "bad")
     found = result.heldout
@@ -310,7 +287,7 @@ def _conclusion(
     figures.append(Figure("Gain", f"{gain.value:+z.2f}", "paired by question"))
     for each in compared:
         figures.append(Figure("Fixed / broken", f"{each.fixed:,} / {each.broken:,}", "questions"))
-        calls, tokens = ([b.per_question(unit) for b in heldout] for unit in ("model", "tokens"))
+        calls, tokens = zip(each.before.cost, each.after.cost, strict=True)
         value = " → ".join(f"{round(n, 1 + (n < 1)):g}" for n in calls)
         note = " → ".join(f"{n:,.0f}" for n in tokens)
         figures.append(Figure("Solver calls", value, f"and {note} tokens, per question"))
@@ -320,16 +297,16 @@ def _conclusion(
     return Conclusion(headline, gain.verdict + remarks, gain.tone, figures + baselines, [gain])
 
 
-def _conclusion_so_far(rounds: _Rounds | None) -> Conclusion:
+def _so_far(kept: Sequence[RevisionNode]) -> Conclusion:
     pending = "Held-out questions run after the last round."
-    if not rounds or (before := rounds.seed.score) is None:
+    if not kept or (before := kept[0].score) is None:
         return Conclusion("No round has finished yet", pending)
-    after, questions = rounds.kept[-1].score or 0, "on the scoring questions"
+    after, questions = kept[-1].score or 0, "on the scoring questions"
     seed = Figure("Seed", f"{before:.2f}", questions)
     return Conclusion(
         f"So far, the score {questions} {movement(before, after)}",
         f"They chose the harness, so they flatter it. {pending}",
-        figures=[seed, Figure("Best so far", f"{after:.2f}", rounds.kept[-1].name)],
+        figures=[seed, Figure("Best so far", f"{after:.2f}", kept[-1].name)],
     )
 
 
@@ -417,14 +394,13 @@ def _score_against_cost(finalists: Sequence[Finalist]) -> Iterator[Chart]:
 
 
 def _finalists(finalists: Sequence[Finalist]) -> ReportTable:
-    rows: list[list[str | int]] = [
-        ["Harness", "Score", "Scoring rows", "Calls", "Tokens", "File in the workdir"]
+    header = ["Harness", "Score", "Scoring rows", "Calls", "Tokens", "File in the workdir"]
+    rows = [
+        [x.name, f"{x.score:.2f}", x.rows, f"{x.calls:.2f}", round(x.tokens), x.file]
+        for x in finalists
     ]
-    for each in finalists:
-        costs = f"{each.calls:.2f}", round(each.tokens)
-        rows.append([each.name, f"{each.score:.2f}", each.rows, *costs, each.file])
     note = "The first was kept. Any of these files can be run or loaded. Costs are per question."
-    return ReportTable("Finalists", rows, note)
+    return ReportTable("Finalists", [header, *rows], note)
 
 
 def _paid_calls(run: Snapshot, rounds: list[Record]) -> Iterator[ReportTable]:

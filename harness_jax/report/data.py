@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Literal
 
@@ -207,7 +207,7 @@ class RevisionNode:
             return ""
         if not self.batches[0].used["model"]:
             return "no solver calls"
-        calls, tokens = (self.batches[0].per_question(unit) for unit in ("model", "tokens"))
+        calls, tokens = self.batches[0].cost
         return f"{round(calls, 1):g} call{'s' * (round(calls, 1) != 1)}, {tokens:,.0f} tokens"
 
 
@@ -232,13 +232,12 @@ def revision_node(
     batches: Sequence[Batch | None],
     comparison: PairedTrials | None,
     facts: Mapping[str, str],
-    kept: bool = False,
 ) -> RevisionNode:
     """The node for what `Candidate.record` stored. `parent` is a harness's digest."""
-    state: _State = "kept" if kept else "dropped" if candidate.get("ended_early") else "scored"
+    state: _State = "dropped" if candidate.get("ended_early") else "scored"
     if candidate["error"] or not candidate["harness"]:
         state = "failed"
-    elif candidate["harness"] == parent and not kept:
+    elif candidate["harness"] == parent:
         state = "unchanged"
     source = run.harness(candidate["harness"]) if candidate["harness"] else ""
     known = [batch for batch in batches if batch]
@@ -257,15 +256,12 @@ def revision_node(
     )
 
 
-def kept_index(candidates: Sequence[Record], parent: str, kept: str) -> int | None:
-    """Which of a round's candidates became the next parent."""
-    scored = ((n, each) for n, each in enumerate(candidates) if each["score"] is not None)
-    return next((n for n, each in scored if each["harness"] == kept != parent), None)
-
-
-def kept_last(siblings: Sequence[RevisionNode]) -> list[RevisionNode]:
-    """Siblings with the kept one last, so that the next round's revisions follow their parent."""
-    return sorted(siblings, key=lambda each: each.state == "kept")
+def kept_last(nodes: Sequence[RevisionNode], record: Record, parent: str) -> list[RevisionNode]:
+    """A stored round's nodes. The kept one is marked, and comes last, just above its children."""
+    for place, each in enumerate(record["candidates"]):
+        if each["score"] is not None and each["harness"] == record["kept"] != parent:
+            return [*nodes[:place], *nodes[place + 1 :], replace(nodes[place], state="kept")]
+    return list(nodes)
 
 
 def diff_body(old: str, new: str) -> str:

@@ -3,11 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from operator import itemgetter
 from statistics import fmean
 
 from harness_jax.evaluate.leads import ArmScores, Lead, find_leads, paired_gain
 from harness_jax.evaluate.measures import CurveKind, Summaries, Summary, summarise
-from harness_jax.evaluate.results import Family, JournalIndex, Plan, Results, scoring_sample
+from harness_jax.evaluate.results import (
+    Family,
+    JournalIndex,
+    Plan,
+    Results,
+    scoring_sample,
+)
 from harness_jax.harness.trial import at_least
 from harness_jax.report import data
 from harness_jax.report import evaluation_tables as tables
@@ -24,7 +31,7 @@ from harness_jax.report.data import (
     short_name,
 )
 from harness_jax.report.evaluation_files import describe_lead, measure_in_words, problems, warnings
-from harness_jax.report.snapshot import Batch, PairedTrials, Snapshot
+from harness_jax.report.snapshot import Batch, Snapshot, paired
 from harness_jax.report.tables import ReportTable, confusion_tables, trial_costs
 from harness_jax.runs.journal import Record
 
@@ -34,98 +41,85 @@ _MOST_TREES = 500
 
 
 class _TaskTrees:
-    """One task's revisions. A program has one batch on each sample, whoever proposed it."""
+    """One task's revisions and trials. A program has one batch on a sample, whoever proposed it."""
 
     def __init__(self, run: Snapshot, journal: JournalIndex, spec: str, name: str, seed: str):
         self._run, self._journal = run, journal
-        self._spec, self._name, self._seed = spec, name, seed
+        self._spec, self._name, self._seed = spec, short_name(name), seed
         self._names = {seed: "seed"}  # Of programs, after the first revision that gave each.
         self._batches: dict[tuple[object, ...], Batch] = {}
-
-    def lineages(self) -> Iterator[Lineage]:
-        proposals: dict[str, list[Record]] = defaultdict(list)
-        for record in sorted(self._own("proposals"), key=lambda each: each["report"]):
+        proposals, runs = defaultdict[str, list[Record]](list), defaultdict(list)
+        for record in sorted(self._own("proposals"), key=itemgetter("report")):
             proposals[record["proposer"]] += record["candidates"]
-        runs: dict[tuple[str, int], list[Record]] = defaultdict(list)
-        for record in sorted(self._own("round"), key=lambda each: (each["run"], each["number"])):
+        for record in sorted(self._own("round"), key=itemgetter("run", "number")):
             runs[record["proposer"], record["run"]].append(record)
-        yield from (self._sequential(*key, rounds) for key, rounds in runs.items())
-        yield from (self._independent(label, each) for label, each in proposals.items())
-
-    def batches(self) -> list[Batch]:
-        """All of the task's trials. Call it after `lineages`, which names the programs."""
-        for record in self._own("heldout"):
-            self.heldout(record["harness"])
+        self.lineages = [self._sequential(label, n, rounds) for (label, n), rounds in runs.items()]
+        self.lineages += [self._independent(label, each) for label, each in proposals.items()]
+        for record in self._own("heldout"):  # Trials that are in no tree are listed too.
+            self._heldout(record["harness"])
         for record in self._own("trials"):
             self._trials(*(record[name] for name in ("harness", "split", "index", "again")))
-        return sorted(self._batches.values(), key=lambda batch: batch.split != "heldout")
+        self.batches = sorted(self._batches.values(), key=lambda batch: batch.split != "heldout")
 
-    def heldout(self, harness: str) -> Batch | None:
-        key = harness, "heldout"
-        record = self._journal.get("heldout", self._spec, harness)
-        if record and key not in self._batches:
-            trials = record["trials"]
-            asked = self._journal.get("questions", self._spec).get("heldout") or [
-                {"question": f"Held-out question {n + 1}"} for n in range(len(trials))
-            ]
-            trials = [trial | question for trial, question in zip(trials, asked, strict=False)]
-            self._batches[key] = Batch(self._title(harness, "held-out"), "heldout", trials)
-        return self._batches.get(key)
-
-    def heldout_trials(self, harnesses: Iterable[str]) -> list[Record]:
-        return [trial for batch in map(self.heldout, harnesses) if batch for trial in batch.trials]
+    def pooled(self, title: str, harnesses: Iterable[str | None]) -> Batch:
+        """The held-out trials of all these programs."""
+        batches = filter(None, map(self._heldout, harnesses))
+        return Batch(title, "heldout", [trial for batch in batches for trial in batch.trials])
 
     def _independent(self, label: str, candidates: Sequence[Record]) -> Lineage:
-        nodes = [data.start_node("Seed", self._run.harness(self._seed), self.heldout(self._seed))]
+        nodes = [data.start_node("Seed", self._run.harness(self._seed), self._heldout(self._seed))]
         for number, each in enumerate(candidates, 1):
-            nodes.append(self._revision(f"Proposal {number}", label, self._seed, each, "heldout"))
+            nodes.append(self._revision(f"Proposal {number}", label, self._seed, each, None))
         return Lineage(f"{self._name}, {label}: independent proposals", nodes)
 
     def _sequential(self, label: str, run: int, rounds: Sequence[Record]) -> Lineage:
         rules, parent = self._run.config["evaluate"]["rules"], self._seed
         first = self._trials(parent, "scoring", scoring_sample(rules, 1))
-        nodes = [data.start_node("Seed", self._run.harness(parent), first, self.heldout(parent))]
+        nodes = [data.start_node("Seed", self._run.harness(parent), first, self._heldout(parent))]
         for record in rounds:
-            number, candidates = record["number"], record["candidates"]
-            winner = data.kept_index(candidates, parent, record["kept"])
-            sample = scoring_sample(rules, number)
+            number, sample = record["number"], scoring_sample(rules, record["number"])
             played = [
-                self._revision(f"Revision {number}.{n + 1}", label, parent, each, sample)
-                for n, each in enumerate(candidates)
+                self._revision(f"Revision {number}.{n}", label, parent, each, sample)
+                for n, each in enumerate(record["candidates"], 1)
             ]
-            if winner is not None:
-                played[winner] = replace(played[winner], state="kept")
-            nodes, parent = nodes + data.kept_last(played), record["kept"]
+            nodes, parent = nodes + data.kept_last(played, record, parent), record["kept"]
         return Lineage(f"{self._name}, {label}: run {run}", nodes)
 
     def _revision(
-        self, name: str, label: str, parent: str, candidate: Record, sample: int | str
+        self, name: str, label: str, parent: str, candidate: Record, sample: int | None
     ) -> RevisionNode:
-        """A node that is scored on the held-out questions, or on the scoring sample `sample`."""
-        harness = candidate["harness"]
+        """A node that is scored on a scoring sample, or without one on the held-out questions."""
+        harness, facts = candidate["harness"], {}
         self._names.setdefault(harness, f"{label}'s {name.lower()}")
-        heldout = self.heldout(harness)
+        heldout = self._heldout(harness)
         before, after = (
-            self._trials(each, "scoring", sample) if isinstance(sample, int) else self.heldout(each)
+            self._heldout(each) if sample is None else self._trials(each, "scoring", sample)
             for each in (parent, harness)
         )
-        comparison, facts = None, {}
-        if before and after and before is not after:
-            title = f"{self._name}, {label}: {name.lower()} against its parent"
-            comparison = PairedTrials(title, before, after)
+        changes = paired(f"{self._name}, {label}: {name.lower()} against its parent", before, after)
         if heldout and heldout is not after and heldout.score is not None:
             facts["Held-out score"] = f"{heldout.score:.2f}"
         batches = [*dict.fromkeys([after, heldout])]
-        return data.revision_node(self._run, name, parent, candidate, batches, comparison, facts)
+        return data.revision_node(self._run, name, parent, candidate, batches, changes, facts)
+
+    def _heldout(self, harness: str | None) -> Batch | None:
+        key, record = (harness,), self._journal.get("heldout", self._spec, harness)
+        if record and key not in self._batches:
+            asked = self._journal.get("questions", self._spec).get("heldout") or [
+                {"question": f"Held-out question {n + 1}"} for n in range(len(record["trials"]))
+            ]
+            trials = [trial | row for trial, row in zip(record["trials"], asked, strict=False)]
+            self._batches[key] = Batch(self._title(record, "held-out"), "heldout", trials)
+        return self._batches.get(key)
 
     def _trials(self, harness: str, split: str, index: int, again: int = 0) -> Batch | None:
         key = harness, split, index, again
         if key not in self._batches and (record := self._journal.get("trials", self._spec, *key)):
-            self._batches[key] = Batch(self._title(harness, split), split, record["trials"])
+            self._batches[key] = Batch(self._title(record, split), split, record["trials"])
         return self._batches.get(key)
 
-    def _title(self, harness: str, split: str) -> str:
-        return f"{self._name}, {self._names.get(harness, harness)}, {split}"
+    def _title(self, record: Record, split: str) -> str:
+        return f"{self._name}, {self._names.get(record['harness'], record['harness'])}, {split}"
 
     def _own(self, kind: str) -> list[Record]:
         return [record for record in self._journal.all(kind) if record["task"] == self._spec]
@@ -137,18 +131,15 @@ def _task_trees(run: Snapshot, records: JournalIndex) -> dict[str, _TaskTrees]:
     known = {each["spec"]: (each["name"], each["seed"]) for each in planned}
     if len(known) < len(set(run.config["tasks"])):
         for record in run.journal.read("trials"):
-            known.setdefault(record["task"], (short_name(record["task"]), record["harness"]))
-    return {
-        spec: _TaskTrees(run, records, spec, short_name(name), seed)
-        for spec, (name, seed) in known.items()
-    }
+            known.setdefault(record["task"], (record["task"], record["harness"]))
+    return {spec: _TaskTrees(run, records, spec, *each) for spec, each in known.items()}
 
 
 def read_report(run: Snapshot) -> ReportData:
     records, config = JournalIndex(run), run.config
-    families = _task_trees(run, records)
-    lineages = [each for family in families.values() for each in family.lineages()]
-    batches = [each for family in families.values() for each in family.batches()]
+    trees = _task_trees(run, records)
+    lineages = [each for task in trees.values() for each in task.lineages]
+    batches = [each for task in trees.values() for each in task.batches]
     done = f"{count(len(records.all('reply')), 'response')} so far"
     unfinished = ReportData(
         data.task_names(config["tasks"]),
@@ -162,32 +153,30 @@ def read_report(run: Snapshot) -> ReportData:
         limits=[f"The first {_MOST_TREES} trees are shown."] * (len(lineages) > _MOST_TREES),
     )
     try:
-        return _with_results(unfinished, Results.read(records), families, run)
+        return _with_results(unfinished, Results.read(records), trees, config)
     except KeyError:  # There is no plan yet, or a record that it counts on was lost.
         return unfinished
 
 
 def _with_results(
-    report: ReportData, results: Results, families: dict[str, _TaskTrees], run: Snapshot
+    report: ReportData, results: Results, trees: Mapping[str, _TaskTrees], config: Record
 ) -> ReportData:
     plan, summaries = results.plan, summarise(results)
     compared = summaries.means[0].families if summaries.means else plan.families
     leads = find_leads(results, compared)
-    best = leads[0].leader if leads else plan.proposers[0]
-    ranked = ArmScores(results, plan.measures[0], best)
+    best = ArmScores(results, plan.measures[0], leads[0].leader if leads else plan.proposers[0])
     fields = []
     for family in (each for each in plan.families if not each.gym):
-        trials = families[family.spec].heldout_trials
-        own = filter(None, ranked.harnesses(family))
-        both = Batch("Seed", "", trials([family.seed])), Batch(best, "", trials(own))
+        pooled = trees[family.spec].pooled
+        both = pooled("Seed", [family.seed]), pooled(best.label, best.harnesses(family))
         fields += confusion_tables(both, short_name(family.name))
     # A resume that adds rounds or arms has the old plan until it ends.
     listed = sum(1 if label in plan.controls else len(plan.keys(label)) for label in plan.proposers)
-    current = plan.rounds == run.config["rounds"] and listed == len(run.config["proposers"])
+    current = plan.rounds == config["rounds"] and listed == len(config["proposers"])
     return replace(
         report,
         finished=current and not plan.left_out,
-        conclusion=_conclusion(results, compared, best, leads),
+        conclusion=_conclusion(results, compared, best.label, leads),
         problems=list(problems(results)),
         warnings=list(warnings(results)),
         charts=list(_charts(plan, summaries)),

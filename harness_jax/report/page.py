@@ -17,14 +17,8 @@ from markupsafe import Markup
 
 from harness_jax.errors import InputError
 from harness_jax.harness.report import excerpt
-from harness_jax.report import adaptation, evaluation, training
-from harness_jax.report.data import (
-    ReportData,
-    RevisionNode,
-    axis_through_zero,
-    count,
-    without_address,
-)
+from harness_jax.report import adaptation, data, evaluation, training
+from harness_jax.report.data import ReportData, RevisionNode, count, without_address
 from harness_jax.report.snapshot import MAX_TRIALS, Batch, PairedTrials, Snapshot
 from harness_jax.runs.folder import RunFolder, digest
 from harness_jax.runs.journal import Record
@@ -39,7 +33,6 @@ MAX_SOURCE_BYTES = 4_000_000
 
 _WEB = Path(__file__).with_name("web")
 _NAME = "report.html"
-_PAGE = _WEB / "page.html"
 _STYLES = ("theme.css", "overview.css", "explorer.css")
 _SCRIPTS = ("data.js", "dom.js", "csv.js", "trials.js", "questions.js", "revisions.js", "main.js")
 _READERS = {
@@ -88,7 +81,7 @@ def _render(run: Snapshot) -> str:
     report = _READERS[run.command](run)
     payload = Payload(report)
     return render(
-        _PAGE,
+        _WEB / "page.html",
         _STYLES,
         _SCRIPTS,
         command=run.command,
@@ -127,7 +120,7 @@ def _environment(folder: Path) -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
-    environment.globals["axis_through_zero"] = axis_through_zero
+    environment.globals["axis_through_zero"] = data.axis_through_zero
     return environment
 
 

@@ -5,7 +5,8 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import itemgetter
 from statistics import fmean
 
 from etils import epath
@@ -81,7 +82,7 @@ class Batch:
 
     title: str
     split: str
-    trials: Sequence[Record]
+    trials: Sequence[Record]  # As stored. Making a `Trial` of each would double a page's time.
 
     @functools.cached_property
     def score(self) -> float | None:
@@ -90,12 +91,20 @@ class Batch:
 
     @functools.cached_property
     def used(self) -> Counter[str]:
-        return usage(self.trials)
+        """Counts of `trials`, of `tokens` and of each kind of call."""
+        calls = [call for trial in self.trials for call in trial["calls"]]
+        totals = Counter(trials=len(self.trials), tokens=sum(call["tokens"] for call in calls))
+        return totals + Counter(call["kind"] for call in calls)
 
-    def per_question(self, unit: str) -> float:
-        """The mean of a count in `usage`. Trials lost to an outage or a refusal are left out."""
-        served = [t for t in self.trials if t["outcome"] not in ("unavailable", "refused")]
-        return usage(served)[unit] / max(len(served), 1)
+    @functools.cached_property
+    def cost(self) -> tuple[float, float]:
+        """Solver calls and tokens for each question, without trials that were lost or refused."""
+        used = replace(self, trials=[*filter(was_served, self.trials)]).used
+        return used["model"] / max(used["trials"], 1), used["tokens"] / max(used["trials"], 1)
+
+
+def was_served(trial: Record) -> bool:
+    return trial["outcome"] not in ("unavailable", "refused")
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,10 +118,11 @@ class PairedTrials:
     @functools.cached_property
     def pairs(self) -> list[tuple[int, int, float]]:
         """For each question that both have a score on: its place in each, and the gain."""
-        old = {_question(t): (i, t["score"]) for i, t in enumerate(self.before.trials)}
+        question = itemgetter("question", "expected")
+        old = {question(t): (i, t["score"]) for i, t in enumerate(self.before.trials)}
         pairs = []
         for new_place, trial in enumerate(self.after.trials):
-            place, score = old.get(_question(trial), (0, None))
+            place, score = old.get(question(trial), (0, None))
             if score is not None and trial["score"] is not None:
                 pairs.append((place, new_place, trial["score"] - score))
         return pairs
@@ -144,16 +154,6 @@ class PairedTrials:
         )
 
 
-def usage(trials: Iterable[Record]) -> Counter[str]:
-    """Counts of `trials`, of `tokens` and of each kind of call."""
-    used: Counter[str] = Counter()
-    for trial in trials:
-        used["trials"] += 1
-        for call in trial["calls"]:
-            used[call["kind"]] += 1
-            used["tokens"] += call["tokens"]
-    return used
-
-
-def _question(trial: Record) -> tuple[str, str | None]:
-    return trial["question"], trial["expected"]
+def paired(title: str, before: Batch | None, after: Batch | None) -> PairedTrials | None:
+    """The comparison of two batches, if there are two."""
+    return PairedTrials(title, before, after) if before and after and before is not after else None

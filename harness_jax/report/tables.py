@@ -89,14 +89,10 @@ def trial_costs(batches: Sequence[Batch], title: str = "Trials on record") -> li
     for batch in batches:
         used[batch.split] += batch.used
     rows = {name: used[split] for split, name in _SPLITS.items() if split in used}
-    total: Counter[str] = sum(rows.values(), Counter())
+    total = rows["Total"] = sum(rows.values(), Counter())
     units = _ALWAYS | {unit: name for unit, name in _IF_USED.items() if total[unit]}
-    lines: list[list[str | int]] = [
-        [name, *(counts[unit] for unit in units)]
-        for name, counts in (rows | {"Total": total}).items()
-    ]
-    header: list[str | int] = ["Questions", *units.values()]
-    return [ReportTable(title, [header, *lines], _METERED)] if batches else []
+    lines = [[name, *(counts[unit] for unit in units)] for name, counts in rows.items()]
+    return [ReportTable(title, [["Questions", *units.values()], *lines], _METERED)] * bool(batches)
 
 
 def totals(updates: Sequence[Mapping[str, float]], evaluations: Iterable[Record] = ()) -> Record:
@@ -119,10 +115,8 @@ def totals(updates: Sequence[Mapping[str, float]], evaluations: Iterable[Record]
 
 
 def training_costs_table(costs: Record) -> ReportTable:
-    rows: list[list[str | int]] = [["What", "In all"]]
-    for name, count in costs.items():
-        if name != "seconds":
-            rows.append([_TRAINING_COSTS.get(name, name.replace("_", " ").capitalize()), count])
+    titles = {name: name.replace("_", " ").capitalize() for name in costs} | _TRAINING_COSTS
+    rows = [["What", "In all"], *([titles[k], n] for k, n in costs.items() if k != "seconds")]
     rows += [[f"Time: {phase}", duration(x)] for phase, x in costs["seconds"].items()]
     note = "Attempts include those of discarded groups. Groups run side by side, so times overlap."
     return ReportTable("Ledger", rows, note)
@@ -183,11 +177,12 @@ def _confusions(titles: Sequence[str], tallies: _Tallies, by_field: bool) -> Ite
     ]
     recurring = {key for each in counts for key, times in each.items() if times > 1}
     keys = sorted({*counts[-1], *recurring}, key=lambda k: ([-c[k] for c in reversed(counts)], k))
-    rows: list[list[str | int]] = [
-        [*(excerpt(text, _CHARS) or "(nothing)" for text in key), *(c[key] for c in counts)]
-        for key in keys[:_MOST_CONFUSIONS]
+    shown, first = keys[:_MOST_CONFUSIONS], 0 if by_field else 1
+    labels = ["Field", "Expected", "Given"][first:]
+    rows = [
+        [*(excerpt(text, _CHARS) or "(nothing)" for text in key[first:]), *(c[key] for c in counts)]
+        for key in shown
     ]
-    note = f"The {len(rows)} commonest of {len(keys):,}." * (len(rows) < len(keys))
+    note = f"The {len(shown)} commonest of {len(keys):,}." * (len(shown) < len(keys))
     if rows:
-        table: list[list[str | int]] = [["Field", "Expected", "Given", *titles], *rows]
-        yield ReportTable("Confusions", [row[not by_field :] for row in table], note, 2 + by_field)
+        yield ReportTable("Confusions", [[*labels, *titles], *rows], note, len(labels))

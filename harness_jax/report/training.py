@@ -2,14 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import fmean
-
-from etils import epath
 
 from harness_jax.episode import Episode, Step
 from harness_jax.harness.report import excerpt
-from harness_jax.report import data
+from harness_jax.report import data, tables
 from harness_jax.report.data import (
     MAX_POINTS,
     Chart,
@@ -19,20 +17,13 @@ from harness_jax.report.data import (
     Gain,
     Lineage,
     ReportData,
-    ReportTable,
     Transcript,
     count,
     movement,
     short_name,
 )
-from harness_jax.report.snapshot import MAX_TRIALS, Batch, LenientJournal, PairedTrials, Snapshot
-from harness_jax.report.tables import (
-    confusion_tables,
-    duration,
-    totals,
-    training_costs_table,
-    trial_costs,
-)
+from harness_jax.report.snapshot import MAX_TRIALS, Batch, LenientJournal, Snapshot, paired
+from harness_jax.report.tables import ReportTable, confusion_tables, duration, trial_costs
 from harness_jax.runs.journal import Record
 from harness_jax.stats import best_validation, gain_interval, gain_p_value
 
@@ -89,31 +80,29 @@ def read_report(run: Snapshot) -> ReportData:
     updates = {step: record["metrics"] for step, record in _by_step(run, "update").items()}
     evaluations = [*_by_step(run, "evaluation").values()]
     validations = [each for each in _by_step(run, "validation").values() if "score" in each]
-    shown, (episodes, cut) = _sample_groups(run), _sample_transcripts(run)
-    splits = trial_costs(shown.batches, "Trials on this page")
-    spent = totals([*updates.values()], [*evaluations, *validations])
-    costs = [training_costs_table(spent)] * (method != "sft")
+    groups = {record["index"]: record for record in _sampled(run, "group")}
+    lineages = [_lineage(run, record) for record in groups.values()]
+    batches = [b for each in lineages for revision in each.revisions for b in revision.batches]
+    splits = trial_costs(batches, "Trials on this page")
+    spent = tables.totals([*updates.values()], [*evaluations, *validations])
+    costs = [tables.training_costs_table(spent)] * (method != "sft")
     conclusion = _with_heldout(evaluations, _training_conclusion(updates, method))
     measured = {"Held-out problems": evaluations, "Validation tasks": validations}
-    averaged = [f"Curves average neighbouring updates, down to {MAX_POINTS} points."]
     return ReportData(
         _title(run),
         _facts(run),
         _is_finished(run, updates),
         replace(conclusion, figures=[*_best_step(validations), *conclusion.figures]),
-        problems=[
-            *filter(None, [_stop_reason(run, updates)]),
-            *_problems(updates, config, shown.lineages),
-        ],
+        problems=[*filter(None, [_stop_reason(run, updates)]), *_problems(updates, run, lineages)],
         warnings=list(_warnings(updates)),
         charts=[*_heldout_charts(measured), *_metric_charts(updates), *_fold_chart(run)],
         scores=[*_heldout_tables(evaluations)],
-        fields=shown.fields,
-        lineages=shown.lineages,
-        transcripts=episodes,
-        batches=shown.batches,
+        fields=[*_confusions(groups, config)],
+        lineages=lineages,
+        transcripts=[t for r in _sampled(run, "episodes") for t in _best_and_worst(r, config)],
+        batches=batches,
         cost=[*_work_by_update(updates), *splits, *costs * bool(updates)],
-        limits=[*shown.limits, *cut, *averaged * (len(updates) > MAX_POINTS)],
+        limits=[*_limits(run, updates)],
     )
 
 
@@ -192,7 +181,7 @@ def _figure(title: str, value: float) -> str:
     return f"{value:.0%}" if title in ("Failed edits", "Passed") else f"{value:z.2f}"
 
 
-def _problems(updates: _Updates, config: Record, lineages: Sequence[Lineage]) -> Iterator[str]:
+def _problems(updates: _Updates, run: Snapshot, lineages: Sequence[Lineage]) -> Iterator[str]:
     """Sentences on what keeps the run from learning, judged by its latest updates."""
     recent = [*updates.values()][-max(len(updates) // 10, _FEWEST_RECENT) :]
     when = f"In the last {len(recent):,} updates" if len(recent) < len(updates) else "In this run"
@@ -204,7 +193,7 @@ def _problems(updates: _Updates, config: Record, lineages: Sequence[Lineage]) ->
         return f"every {noun}" if value == 1 else f"{min(value, 0.99):.0%} of {noun}s"
 
     if (failed := mean("failed_edit_rate") or 0) > 0.5:
-        newest = lineages[: len(recent) * config["contexts"]]
+        newest = lineages[: len(recent) * run.config["contexts"]]
         cause = data.commonest_failure(r for each in newest for r in each.revisions)
         yield f"{when}, {share(failed, 'edit')} failed to apply or to load.{cause}"
     elif 0 in (mean("reward/score"), mean("score")):
@@ -215,7 +204,7 @@ def _problems(updates: _Updates, config: Record, lineages: Sequence[Lineage]) ->
         else:
             yield f"{when}, {share(cut, 'episode')} ran out of turns or of context."
     equal = mean("equal_reward_share") or 0
-    if equal >= 0.9 and _method(config) == "GRPO":  # The others do not learn from rewards alone.
+    if equal >= 0.9 and _method(run.config) == "GRPO":  # Others do not learn from rewards alone.
         yield (
             f"{when}, {share(equal, 'group')} had equal rewards throughout. GRPO learns from "
             "differences within a group, so such a group leaves it nothing to learn from."
@@ -317,15 +306,14 @@ def _heldout_charts(measured: Mapping[str, Sequence[Record]]) -> Iterator[Chart]
 def _heldout_tables(evaluations: Sequence[Record]) -> Iterator[ReportTable]:
     if not evaluations:
         return
-    rows: list[list[str | int]] = [
-        ["After update", "Score", "Solved", "Newly solved", "Newly lost", "Outages"]
-    ]
+    rows = []
     for each in evaluations:
         outages = sum(problem["score"] is None for problem in each["problems"])
         changes = len(each["newly_solved"]), len(each["newly_lost"]), outages
         rows.append([each["step"], f"{each['score']:.2f}", f"{each['solved']:.0%}", *changes])
     note = "Each is compared with the policy before any update."
-    yield ReportTable("Held-out problems", rows, note)
+    header = ["After update", "Score", "Solved", "Newly solved", "Newly lost", "Outages"]
+    yield ReportTable("Held-out problems", [header, *rows], note)
     changed = []
     for old, new in _pairs(evaluations):
         if old["solved"] != new["solved"]:
@@ -363,61 +351,63 @@ def listed(names: Sequence[str]) -> str:
     return shown + f"; and {len(names) - _MOST_LISTED:,} more" * (len(names) > _MOST_LISTED)
 
 
-@dataclass(frozen=True)
-class _SampledGroups:
-    lineages: list[Lineage]  # The newest comes first.
-    batches: list[Batch]
-    fields: list[ReportTable]
-    limits: list[str]
+def _sample_size(run: Snapshot, kind: str) -> int:
+    """How many groups the page shows, of revisions or of episodes."""
+    total, config = len(run.journal.segments[kind]), run.config
+    if kind == "episodes" or not total:
+        return min(total, _MOST_TRANSCRIPT_GROUPS)
+    trials = config["group_size"] * config["questions"]["scoring"] + config["questions"]["feedback"]
+    return min(total, max(MAX_TRIALS // trials, 2), _MOST_GROUPS)
 
 
-def _sample_groups(run: Snapshot) -> _SampledGroups:
-    """The revisions of some groups, spread evenly over the run."""
-    if not (segments := run.journal.segments["group"]):
-        return _SampledGroups([], [], [], [])
-    questions = run.config["questions"]
-    trials = run.config["group_size"] * questions["scoring"] + questions["feedback"]
-    chosen = _spread(segments, min(max(MAX_TRIALS // trials, 2), _MOST_GROUPS))
-    records = {record["index"]: record for record in run.journal.load(chosen)}
-    lineages = [_lineage(run, records[index]) for index in sorted(records, reverse=True)]
-    batches = [b for each in lineages for revision in each.revisions for b in revision.batches]
-    limit = (
-        f"Revisions and trials are those of {len(chosen)} of {len(segments):,} groups, spread "
-        "evenly over the run. Curves and costs cover them all."
-    )
-    limits = [limit] * (len(chosen) < len(segments))
-    if run.journal.segments["pool_round"] or run.journal.segments["pool_score"]:
-        limits.append("The trials that stocked the pool of parents are neither shown nor counted.")
-    return _SampledGroups(lineages, batches, list(_confusions(run, records)), limits)
+def _sampled(run: Snapshot, kind: str) -> list[Record]:
+    """Some groups at even intervals, from the last back to the first."""
+    segments, size = run.journal.segments[kind], _sample_size(run, kind)
+    chosen = (segments[round((len(segments) - 1) * n / max(size - 1, 1))] for n in range(size))
+    return sorted(run.journal.load(chosen), key=lambda record: -record["index"])
 
 
-def _spread(segments: Sequence[epath.Path], most: int) -> list[epath.Path]:
-    """Up to `most` segments at even intervals, from the first to the last."""
-    places = {round((len(segments) - 1) * n / (most - 1)) for n in range(most)}
-    return [segments[place] for place in sorted(places)]
+def _limits(run: Snapshot, updates: _Updates) -> Iterator[str]:
+    segments = run.journal.segments
+    if (shown := _sample_size(run, "group")) < len(segments["group"]):
+        yield (
+            f"Revisions and trials are those of {shown} of {len(segments['group']):,} groups, "
+            "spread evenly over the run. Curves and costs cover them all."
+        )
+    if shown and (segments["pool_round"] or segments["pool_score"]):
+        yield "The trials that stocked the pool of parents are neither shown nor counted."
+    if shown := _sample_size(run, "episodes"):
+        yield (
+            f"Episodes are the best and the worst of {shown} of "
+            f"{count(len(segments['episodes']), 'group')}, with up to {_MOST_STEPS} steps. Texts "
+            f"of over {_MOST_CHARS:,} characters keep their two ends. `harness-jax inspect` reads "
+            "them all."
+        )
+    if len(updates) > MAX_POINTS:
+        yield f"Curves average neighbouring updates, down to {MAX_POINTS} points."
 
 
-def _confusions(run: Snapshot, records: dict[int, Record]) -> Iterator[ReportTable]:
+def _confusions(groups: Mapping[int, Record], config: Record) -> Iterator[ReportTable]:
     """For each of the user's own tasks, the mistakes of its first group and of its last."""
     by_task = defaultdict(list)
-    for index in sorted(records):
-        by_task[records[index]["task"]].append(index)
+    for index in sorted(groups):
+        if not groups[index]["task"].startswith("gym:"):
+            by_task[groups[index]["task"]].append(index)
     for task, indices in by_task.items():
-        ends = [
-            Batch(
-                f"Update {index // run.config['contexts'] + 1}",
-                "",
-                [trial for each in records[index]["candidates"] for trial in each["trials"]],
-            )
-            for index in sorted({indices[0], indices[-1]})
-        ]
-        if not task.startswith("gym:"):
-            yield from confusion_tables(ends, short_name(task))
+        ends = []
+        for index in sorted({indices[0], indices[-1]}):
+            trials = [trial for each in groups[index]["candidates"] for trial in each["trials"]]
+            ends.append(Batch(f"Update {index // config['contexts'] + 1}", "scoring", trials))
+        yield from confusion_tables(ends, short_name(task))
+
+
+def _group_name(record: Record, config: Record) -> str:
+    update, place = divmod(record["index"], config["contexts"])
+    return f"Update {update + 1}, group {place + 1}"
 
 
 def _lineage(run: Snapshot, record: Record) -> Lineage:
-    update, place = divmod(record["index"], run.config["contexts"])
-    group, parent = f"Update {update + 1}, group {place + 1}", record["parent"]
+    group, parent = _group_name(record, run.config), record["parent"]
     feedback = Batch(f"{group}, feedback", "feedback", record["feedback"])
     batches = {
         n: Batch(f"{group}, response {n}", "scoring", each["trials"])
@@ -427,15 +417,15 @@ def _lineage(run: Snapshot, record: Record) -> Lineage:
     baseline, against = _baseline(record, batches)
     nodes = [data.start_node("Parent, on feedback questions", run.harness(parent), feedback)]
     for n, candidate in enumerate(record["candidates"], 1):
-        batch, comparison = batches.get(n), None
-        facts = _rewards(record["rewards"][n - 1], record["terms"][n - 1])
-        facts["Tokens written"] = f"{len(record['token_ids'][n - 1]):,}"
-        if batch and baseline and batch is not baseline:
-            comparison = PairedTrials(f"{batch.title} against {against}", baseline, batch)
+        batch, reward = batches.get(n), record["rewards"][n - 1]
+        facts = {
+            "Reward": _reward(reward, record["terms"][n - 1]),
+            "Tokens written": f"{len(record['token_ids'][n - 1]):,}",
+        }
+        if changes := paired(f"{group}, response {n} against {against}", baseline, batch):
             facts["Compared with"] = against
-        name = f"Response {n}"
-        node = data.revision_node(run, name, parent, candidate, [batch], comparison, facts)
-        nodes.append(replace(node, reward=record["rewards"][n - 1]))
+        node = data.revision_node(run, f"Response {n}", parent, candidate, [batch], changes, facts)
+        nodes.append(replace(node, reward=reward))
     return Lineage(f"{group}: {short_name(record['task'])}", nodes)
 
 
@@ -450,29 +440,14 @@ def _baseline(record: Record, batches: dict[int, Batch]) -> tuple[Batch | None, 
     return batches[median], f"response {median}, the group's median"
 
 
-def _rewards(reward: float | None, terms: dict[str, float] | None) -> dict[str, str]:
+def _reward(reward: float | None, terms: dict[str, float] | None) -> str:
     if reward is None or terms is None:
-        return {"Reward": "lost to an outage"}
+        return "lost to an outage"
     parts = ", ".join(f"{name} {value:z.2f}" for name, value in terms.items())
-    return {"Reward": f"{reward:z.2f}" + f" ({parts})" * (len(terms) > 1)}
-
-
-def _sample_transcripts(run: Snapshot) -> tuple[list[Transcript], list[str]]:
-    """Episodes of some groups, newest first, and a note of what was left out."""
-    if not (segments := run.journal.segments["episodes"]):
-        return [], []
-    chosen = _spread(segments, _MOST_TRANSCRIPT_GROUPS)
-    newest = sorted(run.journal.load(chosen), key=lambda record: -record["index"])
-    limit = (
-        f"Episodes are the best and the worst of {len(chosen)} of {count(len(segments), 'group')}, "
-        f"with up to {_MOST_STEPS} steps. Texts of over {_MOST_CHARS:,} characters keep their two "
-        "ends. `harness-jax inspect` reads them all."
-    )
-    return [each for record in newest for each in _best_and_worst(record, run.config)], [limit]
+    return f"{reward:z.2f}" + f" ({parts})" * (len(terms) > 1)
 
 
 def _best_and_worst(record: Record, config: Record) -> Iterator[Transcript]:
-    update, place = divmod(record["index"], config["contexts"])
     redraw = f", redraw {record['redraw']}" if "redraw" in record else ""
     rewards = {n: reward for n, reward in enumerate(record["rewards"]) if reward is not None}
     ranked = sorted(rewards, key=lambda member: -rewards[member])
@@ -483,7 +458,7 @@ def _best_and_worst(record: Record, config: Record) -> Iterator[Transcript]:
             for step in episode.steps[:_MOST_STEPS]
         ]
         yield Transcript(
-            f"Update {update + 1}, group {place + 1}{redraw}, attempt {member + 1}",
+            f"{_group_name(record, config)}{redraw}, attempt {member + 1}",
             f"Reward {rewards[member]:z.2f} in {count(len(episode.steps), 'turn')}"
             + _ENDINGS[episode.ending],
             _short(problem["name"]),
