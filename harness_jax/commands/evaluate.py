@@ -38,7 +38,6 @@ logger = logging.getLogger(__name__)
 
 _Starts = Mapping[str, StartingPoint]
 
-_ADAPTER = " with the adapter "
 _CONTROLS = {
     "greedy": "greedy",
     "twin": "with a twin's traces",
@@ -93,24 +92,30 @@ async def evaluate(
     settings, ready = with_own_starter(settings, workdir), ready or {}
     entries, stored = _by_label(settings.proposers, ready), started_config(workdir)
     starts = {k: as_stored(x, stored) for k, x in load_starts(settings.tasks, settings).items()}
-    arms, found = await _read_arms(entries, ready, starts, settings)
+    arms, found = _read_arms(entries, ready, starts, settings)
     _check_labels(workdir, arms)
     searches = any(arm.kind == "portfolio" for arm in arms)
     if searches and rows_tasks(starts.values()) and not settings.use_examples:
         logger.warning("use_examples is off, so `portfolio` tries no classifier and no examples.")
     roles = {**find_models(settings, "solver"), **found}
 
-    async with open_run("evaluate", workdir, starts, roles, settings, hosts) as run:
-        folder = run.folder
-        try:
-            results = await evaluation.evaluate(
-                starts, arms, run.models, run.runner, run.sandbox, folder, settings
-            )
-        finally:
-            write_report(folder)
-        summaries = summarise(results)
-        files = write_outputs(summaries)
-    return EvaluateResult(summaries, files, str(folder.path / "report.html"))
+    async with make_sandbox(settings) as sandbox:
+        fixed = [each.start for arm in arms for each in arm.harnesses.values()]
+        for start in (*fixed, *starts.values()):
+            check_tools(start, start.entry.applied_to(settings), None)
+            await check_starts([start], sandbox, settings)
+        async with open_run(
+            "evaluate", workdir, starts, roles, settings, hosts, sandbox=sandbox
+        ) as run:
+            try:
+                results = await evaluation.evaluate(
+                    starts, arms, run.models, run.runner, sandbox, run.folder, settings
+                )
+            finally:
+                write_report(run.folder)
+            summaries = summarise(results)
+            files = write_outputs(summaries)
+    return EvaluateResult(summaries, files, str(run.folder.path / "report.html"))
 
 
 def _by_label(proposers: Sequence[str], ready: Mapping[int, object]) -> dict[str, dict[int, str]]:
@@ -141,7 +146,7 @@ def _is_folder(text: str) -> bool:
     return "=" in text and os.path.isdir(text)  # noqa: PTH112 (`Path` raises on a long name.)
 
 
-async def _read_arms(
+def _read_arms(
     entries: Mapping[str, Mapping[int, str]],
     ready: Mapping[int, LanguageModel],
     starts: _Starts,
@@ -159,10 +164,10 @@ async def _read_arms(
                 role = f"proposer {arm.key}"
                 called_as = "teacher" if name == settings.teacher else "proposer"
                 found[role] = ready.get(place) or find_model(name, called_as, settings)
-                arms.append(replace(arm, identity=_identity(name, found[role]), role=role))
+                arms.append(replace(arm, identity=_identity(arm, found[role], arms), role=role))
             elif arm.kind == "harness":
-                fixed = {k: await _read_fixed(name, k, x, settings) for k, x in starts.items()}
-                sources = digest("".join(each.source for each in fixed.values()))
+                fixed = {k: _read_fixed(name, k, x, settings) for k, x in starts.items()}
+                sources = digest("".join(each.start.harness for each in fixed.values()))
                 arms.append(replace(arm, identity=f"the harness {sources}", harnesses=fixed))
             else:
                 arms.append(arm)
@@ -172,9 +177,6 @@ async def _read_arms(
                 f"A label that is repeated names the seeds of one proposer, and those of {label!r} "
                 "are not all models or all harnesses. Give each its own label."
             )
-        adapters = [arm.identity for arm in own if _ADAPTER in arm.identity]
-        if len(set(adapters)) < len(adapters):
-            raise InputError(f"Two seeds of {label!r} have the same weights. Remove one.")
     return arms, found
 
 
@@ -232,18 +234,12 @@ def _lender(control: str, spec: str, starts: _Starts, settings: Settings) -> str
     raise InputError(f"{control}: has no traces for {spec}. Add to `tasks` {_LENDERS[control]}.")
 
 
-async def _read_fixed(
-    name: str, spec: str, start: StartingPoint, settings: Settings
-) -> FixedHarness:
-    """One task's harness from a file or a workdir, which must load and know no held-out row."""
+def _read_fixed(name: str, spec: str, start: StartingPoint, settings: Settings) -> FixedHarness:
+    """One task's harness from a file or a workdir, which must know no held-out row."""
     short = Path(start.task.name.removeprefix("gym:").partition("?")[0]).stem
     file = name.replace("{task}", short + spec.removeprefix(start.entry.task))
     file = file if file.endswith(".py") else f"{file}/harness.py"
-    source, entry = read_harness(file, start.task), replace(start.entry, harness=file)
-    fixed = StartingPoint(start.task, source, entry)
-    check_tools(fixed, entry.applied_to(settings), None)
-    async with make_sandbox(settings) as sandbox:
-        await check_starts([fixed], sandbox, settings)
+    source = read_harness(file, start.task)
     rows, played = HeldoutRows.of_task(start.task, settings), _adapt_rounds(file)
     used = {row.text for row in HeldoutRows.of_journal(played, ()).others}
     if seen := sum(row.text in used for row in rows.heldout):
@@ -254,7 +250,8 @@ async def _read_fixed(
     if (leak := source_leak(rows, source, source)) and leak.rows:
         held = count(len(leak.rows), "held-out row")
         raise InputError(f"{file} holds {held} of {spec}, so its score would be void.")
-    return FixedHarness(source, _search_calls(played))
+    fixed = StartingPoint(start.task, source, replace(start.entry, harness=file))
+    return FixedHarness(fixed, _search_calls(played))
 
 
 def _adapt_rounds(file: str) -> list[RoundRecord]:
@@ -272,12 +269,16 @@ def _search_calls(played: Sequence[RoundRecord]) -> int:
     return max((each.search_calls for each in played), default=0) or stored
 
 
-def _identity(name: str, model: "LanguageModel | LocalModelSpec") -> str:
-    """What identifies a model wherever it is kept: its name, and its adapter's digest."""
+def _identity(arm: Arm, model: "LanguageModel | LocalModelSpec", earlier: Sequence[Arm]) -> str:
+    """What identifies an arm's model wherever it is kept: its name, and its adapter's digest."""
     if not is_local(model):
-        return split_spec(name)[0] if is_endpoint(name) else name
-    base, adapter = model.checkpoint.name, model.adapter_digest()
-    return f"{base}{_ADAPTER}{adapter[:12]}" if adapter else base
+        return split_spec(arm.identity)[0] if is_endpoint(arm.identity) else arm.identity
+    if not (adapter := model.adapter_digest()):
+        return model.checkpoint.name
+    identity = f"{model.checkpoint.name} with the adapter {adapter[:12]}"
+    if any((each.label, each.identity) == (arm.label, identity) for each in earlier):
+        raise InputError(f"Two seeds of {arm.label!r} have the same weights. Remove one.")
+    return identity
 
 
 def _check_labels(workdir: str, arms: Sequence[Arm]) -> None:

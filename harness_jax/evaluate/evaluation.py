@@ -11,10 +11,11 @@ from functools import cached_property, partial
 from itertools import cycle, product
 
 from harness_jax.chat import Completion, Feature, LanguageModel, Message, Sampling, stable_hash
-from harness_jax.concurrency import AsyncLruCache, map_concurrently
+from harness_jax.concurrency import map_concurrently
 from harness_jax.errors import UnavailableError
 from harness_jax.evaluate.results import (
     Arm,
+    Family,
     JournalIndex,
     Plan,
     Results,
@@ -61,22 +62,19 @@ class JournaledProposer:
 
     def __init__(self, arm: Arm, model: LanguageModel, journal: JournalIndex) -> None:
         self.name, self._arm, self._model, self._journal = model.name, arm, model, journal
-        self._asking = AsyncLruCache[Record](0)
 
     async def complete(self, messages: Sequence[Message], sampling: Sampling) -> Completion:
         if self._arm.greedy:  # With one key for all, each prompt is answered only once.
             sampling = replace(sampling, temperature=0.0, key=0)
-        key, request = self._arm.key, stable_hash(messages, sampling.key)
+        key = self._arm.key, f"{stable_hash(messages, sampling.key):016x}"
 
         async def ask() -> Record:
-            reply = await self._model.complete(messages, sampling)
+            reply = replace(await self._model.complete(messages, sampling), reasoning="", turn=None)
             # Only now is the label taken, so that a mistyped model can still be corrected.
-            self._journal.put("proposer", key, model=self._arm.identity)
-            fields = asdict(replace(reply, reasoning="", turn=None))
-            return self._journal.put("reply", key, f"{request:016x}", completion=fields)
+            self._journal.put("proposer", self._arm.key, model=self._arm.identity)
+            return self._journal.put("reply", *key, completion=asdict(reply))
 
-        stored = self._journal.get("reply", key, f"{request:016x}")
-        return Completion(**(stored or await self._asking.get(request, ask))["completion"])
+        return Completion(**(await self._journal.fetch("reply", key, ask))["completion"])
 
     async def lacks(self) -> frozenset[Feature]:
         return await self._model.lacks()
@@ -90,7 +88,6 @@ class JournaledReviser(Reviser):
     starts: Mapping[str, StartingPoint]
     arm: Arm
     journal: JournalIndex
-    running: AsyncLruCache[list[Trial]]  # Common to all, so that two never start the same trials.
 
     @property
     def start(self) -> StartingPoint:
@@ -115,18 +112,15 @@ class JournaledReviser(Reviser):
         assert split != "heldout"
         key = self.spec, self.journal.folder.save_harness(source), split, index, repeat
 
-        async def run() -> list[Trial]:
-            if record := self.journal.get("trials", *key):
-                return [read_trial(fields) for fields in record["trials"]]
+        async def run() -> Record:
             trials = await Reviser.trials(self, task, source, split, index, repeat)
             if split != shown_sample(self.settings.evaluate.rules, index)[0]:
                 trials = [*map(_with_short_calls, trials)]
-            refused = seed_was_refused(task, source, trials)
-            if not refused and all(trial.score is not None for trial in trials):
-                self.journal.put("trials", *key, trials=[asdict(trial) for trial in trials])
-            return trials
+            if seed_was_refused(task, source, trials) or any(t.score is None for t in trials):
+                return {"trials": [*map(asdict, trials)]}  # Not kept, so a resume tries again.
+            return self.journal.put("trials", *key, trials=[*map(asdict, trials)])
 
-        return await self.running.get(stable_hash(*key), run)
+        return [*map(read_trial, (await self.journal.fetch("trials", key, run))["trials"])]
 
     async def report(self, parent: str, index: int, earlier: History = ()) -> Context:
         """The context of a parent, with the traces that this arm may see."""
@@ -144,23 +138,21 @@ class JournaledReviser(Reviser):
         """The parent's trials on the lender's task. Their record is ours, as is this host."""
         key = self.spec, self.journal.folder.save_harness(parent), self.arm.traces, sample
 
-        async def run() -> list[Trial]:
-            if not (record := self.journal.get("traces", *key)):
-                plain = Reviser(self.runner, self.solver, self.proposer, self.settings)
-                lender = self.starts[self.arm.lenders[self.spec]].task
-                trials = (await plain.context(lender, parent, sample, split=split)).feedback
-                require_scores(trials)
-                record = self.journal.put("traces", *key, trials=[*map(asdict, trials)])
-            return [read_trial(fields) for fields in record["trials"]]
+        async def run() -> Record:
+            plain = Reviser(self.runner, self.solver, self.proposer, self.settings)
+            lender = self.starts[self.arm.lenders[self.spec]].task
+            trials = (await plain.context(lender, parent, sample, split=split)).feedback
+            require_scores(trials)
+            return self.journal.put("traces", *key, trials=[*map(asdict, trials)])
 
-        return await self.running.get(stable_hash(*key), run)
+        return [*map(read_trial, (await self.journal.fetch("traces", key, run))["trials"])]
 
     async def choose(self) -> tuple[Round, int]:
         """A fixed arm's only round, and the solver calls that it took to find its harness."""
         task, seed = self.start.task, self.start.harness
         context = Context(task, seed, (), examples=self.runner.examples(task))
         if fixed := self.arm.harnesses.get(self.spec):
-            only = Candidate("", "rewritten", True, fixed.source)
+            only = Candidate("", "rewritten", True, fixed.start.harness)
             return Round(context, unchanged(seed), [only], winner=only), fixed.calls
         score = score_in_full(self, scoring_sample(self.settings.evaluate.rules, 1))
         played = await run_round(self, [context], 0, score, portfolio)
@@ -239,7 +231,7 @@ async def sequential(reviser: JournaledReviser, run: int, bar: Bar) -> None:
 
 def _record(candidate: Candidate, folder: RunFolder) -> Record:
     """A candidate's record without its trials, which have a record of their own."""
-    record = candidate.record(folder)
+    record = replace(candidate, trials=()).record(folder)
     del record["trials"]
     failed = candidate.source is None or bool(candidate.error)
     return record | {"failed": failed, "score": candidate.score if candidate.loads else None}
@@ -249,8 +241,8 @@ def _record(candidate: Candidate, folder: RunFolder) -> Record:
 class HeldoutScorer:
     """Scores each distinct program of one task once, with the same solver seed for all."""
 
-    spec: str
-    start: StartingPoint
+    family: Family
+    task: Task
     runner: TrialRunner
     sandbox: Sandbox
     settings: Settings
@@ -258,28 +250,24 @@ class HeldoutScorer:
 
     @cached_property
     def _questions(self) -> list[Question]:
-        return self.start.task.sample(
-            "heldout", self.settings.questions.heldout, self.settings.seed
-        )
+        return self.task.sample("heldout", self.settings.questions.heldout, self.settings.seed)
 
     def has_scored(self, harness: str) -> bool:
-        record = self.journal.get("heldout", self.spec, harness)
+        record = self.journal.get("heldout", self.family.spec, harness)
         return bool(record) and all(trial["score"] is not None for trial in record["trials"])
 
     async def score(self, harness: str, bar: Bar) -> None:
         """Runs the trials that have no score yet: all at first, and then those lost to outages."""
-        source = self.journal.folder.harness(harness)
-        earlier = self.journal.get("heldout", self.spec, harness)
+        key, source = (self.family.spec, harness), self.journal.folder.harness(harness)
+        earlier = self.journal.get("heldout", *key)
         records = dict(enumerate(earlier.get("trials", ())))
         due = [i for i in range(len(self._questions)) if records.get(i, {}).get("score") is None]
         questions = [self._questions[i] for i in due]
-        trials = await self.runner.trials(
-            source, self.start.task, questions, stable_hash("heldout")
-        )
+        trials = await self.runner.trials(source, self.task, questions, stable_hash("heldout"))
         scored = [trial for trial in trials if trial.score is not None]
         if not (scored or earlier):
             raise UnavailableError(trials[0].detail)
-        is_new_seed = source == self.start.harness and not earlier
+        is_new_seed = harness == self.family.seed and not earlier
         if is_new_seed and all(trial.outcome == "refused" for trial in scored):
             raise UnavailableError(f"Every held-out row was refused. {scored[0].detail}")
         bar.advance()
@@ -289,20 +277,15 @@ class HeldoutScorer:
         for i, trial in zip(due, trials, strict=True):
             functional = classify.functional_composition(source, [trial]) if composes else 0.0
             records[i] = asdict(_shortened(trial)) | {"functional": functional}
-        self.journal.put(
-            "heldout",
-            self.spec,
-            harness,
-            harness_kind=earlier.get("harness_kind") or classify.kind(source, scored),
-            composes=composes,
-            trials=list(records.values()),
-        )
+        kind = earlier.get("harness_kind") or classify.kind(source, scored)
+        stored = list(records.values())
+        self.journal.put("heldout", *key, harness_kind=kind, composes=composes, trials=stored)
 
     async def find_constant(self, bar: Bar) -> None:
         """Journals the held-out questions, and the best constant answer to them."""
-        constant = await best_constant(self.start.task, self.sandbox, self._questions)
+        constant = asdict(await best_constant(self.task, self.sandbox, self._questions))
         questions = [{"question": q.text, "expected": q.expected} for q in self._questions]
-        self.journal.put("questions", self.spec, heldout=questions, constant=asdict(constant))
+        self.journal.put("questions", self.family.spec, heldout=questions, constant=constant)
 
 
 def _shortened(trial: Trial) -> Trial:
@@ -335,22 +318,20 @@ async def evaluate(
 
     A task that an outage leaves unfinished is left out for every arm.
     """
-    journal, running = JournalIndex(folder), AsyncLruCache[list[Trial]](0)
-    plan, solver, revisers = make_plan(starts, arms, settings, folder), models["solver"], []
-    proposers = {a.key: JournaledProposer(a, models[a.role], journal) for a in arms if a.role}
+    journal, plan = JournalIndex(folder), make_plan(starts, arms, settings, folder)
+    solver, revisers = models["solver"], []
     # Arms must share a task's reports and scores, so one host makes all of its revisions.
     for spec, arm in product(folder.hosts.share(list(starts)), arms):
-        proposer = proposers.get(arm.key, solver)  # An arm without a model never calls it.
+        # An arm without a model never calls its proposer.
+        proposer = JournaledProposer(arm, models[arm.role], journal) if arm.role else solver
         own = starts[spec].entry.applied_to(settings)
-        revisers.append(
-            JournaledReviser(runner, solver, proposer, own, spec, starts, arm, journal, running)
-        )
+        revisers.append(JournaledReviser(runner, solver, proposer, own, spec, starts, arm, journal))
     lost = await _revise(revisers, plan, journal, settings)
-    scorers = {
-        spec: HeldoutScorer(spec, start, runner, sandbox, settings, journal)
-        for spec, start in starts.items()
-        if spec not in lost
-    }
+    scorers = [
+        HeldoutScorer(family, starts[family.spec].task, runner, sandbox, settings, journal)
+        for family in plan.families
+        if family.spec not in lost
+    ]
     if scorers:
         lost |= await _score_heldout(scorers, Results(plan, journal), settings)
     if len(lost) == len(starts):
@@ -388,21 +369,19 @@ async def _revise(
 
 
 async def _score_heldout(
-    scorers: Mapping[str, HeldoutScorer], results: Results, settings: Settings
+    scorers: Sequence[HeldoutScorer], results: Results, settings: Settings
 ) -> dict[str, str]:
     """Scores the programs and constants that lack a score. Returns as `_revise` does."""
     programs: list[_Job] = []
     constants: list[_Job] = []
     journal, completed = results.journal, 0
-    for family in results.plan.families:
-        if not (scorer := scorers.get(family.spec)):
-            continue
-        harnesses = results.harnesses(family)
+    for scorer in scorers:
+        spec, harnesses = scorer.family.spec, results.harnesses(scorer.family)
         due = [harness for harness in harnesses if not scorer.has_scored(harness)]
         completed += len(harnesses) - len(due)
-        programs += [(family.spec, partial(scorer.score, harness)) for harness in due]
-        if not journal.get("questions", family.spec):
-            constants.append((family.spec, scorer.find_constant))
+        programs += [(spec, partial(scorer.score, harness)) for harness in due]
+        if not journal.get("questions", spec):
+            constants.append((spec, scorer.find_constant))
     programs, constants = journal.folder.hosts.deal(programs), journal.folder.hosts.deal(constants)
     with progress("Held-out programs", total=completed + len(programs), completed=completed) as bar:
         return await _despite_outages(programs + constants, settings.at_once, journal, bar)

@@ -3,13 +3,14 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache
 from statistics import fmean
 from typing import Any, Literal, Self
 
 from harness_jax.chat import stable_hash
+from harness_jax.concurrency import AsyncLruCache
 from harness_jax.harness.seeds import TOOL_LOOP
 from harness_jax.harness.trial import mean_score, read_trial, recall, strict_score
 from harness_jax.runs.folder import RunFolder
@@ -42,10 +43,17 @@ class JournalIndex:
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
         self._tables: dict[str, dict[tuple[Any, ...], Record]] = {}
+        self._under_way = AsyncLruCache[Record](0)
 
     def get(self, kind: str, *key: Any) -> Record:
         """The record with this key, which is empty if that work is still to do."""
         return self._table(kind).get(key, {})
+
+    async def fetch(
+        self, kind: str, key: tuple[Any, ...], work: Callable[[], Coroutine[Any, Any, Record]]
+    ) -> Record:
+        """The record with this key, or else the result of `work`, which callers at once share."""
+        return self.get(kind, *key) or await self._under_way.get(stable_hash(kind, *key), work)
 
     def all(self, kind: str) -> list[Record]:
         return list(self._table(kind).values())
@@ -79,8 +87,8 @@ def _scored(record: Record) -> int:
 class FixedHarness:
     """A harness that was found elsewhere, and the solver calls that its search took."""
 
-    source: str
-    calls: int = 0
+    start: StartingPoint
+    calls: int
 
 
 @dataclass(frozen=True)
