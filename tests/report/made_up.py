@@ -107,7 +107,7 @@ def adapt_run(path, count=10, rounds=2, say=same, finished=True):
             final=parent["harness"],
             stopped="",
             budget={},
-            spent={},
+            spent={"seconds": 0, "roles": {}},
             constant=None,
             heldout_unaffordable=0,
             heldout_questions=count,

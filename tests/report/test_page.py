@@ -160,7 +160,8 @@ def test_a_lead_is_green_only_if_it_would_hold_on_another_try(tmp_path):
 def test_a_harness_below_the_constant_answer_gets_no_praise(tmp_path):
     folder = made_up.adapt_run(tmp_path, count=100)
     assert "verdict good" in Parsed(folder).html
-    rewrite(folder, "result", lambda r: r.update(constant={"answer": "billing", "score": 0.7}))
+    constant = {"answer": "billing", "score": 0.7, "strict": 0.7}
+    rewrite(folder, "result", lambda record: record.update(constant=constant))
     shown = Parsed(folder)
     assert "no better than a constant answer" in shown.text and "more than noise" not in shown.text
     assert "verdict plain" in shown.html and 'class="good"' not in shown.html
@@ -231,8 +232,8 @@ def test_an_unchanged_harness_is_not_said_to_have_beaten_a_better_finalist(tmp_p
     folder = made_up.ended_early_run(tmp_path)
     seed, trials = folder.save_harness(made_up.harness(0)), made_up.trials(10, 0, first=30_000)
     folder.journal.append("heldout", seed=trials, final=trials)
-    stored = {"rounds": 1, "final": seed, "stopped": "", "budget": {}, "spent": {}}
-    stored |= {"constant": None, "heldout_unaffordable": 0}
+    stored = {"rounds": 1, "final": seed, "stopped": "", "budget": {}}
+    stored |= {"spent": {"seconds": 0, "roles": {}}, "constant": None, "heldout_unaffordable": 0}
     result, _ = adaptation._read_result(Snapshot(folder), stored, [*folder.journal.read("round")])
     finalists = [Finalist(name, x, 10, 1, 9, "") for name, x in {"start": 0.2, "code": 0.5}.items()]
     folder.journal.append("result", **replace(result, finalists=finalists).to_json())
