@@ -12,10 +12,10 @@ from tests.commands import COMMAND, Finished
 
 
 class Host(subprocess.Popen):
-    def __init__(self, arguments):
+    def __init__(self, command):
         self._outputs = [tempfile.TemporaryFile("w+") for _ in range(2)]  # noqa: SIM115
         super().__init__(
-            [*COMMAND, *map(str, arguments), "--json"],
+            [*map(str, command), "--json"],
             stdout=self._outputs[0],
             stderr=self._outputs[1],
             env=os.environ | {"JAX_NUM_CPU_DEVICES": "2"},
@@ -31,12 +31,13 @@ class Host(subprocess.Popen):
 
 
 @contextlib.contextmanager
-def pod(*arguments, second=()):
+def pod(*arguments, second=(), program=COMMAND):
     """Two hosts. The `second` has some flags of its own."""
     gc.collect()  # A command that ran in this process holds its folder's lock until then.
     with socket.create_server(("127.0.0.1", 0)) as free:
-        flags = [*arguments, f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--host_count=2"]
-    with Host([*flags, "--host_rank=0"]) as zero, Host([*flags, "--host_rank=1", *second]) as one:
+        port = free.getsockname()[1]
+    both = [*program, *arguments, f"--coordinator=127.0.0.1:{port}", "--host_count=2"]
+    with Host([*both, "--host_rank=0"]) as zero, Host([*both, "--host_rank=1", *second]) as one:
         try:
             yield zero, one
         finally:

@@ -7,11 +7,10 @@ from harness_jax.harness.trial import Trial
 from harness_jax.revise.prompt import Context
 from harness_jax.settings import ReportSettings, Settings
 from harness_jax.tasks.load import load_task
-from tests.commands import result_of, write_jsonl, write_sums
-from tests.tiny import write_checkpoint
-from tests.train import corridor
-from tests.widths import few_widths
+from tests.commands import result_of, setting, write_jsonl, write_sums
+from tests.train import corridor, small
 
+ONE_ROW = "learner.micro_batch_tokens=16"  # One response at a time, so one shape to compile.
 REWARD = """
 def reward(candidate):
     noise = sum(map(ord, "".join(trial.answer for trial in candidate.trials))) % 7 / 70
@@ -21,14 +20,14 @@ def reward(candidate):
 
 @pytest.fixture(autouse=True, scope="module")
 def _few_widths():
-    with few_widths(prompt=192, response=64):
+    with small.one_width():
         yield
 
 
 @pytest.fixture(scope="session")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("training")
-    write_checkpoint(folder / "model")
+    small.write_model(folder / "model")
     (folder / "reward.py").write_text(REWARD)
     task = load_task(str(write_sums(folder / "sums.jsonl")))
     context = Context(task, SEED, [Trial("q", "a", "b", 0.0, "ok")] * 2)
@@ -44,7 +43,7 @@ def sft_command(files):
         *("method=sft", f"proposer={files / 'model'}", f"examples={files / 'examples.jsonl'}"),
         *("steps=25", "contexts=1", "lora_rank=4", "learner.learning_rate=0.03", "keep_every=10"),
     ]
-    return ["train", *(f"--config.{field}" for field in fields)]
+    return ["train", *setting(*fields)]
 
 
 @pytest.fixture(scope="session")
@@ -61,9 +60,9 @@ def grpo_command(files, sft_run):
         *("proposer_sampling.temperature=0.4", "proposer_sampling.max_tokens=12"),
         *("solver_sampling.max_tokens=4", "questions.feedback=2", "questions.scoring=2"),
         *("report.failures=0", "sampler.max_batch=4", "sampler.cache_tokens=4096"),
-        *("learner.learning_rate=0.003", "learner.kl_weight=0.1"),
+        *("learner.learning_rate=0.003", "learner.kl_weight=0.1", ONE_ROW),
     ]
-    return ["train", *(f"--config.{field}" for field in fields)]
+    return ["train", *setting(*fields)]
 
 
 @pytest.fixture(scope="session")
@@ -78,7 +77,19 @@ def agent_command(files):
         *(f"proposer={files / 'model'}", "lora_rank=4", "steps=1", "contexts=2", "group_size=4"),
         *("agent.turns=3", "proposer_sampling.temperature=1", "proposer_sampling.max_tokens=3"),
         *("sampler.max_batch=4", "sampler.cache_tokens=4096", "learner.learning_rate=0.01"),
-        "learner.micro_batch_tokens=16",  # One row at a time, so one shape to compile.
+        ONE_ROW,
     ]
     flag = f"--environment={corridor.__file__}:Corridor"
-    return ["train", flag, *(f"--config.{field}" for field in fields)]
+    return ["train", flag, *setting(*fields)]
+
+
+@pytest.fixture(scope="session")
+def redrawing_command(agent_command):
+    return [*agent_command, *setting("steps=2", "agent.heldout=4", "resample=2", "group_size=2")]
+
+
+@pytest.fixture(scope="session")
+def redrawn(redrawing_command, tmp_path_factory):
+    """The run's folder, and its result."""
+    run = tmp_path_factory.mktemp("redrawn")
+    return run, result_of(*redrawing_command, f"--workdir={run}")

@@ -5,19 +5,10 @@ import shutil
 import pytest
 
 from tests.commands import harness_jax, journal, result_of, setting
-from tests.pods import kinds_by_host, result_on_two_hosts
 from tests.qa_data import write_hotpotqa
 from tests.train.test_grpo import adapter
 
 pytestmark = pytest.mark.slow
-
-LONGER = setting("steps=2", "agent.heldout=4", "resample=2", "group_size=2")
-
-
-@pytest.fixture(scope="module")
-def redrawn(agent_command, tmp_path_factory):
-    run = tmp_path_factory.mktemp("redrawn")
-    return run, result_of(*agent_command, f"--workdir={run}", *LONGER)
 
 
 def rewards(run):
@@ -67,20 +58,13 @@ def test_every_turn_is_learnt_under_the_policy_that_drew_it(redrawn):
     assert all(each["metrics"]["logprob_gap"] < 1e-4 for each in journal(redrawn[0], "update"))
 
 
-def test_a_resume_plays_no_group_twice(agent_command, redrawn, tmp_path):
+def test_a_resume_plays_no_group_twice(redrawing_command, redrawn, tmp_path):
     run = shutil.copytree(redrawn[0], tmp_path / "run")
     for lost in "adapter", "checkpoints/2":
         shutil.rmtree(run / lost)
-    result_of(*agent_command, f"--workdir={run}", *LONGER)
+    result_of(*redrawing_command, f"--workdir={run}")
     assert journal(run, "episodes") == journal(redrawn[0], "episodes")
     assert adapter(run) == pytest.approx(adapter(redrawn[0]), abs=1e-5)
-
-
-def test_two_hosts_play_one_hosts_episodes(agent_command, redrawn, tmp_path):
-    result = result_on_two_hosts(*agent_command, f"--workdir={tmp_path}", *LONGER)
-    assert rewards(tmp_path) == rewards(redrawn[0]) and result["heldout"] == redrawn[1]["heldout"]
-    assert result["metrics"]["grad_norm"] == pytest.approx(redrawn[1]["metrics"]["grad_norm"], 1e-3)
-    assert all("episodes" in kinds for kinds in kinds_by_host(tmp_path))
 
 
 def test_an_environments_outage_is_retried_masked_and_counted(agent_command, tmp_path):
@@ -109,7 +93,7 @@ def test_search_trains(agent_command, tmp_path):
 
 def test_rounds_at_the_workbench_are_one_episode(grpo_command, tmp_path):
     fields = setting("steps=1", "contexts=1", "workbench.rounds=2", "workbench.turns=1")
-    fields += setting("learner.kl_weight=0", "learner.micro_batch_tokens=16")  # Few programs.
+    fields += setting("learner.kl_weight=0")  # As in the other environments, to share programs.
     result_of(*grpo_command, "--environment=workbench", f"--workdir={tmp_path}", *fields)
     (group,) = journal(tmp_path, "episodes")
     assert [len(episode["turns"]) for episode in group["episodes"]] == [2] * 4

@@ -22,6 +22,7 @@ def command(files, tmp_path):
         *("method=sft", f"proposer={files / 'model'}", "lora_rank=4", "contexts=2", "steps=100"),
         f"examples={write_jsonl(tmp_path / 'examples.jsonl', rows)}",
         *("sft.share_prompts=false", "sft.epochs=2", "learner.learning_rate=0.01"),
+        "learner.micro_batch_tokens=16",
     )
     return ["train", f"--workdir={tmp_path / 'run'}", *(f"--config.{field}" for field in fields)]
 

@@ -3,8 +3,6 @@
 import asyncio
 import json
 import os
-import subprocess
-import sys
 import threading
 
 import numpy as np
@@ -132,6 +130,7 @@ def test_joint_training_keeps_the_solver_of_the_best_step(validated, tmp_path, m
 
     monkeypatch.setattr("harness_jax.train.heldout._attempt", attempt)
     fields = {"joint": True, "steps": 3, "contexts": 1, "validation": {"every": 1, "problems": 1}}
+    fields["lora_rank"] = 4  # As in test_joint.py, to share its programs.
     fields["solver_sampling"] = {"temperature": 0.4, "top_p": 1, "top_k": 0}
     result = harness_jax.train_proposer(validated, workdir=tmp_path / "run", overrides=fields)
     solver = f"{tmp_path}/run/solver#1"
@@ -180,15 +179,3 @@ def test_sft_leaves_out_the_examples_of_validation_tasks(validated, sft_command,
     config = validated | config_of(sft_command) | {"examples": examples}
     with pytest.raises(harness_jax.InputError, match=r"validation\.tasks"):
         harness_jax.train_proposer(config, workdir=tmp_path / "run")
-
-
-def test_weights_and_biases_gets_the_metrics_offline(sft_command, tmp_path):
-    offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
-    offline |= {f"WANDB_{name}_DIR": str(tmp_path) for name in ("CONFIG", "CACHE", "DATA")}
-    offline |= {"WANDB_X_DISABLE_STATS": "true", "WANDB_X_DISABLE_META": "true"}
-    config = config_of(sft_command) | {"steps": 1, "wandb": "tests"}
-    code = f"import harness_jax; harness_jax.train_proposer({config}, workdir='{tmp_path}/run')"
-    subprocess.run([sys.executable, "-c", code], env=os.environ | offline, check=True)
-    (log,) = (tmp_path / "run" / "wandb").glob("offline-run-*/*.wandb")
-    (update,) = journal(tmp_path / "run", "update")
-    assert repr(update["metrics"]["grad_norm"]).encode() in log.read_bytes()

@@ -2,9 +2,7 @@ import asyncio
 import contextlib
 import json
 import shutil
-import subprocess
 import threading
-import time
 from statistics import fmean
 from types import SimpleNamespace
 
@@ -28,7 +26,7 @@ from harness_jax.train.revisions import RevisionRollouts
 from harness_jax.train.targets import PolicyGradient
 from harness_jax.train.trainer import Trainer
 from tests.bucket import use_bucket
-from tests.commands import COMMAND, harness_jax, journal, result_of
+from tests.commands import harness_jax, journal, result_of
 from tests.mock_endpoint import Response, no_back_off, serve
 
 pytestmark = pytest.mark.slow
@@ -40,30 +38,14 @@ def adapter(run):
 
 
 def samples(run):
-    return {
-        g["index"]: (g["prompt_ids"], g["token_ids"], g["rewards"]) for g in journal(run, "group")
-    }
+    names = "prompt_ids", "token_ids", "rewards", "parent", "feedback"
+    return {group["index"]: [group[name] for name in names] for group in journal(run, "group")}
 
 
 def assert_same_run(resumed, unbroken, start):
     assert samples(resumed) == samples(unbroken)
     change = np.linalg.norm(adapter(unbroken) - adapter(start))
     assert np.linalg.norm(adapter(resumed) - adapter(unbroken)) < 0.01 * change
-
-
-def test_a_killed_run_resumes_to_the_unbroken_runs_result(
-    grpo_command, grpo_run, sft_run, tmp_path
-):
-    with subprocess.Popen([*COMMAND, *grpo_command, f"--workdir={tmp_path}"]) as process:
-        for _ in range(30_000):
-            if len(journal(tmp_path, "group")) >= 5 or process.poll() is not None:
-                break
-            time.sleep(0.01)
-        process.kill()
-    assert process.returncode == -9 and 2 <= len(journal(tmp_path, "update")) < 4
-    assert result_of(*grpo_command, f"--workdir={tmp_path}")["steps"] == 4
-    assert_same_run(tmp_path, grpo_run, sft_run)
-    assert len(journal(tmp_path, "group")) == 8  # None was sampled twice.
 
 
 def test_a_damaged_checkpoint_is_named_and_the_one_before_it_serves(

@@ -58,6 +58,7 @@ def train(files, tmp_path):
                 *(f"harness={tmp_path / 'start.py'}", "group_size=2", "contexts=1", "lora_rank=4"),
                 *("proposer_sampling.max_tokens=12", "questions.feedback=1", "report.failures=0"),
                 *("questions.scoring=10", "sampler.max_batch=4", "sampler.cache_tokens=4096"),
+                "learner.micro_batch_tokens=16",
                 *fields,
             )
             flags = [f"--config.{field}" for field in fields]
@@ -125,7 +126,7 @@ def test_revised_parents_are_the_states_of_revision_runs_by_eq_7(train, script, 
 
 
 def test_a_parent_that_outgrows_the_prompt_limit_does_not_end_the_run(train, script):
-    assert train("steps=1", "proposer_sampling.max_prompt_tokens=100").status == 0
+    assert train("steps=1", "proposer_sampling.max_prompt_tokens=20").status == 0
     assert len(script.prompts) == 2
 
 

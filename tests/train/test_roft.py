@@ -7,7 +7,7 @@ import pytest
 from harness_jax.sampler.local import LocalModel
 from harness_jax.train.roft import INSTRUCTION
 from tests.commands import harness_jax, journal, result_of, setting
-from tests.train import corridor
+from tests.train import corridor, small
 from tests.train.test_grpo import adapter
 
 pytestmark = pytest.mark.slow
@@ -96,15 +96,18 @@ def test_a_collapse_stops_the_run_until_the_guard_is_changed(command, tmp_path):
     assert "collapsed" not in (tmp_path / "report.html").read_text()
 
 
-def test_a_single_revision_is_an_attempt(grpo_command, tmp_path):
+def test_a_single_revision_is_an_attempt(grpo_command, tmp_path, monkeypatch):
+    asked = listen(monkeypatch)
     fields = setting("steps=1", "learner.kl_weight=0", "agent.heldout=2")
     result = result_of(*grpo_command, *ROFT, *fields, f"--workdir={tmp_path}")
     assert len(journal(tmp_path, "group")) == 2 and len(looks(tmp_path)) == 6
     assert result["metrics"]["grad_norm"] > 0 and result["heldout"]["newly_solved"] == []
+    records = [texts[1] for texts in asked if texts[0] == INSTRUCTION]
     for lesson in journal(tmp_path, "lesson"):
         (group,) = (g for g in journal(tmp_path, "group") if g["index"] == lesson["index"])
-        prompt = bytes(i for i in lesson["notes"]["retrospections"][0]["prompt_ids"] if i < 256)
-        assert group["candidates"][0]["response"].strip().encode() in prompt
+        shown = bytes(i for i in lesson["notes"]["retrospections"][0]["prompt_ids"] if i < 256)
+        response = group["candidates"][0]["response"].strip()
+        assert any(response in each and small.shown(each).encode() in shown for each in records)
 
 
 def test_a_revision_is_recalled_with_its_thought_and_as_cut_off(

@@ -8,6 +8,8 @@ from harness_jax.settings import Settings
 from harness_jax.train.sft import read_examples, teacher_turn
 from tests import tiny
 from tests.commands import harness_jax, journal, result_of
+from tests.models.loaded import FOLDER
+from tests.train import small
 
 pytestmark = pytest.mark.slow
 
@@ -16,19 +18,15 @@ def greedy(model, files):
     *prompt, _ = json.loads((files / "examples.jsonl").read_text())["messages"]
     ids = []
     for message in prompt:
-        ids += [
-            tiny.IM_START,
-            *f"{message['role']}\n{message['content']}".encode(),
-            tiny.IM_END,
-            10,
-        ]
+        text = f"{message['role']}\n{small.shown(message['content'])}"
+        ids += [tiny.IM_START, *text.encode(), tiny.IM_END, 10]
     ids = ",".join(map(str, [*ids, tiny.IM_START, *b"assistant\n"]))
     flags = [f"--model={model}", f"--prompt_ids={ids}", "--temperature=0", "--max_tokens=12"]
     return result_of("sample", *flags)
 
 
-def read_turns(path, files):
-    examples = read_examples(Tokenizer(files / "model"), 100, Settings(examples=str(path)))
+def read_turns(path):
+    examples = read_examples(Tokenizer(FOLDER), 100, Settings(examples=str(path)))
     return [each.turn for each in examples]
 
 
@@ -64,9 +62,9 @@ GOOD = json.dumps({"messages": [{"role": r, "content": "é"} for r in ("user", "
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_examples_are_read_as_windows_saves_them(files, tmp_path, encoding):
+def test_examples_are_read_as_windows_saves_them(tmp_path, encoding):
     (tmp_path / "e.jsonl").write_bytes(f"{GOOD}\r\n\r\n{GOOD}".encode(encoding))
-    turns = read_turns(tmp_path / "e.jsonl", files)
+    turns = read_turns(tmp_path / "e.jsonl")
     assert [turn.token_ids for turn in turns] == [(0xC3, 0xA9, tiny.IM_END)] * 2
 
 
@@ -80,10 +78,10 @@ def test_examples_are_read_as_windows_saves_them(files, tmp_path, encoding):
         (GOOD.replace("\\u00e9", "a" * 60), "line 2: 140 tokens do not fit"),
     ],
 )
-def test_a_bad_example_is_named_by_its_line(files, tmp_path, line, cause):
+def test_a_bad_example_is_named_by_its_line(tmp_path, line, cause):
     (tmp_path / "e.jsonl").write_text(f"{GOOD}\n{line}\n")
     with pytest.raises(InputError, match=cause):
-        read_turns(tmp_path / "e.jsonl", files)
+        read_turns(tmp_path / "e.jsonl")
 
 
 @pytest.mark.parametrize(
