@@ -41,12 +41,6 @@ def write_model(folder):
     tiny.write_tokenizer(folder, TEMPLATE)
 
 
-def program(folder, commands, last_group):
-    """The start of a command line that runs these commands."""
-    (folder / "commands.json").write_text(json.dumps(commands))
-    return [sys.executable, "-m", __name__, folder, last_group]
-
-
 def results(folder, process):
     return [*map(json.loads, (folder / f"{process.pid}.jsonl").read_text().splitlines())]
 

@@ -1,5 +1,6 @@
 """`train` as two processes, against the same command as one."""
 
+import json
 import re
 
 import pytest
@@ -59,8 +60,10 @@ def shared(redrawing_command, sft_with_folds, multistep, tmp_path_factory):
         [*sft_with_folds, f"--workdir={folder / 'sft'}", "--profile=2", "--config.devices.model=2"],
         killed,
     )
-    program = small.program(folder, commands, last_group=8)  # Host 1's, in the third update.
-    with pod("--config.hosts.heartbeat_seconds=6", program=program) as hosts:
+    (folder / "commands.json").write_text(json.dumps(commands))
+    last_group = "8"  # Host 1's, in the third update.
+    heartbeat = "--config.hosts.heartbeat_seconds=6"
+    with pod(folder, last_group, heartbeat, module=small.__name__) as hosts:
         survivor, victim = (host.finished() for host in hosts)
     assert victim.status == -9, survivor.stderr + victim.stderr
     return folder, [small.results(folder, host) for host in hosts], survivor
