@@ -49,11 +49,6 @@ class KVCache(Protocol):
 CacheT = TypeVar("CacheT", bound=KVCache)
 
 
-def _check_heads(q: jax.Array, k: jax.Array, v: jax.Array) -> None:
-    rows, tokens, kv_heads, _, width = q.shape
-    chex.assert_shape([k, v], (rows, tokens, kv_heads, width))
-
-
 class DenseCache(struct.PyTreeNode):
     """The learner's cache: one right-padded prefix that every row continues.
 
@@ -70,7 +65,6 @@ class DenseCache(struct.PyTreeNode):
         return self.length + jnp.arange(tokens)[None]
 
     def attend(self, q: jax.Array, k: jax.Array, v: jax.Array) -> tuple[jax.Array, Self]:
-        _check_heads(q, k, v)
         mixed = attention.attend(self.mesh, q, k, v, self.layers, self.length)
         return mixed, self.replace(layers=(k, v))
 
@@ -144,7 +138,6 @@ class PagedCache(struct.PyTreeNode):
         return self.start[:, None] + jnp.arange(tokens)
 
     def attend(self, q: jax.Array, k: jax.Array, v: jax.Array) -> tuple[jax.Array, Self]:
-        _check_heads(q, k, v)
         chex.assert_equal_shape_prefix([q, self.table, self.start], 1)
         by_head = isinstance(self.reads, BlockLists)
         pages = LayerPages(self.pool.kv, self.layers, self.table, by_head)

@@ -21,14 +21,7 @@ from harness_jax.models import weights
 from harness_jax.models.checkpoint import DTYPES, Checkpoint, read_json, split_revision
 from harness_jax.models.config import FLAT, NESTED, ModelConfig
 from harness_jax.models.decoder import Adapter
-from harness_jax.models.weights import (
-    PEFT,
-    Slot,
-    nest,
-    sharding,
-    short_name,
-    unstacked,
-)
+from harness_jax.models.weights import PEFT, Slot, short_name, unstacked
 from harness_jax.runs.storage import write_whole
 
 Tensors = Mapping[str, np.ndarray]
@@ -93,8 +86,9 @@ def to_mesh(tensors: Tensors, config: ModelConfig, mesh: Mesh) -> Adapter:
         tensors = {**fresh_tensors(config, rank, seed=0), **tensors}
     for path, slot in slots.items():
         stack = np.stack([tensors[name] for name in _peft_names(path, config)]).astype(np.float32)
-        stacked[path] = jax.device_put(_transposed(path, stack), sharding(mesh, config, slot.axes))
-    return Adapter(nest(stacked)["layers"], config.prefix)
+        where = weights.sharding(mesh, config, slot.axes)
+        stacked[path] = jax.device_put(_transposed(path, stack), where)
+    return Adapter(weights.nest(stacked)["layers"], config.prefix)
 
 
 def to_host(adapter: Adapter) -> Tensors:
