@@ -1,7 +1,7 @@
 """What a policy did, in token ids and in words: everything trainable is an `Episode`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
 Ending = Literal["done", "turns", "context"]
@@ -65,9 +65,13 @@ class Episode:
     def passed(self) -> bool:
         return self.verdict is not None and self.verdict.score >= 1
 
+    def to_json(self) -> dict[str, Any]:
+        """As `dataclasses.asdict`, which would copy every token id, one call at a time."""
+        return asdict(replace(self, turns=())) | {"turns": [vars(turn) for turn in self.turns]}
+
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
-        """Undoes `dataclasses.asdict`."""
+        """Undoes `to_json`."""
         turns = map(Turn.from_json, fields["turns"])
         steps = (
             Step(**each | {"verdict": each["verdict"] and Verdict(**each["verdict"])})

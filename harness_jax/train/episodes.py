@@ -51,7 +51,7 @@ class EpisodeGroup(RolloutGroup):
         return {
             **self.id.to_json(),
             "problem": problem,
-            "episodes": [asdict(episode) for episode in self.episodes],
+            "episodes": [episode.to_json() for episode in self.episodes],
             "rewards": self.rewards,
             "faults": self.faults,
             **({"start_verdict": asdict(self.start_verdict)} if self.start_verdict else {}),

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-from dataclasses import asdict
 
 import pytest
 
@@ -119,4 +118,4 @@ def test_an_episode_keeps_the_sampled_ids_and_survives_json():
     turn = Turn((1, 2), (3,), (-0.5,))
     episode = play(Script(Completion("5", "stop", 2, 1, "Half.", turn)))
     assert episode.turns == (turn, turn) and episode.steps[0].thought == "Half."
-    assert Episode.from_json(json.loads(json.dumps(asdict(episode)))) == episode
+    assert Episode.from_json(json.loads(json.dumps(episode.to_json()))) == episode
