@@ -103,11 +103,11 @@ def test_rounds_at_the_workbench_are_one_episode(grpo_command, tmp_path):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        (["group_size=1"], "group_size must be at least 2"),
-        (["credit.method=draco"], "needs a judge"),
-        (["method=roft", "resample=1"], "No reward enters ROFT's loss"),
-        (["joint=true"], "`joint` is for single revisions"),
-        (["shuffle_rewards=true", "credit.method=gigpo"], "Set credit.method=grpo"),
+        (["group_size=1"], "group_size"),
+        (["credit.method=draco"], "judge=MODEL"),
+        (["method=roft", "resample=1"], "`resample`"),
+        (["joint=true"], "`joint`"),
+        (["shuffle_rewards=true", "credit.method=gigpo"], "credit.method=grpo"),
     ],
 )
 def test_a_config_that_cannot_work_is_refused_at_once(agent_command, fields, cause, tmp_path):

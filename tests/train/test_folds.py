@@ -75,7 +75,7 @@ def test_without_folds_it_trains_for_the_epochs_and_keeps_the_chosen_steps(comma
 @pytest.mark.parametrize("folds", [1, 4])
 def test_folds_need_that_many_families(command, folds):
     refused = harness_jax(*command, f"--config.sft.folds={folds}")
-    assert refused.status == 2 and "the examples name 3 families" in refused.stderr
+    assert refused.status == 2 and "3 families" in refused.stderr
 
 
 def test_examples_over_the_limit_are_skipped_aloud(command, tmp_path):

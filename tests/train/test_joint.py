@@ -74,4 +74,4 @@ def test_a_run_that_died_between_their_turns_goes_on_with_the_solvers(command, j
 def test_a_solver_on_another_base_is_refused(command, files, tmp_path):
     other = shutil.copytree(files / "model", tmp_path / "other")
     refused = harness_jax(*command, f"--workdir={tmp_path}/run", f"--solver={other}")
-    assert refused.status == 2 and "two adapters on one base" in refused.stderr
+    assert refused.status == 2 and "`joint`" in refused.stderr and str(other) in refused.stderr
