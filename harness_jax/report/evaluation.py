@@ -178,7 +178,7 @@ def _with_results(
         finished=current and not plan.left_out,
         conclusion=_conclusion(results, compared, best.label, leads),
         problems=list(problems(results)),
-        warnings=list(warnings(results)),
+        warnings=[*map(data.without_address, warnings(results))],
         charts=list(_charts(plan, summaries)),
         scores=list(_score_tables(plan, summaries, leads)),
         fields=fields,

@@ -144,6 +144,8 @@ def test_a_held_out_row_that_the_provider_refuses_is_named_and_counts_for_nobody
         result = result_of(*command(server, tmp_path / "run", [sums.path], "a", **ONCE))
     assert (result["refused"], measures(result, "a")["mean"]) == (1, 1)
     assert flagged in (tmp_path / "run" / "report.md").read_text()
+    page = (tmp_path / "run" / "report.html").read_text()
+    assert "Refused, and left out" in page and server.url not in page
 
 
 def test_a_proposer_that_is_down_makes_no_failed_edits_and_is_soon_given_up(
