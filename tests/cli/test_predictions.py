@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from tests.adapt.unforked import no_forks
 from tests.commands import harness_jax, result_of, write_jsonl, write_sums
 from tests.mock_endpoint import Response, no_back_off, serve
 
@@ -13,6 +14,7 @@ ECHO = "def solve(model, question):\n    assert question != 'crash'\n    return 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
+    no_forks(monkeypatch)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "echo.py").write_text(ECHO)
     return tmp_path

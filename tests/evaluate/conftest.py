@@ -1,5 +1,6 @@
 import pytest
 
+from tests.adapt.unforked import no_forks
 from tests.evaluate.scripted import Sums
 
 
@@ -9,6 +10,15 @@ def sums(tmp_path):
 
 
 @pytest.fixture
-def no_plots(monkeypatch):
-    """They take longer than the evaluations themselves."""
+def real_sandbox():
+    """A test that asks for this has its trials forked and confined."""
+
+
+@pytest.fixture
+def quick(request, monkeypatch):
+    """Leaves out what takes longer than the evaluations themselves."""
     monkeypatch.setattr("harness_jax.report.plots.plots", lambda summaries: {})
+    # The API frees an earlier call's weights, which takes seconds after the tests that train.
+    monkeypatch.setattr("gc.collect", lambda: 0)
+    if "real_sandbox" not in request.fixturenames:
+        no_forks(monkeypatch)

@@ -9,7 +9,7 @@ from tests.commands import journal, write_jsonl
 from tests.evaluate.scripted import Sums, asked, last_message, measures, models, program, sheet
 from tests.mock_endpoint import serve
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick")]
 
 SMALL = {"questions.feedback": 2, "questions.scoring": 4, "questions.heldout": 4}
 ADDS = "def solve(model, question):\n    return str(sum(map(int, question.split('+'))))\n"
@@ -42,7 +42,7 @@ def test_a_file_is_scored_as_it_is_and_each_arm_has_its_own_calls(tmp_path, sums
             evaluate(tmp_path, server, [sums.path], arms, **{"evaluate.rules": rules})
 
 
-def test_a_file_that_holds_held_out_rows_or_does_not_load_is_refused(tmp_path):
+def test_a_file_that_holds_held_out_rows_or_does_not_load_is_refused(tmp_path, real_sandbox):
     rows = [{"question": f"what is {n} {'x' * n} of {n * 977}", "answer": n} for n in range(10, 30)]
     task, file = write_jsonl(tmp_path / "rows.jsonl", rows), tmp_path / "harness.py"
     table = {row["question"]: str(row["answer"]) for row in rows}

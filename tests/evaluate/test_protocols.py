@@ -1,4 +1,4 @@
-"""`evaluate` through the real sandbox, with scripted models and scores worked by hand."""
+"""`evaluate` from the command line, with scripted models and scores worked by hand."""
 
 import json
 import random
@@ -24,7 +24,7 @@ from tests.evaluate.scripted import (
 )
 from tests.mock_endpoint import completion
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick")]
 
 
 @pytest.mark.parametrize(
@@ -185,7 +185,9 @@ def test_held_out_questions_reach_no_prompt_and_no_selection(tmp_path, sums, rul
     assert reported and not reported & set(sums.heldout)
 
 
-def test_a_lookup_table_made_from_the_report_gains_nothing_on_held_out_questions(tmp_path, sums):
+def test_a_lookup_table_made_from_the_report_gains_nothing_on_held_out_questions(
+    tmp_path, sums, real_sandbox
+):
     def memorise(request):
         found = re.findall(r"Question: (\S+)\n.*?Expected: '(\d+)'", last_message(request), re.S)
         return table(dict(found))
@@ -198,7 +200,7 @@ def test_a_lookup_table_made_from_the_report_gains_nothing_on_held_out_questions
     assert [measures(result, "a")[name] for name in ("mean", "oracle_8", "final")] == [0, 0, 0]
 
 
-def test_the_tool_loop_and_strict_scores_stand_beside_the_seed(tmp_path):
+def test_the_tool_loop_and_strict_scores_stand_beside_the_seed(tmp_path, real_sandbox):
     task = tmp_path / "halves.py"
     task.write_text(
         "def questions(seed, n):\n"

@@ -20,7 +20,7 @@ from tests.evaluate.scripted import (
 )
 from tests.mock_endpoint import Response, no_back_off
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick")]
 
 ASKS = program("def solve(model, question):\n    return model('Add ' + question)\n")
 ONCE = {"protocol": "independent", "proposals": 1}

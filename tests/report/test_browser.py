@@ -99,14 +99,14 @@ def test_a_revision_leads_to_its_diff_its_broken_questions_and_their_traces(tmp_
 
 
 def test_any_of_10_000_trials_can_be_found_on_a_page_that_stays_small(tmp_path, visit):
-    folder = made_up.adapt_run(tmp_path, count=2000, rounds=1)
+    folder = made_up.adapt_run(tmp_path, count=3333, rounds=1, finished=False)
     page = visit(folder)
     page.get_by_label("Set", exact=True).select_option("Every set")
     click(page, "#trials button:text('Next')")
-    assert "16 to 30 of 10,002" in page.locator("#trials .pager").inner_text()
+    assert "16 to 30 of 10,001" in page.locator("#trials .pager").inner_text()
     assert page.locator("*").count() < 1500 and len(made_up.page_of(folder)) < 2_000_000
-    page.get_by_label("Search", exact=True).fill("PARCEL 31999?")
-    assert page.locator("#trials summary").count() == 2
+    page.get_by_label("Search", exact=True).fill("PARCEL 3331?")
+    assert page.locator("#trials summary").count() == 3
 
 
 AWKWARD = (
