@@ -216,8 +216,13 @@ def _read_result(
     trials = run.journal.last("heldout") if stored and not stored.get("heldout_void") else {}
     if stored and not upgrade.is_released_result(stored):
         return ResultRecord.from_json(stored), trials
-    if not trials:
-        return None, {}
+    return _judged_again(run, stored, trials, records) if trials else (None, {})
+
+
+def _judged_again(
+    run: Snapshot, stored: Record, trials: Record, records: list[Record]
+) -> tuple[ResultRecord, Record]:
+    """As `_read_result`, for a result that the release judged by its own rules."""
     played = [*map(RoundRecord.from_json, records)]
     ends = (played[0].parent, played[-1].kept) if played else (stored["final"],) * 2
     seed, final = map(run.harness, ends)
