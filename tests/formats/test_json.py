@@ -85,7 +85,7 @@ def test_a_file_past_the_limit_is_refused(tmp_path):
 
 
 @pytest.mark.slow
-def test_twenty_thousand_rows_are_fine(tmp_path):
-    task = load(tmp_path, "".join(f'{{"question": {i}, "answer": 0}}\n' for i in range(20_000)))
+def test_a_hundred_thousand_rows_are_fine(tmp_path):
+    task = load(tmp_path, "".join(f'{{"question": {i}, "answer": 0}}\n' for i in range(100_000)))
     assert pairs(task, limit=2) == [("0", "0"), ("1", "0")]
-    assert len(task.sample("heldout", 10**6, seed=0)) == 8_000
+    assert len(task.sample("heldout", 10**6, seed=0)) == 40_000
