@@ -69,15 +69,22 @@ def _folder(item):
 
 
 def pytest_collection_finish():
-    """Spares the garbage collector the imported modules."""
+    """Spares the garbage collector the imported modules, and most passes over traced programs."""
     gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.fixture(autouse=True, scope="module")
-def _few_compiled_programs():
-    """Each program takes memory maps. Linux allows 65,530, and XLA crashes when they run out."""
+def _tidy_after_each_file():
+    """Keeps what a file leaves behind from slowing, or crashing, the files after it.
+
+    Each compiled program takes memory maps. Linux allows 65,530, and XLA crashes when they run out.
+    Traced programs are millions of objects, so the collector looks at each file's only once.
+    """
     yield
     maps = Path("/proc/self/maps")
     if "jax" in sys.modules and maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
         sys.modules["jax"].clear_caches()
-        gc.collect()
+        gc.unfreeze()
+    gc.collect()
+    gc.freeze()

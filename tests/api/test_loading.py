@@ -72,7 +72,6 @@ def test_a_repeated_question_is_asked_again_and_nothing_is_kept(saved):
         pass
 
     replies = []
-    gc.freeze()  # So that the collection below is quick.
 
     def solver(messages):
         replies.append(weakref.ref(reply := Reply(len(replies))))

@@ -1,6 +1,5 @@
 """`collect` and `evaluate` from Python, on tasks that each have their own settings."""
 
-import gc
 import json
 from pathlib import Path
 
@@ -19,12 +18,6 @@ from tests.mock_endpoint import serve
 ADDS = "def solve(model, question):\n    return str(sum(map(int, question.split('+'))))\n"
 SMALL = {"questions.feedback": 1, "questions.scoring": 2, "questions.heldout": 2}
 SMALL |= {"collect.contexts": 1, "collect.revisions": 1}
-
-
-@pytest.fixture(autouse=True, scope="module")
-def _quick_collections():
-    """Each call collects garbage, which takes seconds among the objects of the tests that train."""
-    gc.freeze()
 
 
 def teacher(messages):

@@ -18,7 +18,5 @@ def real_sandbox():
 def quick(request, monkeypatch):
     """Leaves out what takes longer than the evaluations themselves."""
     monkeypatch.setattr("harness_jax.report.plots.plots", lambda summaries: {})
-    # The API frees an earlier call's weights, which takes seconds after the tests that train.
-    monkeypatch.setattr("gc.collect", lambda: 0)
     if "real_sandbox" not in request.fixturenames:
         no_forks(monkeypatch)

@@ -96,7 +96,6 @@ def test_a_second_command_is_refused_only_while_the_first_lives(tmp_path):
 
 
 def test_a_folder_in_use_is_closed_to_this_process_and_then_open_to_all(tmp_path):
-    gc.freeze()  # So that the collection below is quick.
     first, second = (RunFolder.open(tmp_path, "train", CONFIG) for _ in range(2))
     with first.in_use():
         with pytest.raises(InputError, match="Another command"), second.in_use():
