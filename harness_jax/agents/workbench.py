@@ -28,7 +28,7 @@ from harness_jax.episode import Step, Verdict
 from harness_jax.errors import BadRequestError, UnavailableError
 from harness_jax.harness.report import excerpt, trace
 from harness_jax.harness.trial import Trial, require_scores
-from harness_jax.revise.candidate import Candidate
+from harness_jax.revise.candidate import Candidate, unchanged
 from harness_jax.revise.prompt import Context
 from harness_jax.revise.reviser import Proposal, Reviser
 from harness_jax.revise.rewards import Reward
@@ -223,7 +223,7 @@ class _Session:
         return self._current.messages(self._settings)[-1]["content"]
 
     def _begin(self, context: Context) -> None:
-        self._versions = [_Version(_unchanged(context.parent), context)]
+        self._versions = [_Version(unchanged(context.parent), context)]
         self._left = min(self._settings.workbench.turns, self._settings.agent.turns - self._replies)
 
     async def _execute(self, action: _Action, applied: Candidate) -> tuple[list[str], bool]:
@@ -249,7 +249,7 @@ class _Session:
         if action.revises:
             return await self._revise(applied, test=action.kind == "test" and self._left > 0), False
         if len(self._versions) == 1:
-            same = _unchanged(self._current.parent, applied.response)
+            same = unchanged(self._current.parent, applied.response)
             self._versions = [_Version(same, self._current)]
         return [], False
 
@@ -298,7 +298,7 @@ class _WorkbenchAttempt(_Session):
     async def verify(self) -> Verdict:
         """Scores the submission. ROFT's policy reads the verdict, so it quotes no question."""
         case = self._case
-        both = _unchanged(case.context.parent), self.submission
+        both = unchanged(case.context.parent), self.submission
         start, candidate = await asyncio.gather(
             *(self.scored(each, case.split, case.scoring_index) for each in both)
         )
@@ -318,10 +318,6 @@ class _WorkbenchAttempt(_Session):
 
 def _solves(place: int) -> str:
     return f"solves {place + 1}"
-
-
-def _unchanged(source: str, response: str = "NO CHANGE") -> Candidate:
-    return Candidate(response, "no_change", True, source)
 
 
 async def tested_revisions(

@@ -5,9 +5,7 @@ import gc
 import logging
 import os
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from typing import Any, Literal, ParamSpec, TypedDict, TypeVar, Unpack
-
-from etils import epy
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypedDict, TypeVar, Unpack
 
 from harness_jax.adapt.scored import scored_settings
 from harness_jax.api.function_model import FunctionModel, ModelFunction, name_of
@@ -24,7 +22,7 @@ from harness_jax.settings.flags import COMMANDS, read_flags, require, unknown_fl
 from harness_jax.settings.load import Config, dotted
 from harness_jax.tasks.task import Split, StartingPoint
 
-with epy.lazy_imports():  # They would double the time that loading a harness takes.
+if TYPE_CHECKING:  # Each is imported at its use, or loading a harness would take twice as long.
     from harness_jax.commands import adapt, collect, evaluate, train
 
 logger = logging.getLogger(__name__)
@@ -186,6 +184,8 @@ def adapt_harness(
     **flags: Unpack[AdaptFlags],
 ) -> "adapt.AdaptResult":
     """Revises a harness, as `harness-jax adapt` does. The same call resumes."""
+    from harness_jax.commands import adapt
+
     given = {"task": task, "workdir": workdir, "solver": solver, "proposer": proposer, **flags}
     keywords = Keywords("adapt", given)
     folder = keywords.values.get("workdir", "")
@@ -205,6 +205,8 @@ def collect_revisions(
     overrides: Overrides | None = None,
 ) -> "collect.CollectResult":
     """Builds a corpus for SFT, as `harness-jax collect` does. The teacher may be a function."""
+    from harness_jax.commands import collect
+
     named = {"teacher": name_of(teacher) if callable(teacher) else teacher} if teacher else {}
     settings = training_settings("collect", config, {**_fields(overrides), **named})
     most = settings.teacher_endpoint.max_concurrent
@@ -221,6 +223,8 @@ def train_proposer(
     on_metrics: Callable[[int, dict[str, float]], object] | None = None,
 ) -> "train.TrainResult":
     """Trains, as `harness-jax train` does. `on_metrics` gets each step and its metrics."""
+    from harness_jax.commands import train
+
     settings = training_settings("train", config, overrides)
     require("train", workdir=workdir)
     result = Background(train.train(settings, os.fspath(workdir), on_metrics=on_metrics)).result()
@@ -241,6 +245,8 @@ def evaluate_proposers(
 
     A model may be a function. In a dict, a list holds the seeds of one proposer.
     """
+    from harness_jax.commands import evaluate
+
     listed: object = proposers
     pairs: list[tuple[str, Any]] = []
     if isinstance(proposers, Mapping):

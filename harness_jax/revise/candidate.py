@@ -76,9 +76,9 @@ class Candidate:
         }
 
 
-def unchanged(source: str) -> Candidate:
+def unchanged(source: str, response: str = "NO CHANGE") -> Candidate:
     """A harness as the candidate that leaves it as it is."""
-    return Candidate("NO CHANGE", "no_change", True, source)
+    return Candidate(response, "no_change", True, source)
 
 
 def cost_adjusted_score(trial: Trial, cost: CostSettings) -> float:
