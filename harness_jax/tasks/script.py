@@ -17,7 +17,8 @@ from harness_jax.errors import InputError
 from harness_jax.formats.text import load_module, read_python
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.sandbox.process import Result
-from harness_jax.tasks.graders.confined import LIMITS, call_function, pack, to_grade
+from harness_jax.tasks import script_grader
+from harness_jax.tasks.graders.confined import LIMITS, pack, to_grade
 from harness_jax.tasks.graders.text import exact_match
 from harness_jax.tasks.splits import GeneratorSplits
 from harness_jax.tasks.task import DEFAULT_LIMIT, Grade, Question, Split
@@ -103,7 +104,7 @@ class ScriptFile:
         """Calls the file's grader on `answer` and `item`, in the sandbox."""
 
         async def call(text: str) -> Result:
-            function = f"{call_function.__module__}:call_function"
+            function = f"{script_grader.__name__}:grade"
             arguments = self._script, self._grader, text, pack(item)
             return await sandbox.call(function, *arguments, limits=LIMITS, preload=self._packages)
 

@@ -1,19 +1,16 @@
-"""Grading in the sandbox: the `regex` grader, and the call to a function in a user's file.
+"""Grading in the sandbox: what passes in and out of it, and the `regex` grader.
 
-A pattern can take for ever on a model's text, and a function may execute it. The sandbox imports
-this module, so its imports must stay light.
+A pattern can take for ever on a model's text, and a user's function may execute it.
 """
 
 import base64
 import math
 import pickle
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from harness_jax.errors import InputError
-from harness_jax.formats.text import load_module
 from harness_jax.sandbox.limits import Limits
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.sandbox.process import Result
@@ -35,28 +32,6 @@ def to_grade(result: Result) -> Grade:
         case [float(score), str(feedback)] if not math.isnan(score):
             return Grade(min(max(score, 0.0), 1.0), feedback)
     return Grade(0.0, f"The grader failed: {result.detail or 'it gave no number'}", fault=True)
-
-
-def call_function(
-    script: Sequence[str], name: str, answer: str, packed_item: str
-) -> tuple[float, str] | str:
-    """Runs in the sandbox: a user's score and feedback, or else what was denied to their file."""
-    try:
-        module = load_module(*script)
-        item = pickle.loads(base64.b64decode(packed_item))
-    except (Exception, SystemExit) as error:  # All this worked outside.
-        return f"{type(error).__name__}: {error}"
-    try:
-        verdict = getattr(module, name)(answer, item)
-    except (OSError, ImportError) as error:
-        return f"{type(error).__name__}: {error}"
-    return read_verdict(verdict)
-
-
-def read_verdict(verdict: Any) -> tuple[float, str]:
-    """The score and the feedback in what a grader returned: a score, or both."""
-    score, feedback = verdict if isinstance(verdict, tuple | list) else (verdict, None)
-    return float(score), str(feedback or "")[:10_000]
 
 
 @dataclass(frozen=True)

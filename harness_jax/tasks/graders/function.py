@@ -13,8 +13,9 @@ from harness_jax.errors import InputError
 from harness_jax.formats.table import cell_text, column_key
 from harness_jax.sandbox.pool import Sandbox
 from harness_jax.sandbox.process import Result
-from harness_jax.tasks.graders.confined import read_verdict, to_grade
+from harness_jax.tasks.graders.confined import to_grade
 from harness_jax.tasks.script import ScriptFile
+from harness_jax.tasks.script_grader import read_verdict
 from harness_jax.tasks.task import Grade, Question
 
 SECONDS = 60.0  # For a Python object, which may wait for a service.
