@@ -69,10 +69,16 @@ def public(function: Callable[_P, _T]) -> Callable[_P, _T]:
     @functools.wraps(function)
     def as_command(*args: _P.args, **kwargs: _P.kwargs) -> _T:
         log_to_stderr()
-        with refusing_unknown_homes([*kwargs.values(), *args]):
+        given = *kwargs.values(), *args  # Rows name no path, and their text may hold a tilde.
+        with refusing_unknown_homes([each for each in given if not _is_rows(each)]):
             return function(*args, **kwargs)
 
     return as_command
+
+
+def _is_rows(value: object) -> bool:
+    is_list_of_rows = isinstance(value, list | tuple) and any(isinstance(x, Mapping) for x in value)
+    return is_list_of_rows or hasattr(value, "columns")
 
 
 class Keywords:

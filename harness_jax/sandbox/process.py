@@ -181,8 +181,9 @@ def seccomp_filter(*, shell: bool = False) -> str:
         raise UnavailableError(f"it has no libseccomp. {remedy}") from error
     try:
         return (seccomp.compile_shell_filter() if shell else seccomp.compile_filter()).hex()
-    except Exception as error:  # An old libseccomp may not know one of the system calls.
-        raise UnavailableError(f"its libseccomp cannot build the filter ({error!r})") from error
+    except Exception as error:  # libseccomp may not know a system call, or lack a temporary file.
+        cause = f"{type(error).__name__}: {error}"
+        raise UnavailableError(f"its seccomp filter cannot be built ({cause})") from error
 
 
 def _cause_of_death(ending: dict[str, Any] | None, limits: Limits) -> Result:

@@ -85,7 +85,7 @@ def following(place: object) -> Iterator[None]:
     except _NeedsError as need:
         raise CannotRunHereError(place, str(need)) from None
     except ValueError as error:
-        raise InputError(f"{place} cannot be followed: {error}. Fix it.") from None
+        raise InputError(f"{place} cannot be used: {error}. Fix it.") from None
 
 
 class RunStep(NamedTuple):
