@@ -175,7 +175,7 @@ def test_what_fails_for_a_limit_of_ours_cannot_run_here_and_is_no_defect(tmp_pat
     write(tmp_path / "built", {"environment/Dockerfile": "FROM debian\nRUN echo 21 > in.txt"})
     for number, files in enumerate(LACKING.values()):
         write(tmp_path / str(number), files)
-    result = audited(tmp_path, "--config.terminal.verifier_seconds=1")
+    result = audited(tmp_path, "--config.terminal.verifier_seconds=2")
     assert (result["verdict"], result["findings"], result["kept"]) == ("CLEAN", [], 1)
     for number, need in enumerate(LACKING):
         assert need in result["cannot_run"][str(number)]

@@ -275,7 +275,7 @@ def test_the_workdir_may_lie_among_the_logs(tmp_path, inspect):
         ([*JUDGED, transcript(task_id="idle")], ["--last=1"], "leaves no tool calls"),
         (JUDGED, ["--last=0"], "at least 1"),
         (JUDGED, ["--environment=shell"], "no environment 'shell'"),
-        ([transcript(*[("ls", "")] * 1001)], (), "1,001 tool calls.* 1,000"),
+        ([transcript(*[("ls", "")] * 501)] * 2, (), "1,002 tool calls.* 1,000"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -146,7 +146,6 @@ def test_servers_that_repeat_every_secret_leave_none_in_a_run(tmp_path):
             "proposer_key_variable": "PROPOSER_KEY",
             "rounds": 1,
             "candidates": 1,
-            "config.portfolio": False,
         }
         command = [*COMMAND, "adapt", *(f"--{name}={value}" for name, value in flags.items())]
         finished = subprocess.run(command, env=os.environ | secrets, capture_output=True)
