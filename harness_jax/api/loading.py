@@ -158,7 +158,7 @@ async def _open(
     if forked and any(map(is_local, found.values())):
         raise InputError("JAX does not survive a fork. Load a local solver after forking.")
     sandbox, own, examples = make_sandbox(settings), None, saved_examples(start, settings)
-    settings = replace(settings, use_examples=bool(examples))
+    settings = replace(settings, use_examples=bool(examples))  # They were saved beside the harness.
     check_tools(start, settings, tools)
     async with contextlib.AsyncExitStack() as stack:
         if in_process:  # The sandbox then starts only if `model.python` needs it.

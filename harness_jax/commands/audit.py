@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -53,7 +53,7 @@ _NAMES_SHOWN = 5
 _REASONS_SHOWN = 20
 _KEPT_DAYS = 30  # For the progress of an audit that no one resumes.
 
-_Opening = contextlib.AbstractAsyncContextManager[Models]
+_Opening = Callable[[], contextlib.AbstractAsyncContextManager[Models]]
 
 
 @dataclass(frozen=True)
@@ -159,9 +159,9 @@ async def audit(
     finished = False
     try:
         if terminal:
-            result = await _audit_folders(settings, limit, path, opening(), findings)
+            result = await _audit_folders(settings, limit, path, opening, findings)
         else:
-            result = await _audit_questions(settings, limit, path, opening())
+            result = await _audit_questions(settings, limit, path, opening)
         if result.exporter and not result.failure:  # An outage must not cost an earlier selection.
             result.exporter.write(result.kept)
         if finished := not any(item.unchecked for item in result.audit.items):
@@ -214,7 +214,7 @@ async def _audit_folders(
     exporter = FolderExporter(folders, source, out) if out else None
     if exporter:
         check_writable(exporter)
-    async with opening as models:
+    async with opening() as models:
         subject = TerminalSubject(folders, settings, cache, models.get("oracle"))
         result = await _audit(subject, models, settings)
     if not result.items:
@@ -249,7 +249,7 @@ async def _audit_questions(
     async with make_sandbox(settings) as sandbox:
         if settings.oracle:
             await check_loads([start], sandbox, settings)
-        async with opening as models:
+        async with opening() as models:
             if isinstance(grader, JudgeGrader):
                 grader.model = models["judge"]
             as_solver = replace(settings, solver_sampling=settings.oracle_sampling)

@@ -115,7 +115,8 @@ async def run(
     found = with_task_models(found, [start], settings)
     if settings.reply_cache and found:
         open_cache(settings.reply_cache)  # It must be writable before any reply is paid for.
-    own = replace(settings, use_examples=bool(examples), reply_cache="")  # `replies` is its cache.
+    # Its examples are those saved beside the harness, and its cache is `replies`.
+    own = replace(settings, use_examples=bool(examples), reply_cache="")
 
     try:
         async with contextlib.AsyncExitStack() as stack:

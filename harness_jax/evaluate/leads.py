@@ -106,7 +106,9 @@ def paired_gain(ours: ArmScores, theirs: ArmScores, families: Sequence[Family]) 
 def find_leads(results: Results, families: Sequence[Family]) -> list[Lead]:
     """The best arm against the second best, under each protocol. One arm has no lead."""
     labels = results.plan.proposers
-    return [_lead(results, each, families, labels) for each in results.plan.measures if labels[1:]]
+    if len(labels) < 2:
+        return []
+    return [_lead(results, each, families, labels) for each in results.plan.measures]
 
 
 def find_comparisons(

@@ -51,7 +51,7 @@ def as_json(summaries: Summaries) -> Record:
 
     def measures(label: str) -> Record:
         families, groups = (
-            {each.name: each.proposers.get(label, each.baselines) for each in level}
+            {each.name: {BASELINES: each.baselines, **each.proposers}[label] for each in level}
             for level in (summaries.families, summaries.groups)
         )
         return {
@@ -218,7 +218,7 @@ def _notes(group: Summary, paper: bool) -> Iterator[str]:
     known = group.baselines
     yield " ".join(
         f"{title} {tables.cell(known[name], paper)}, strict {known[f'{name}_strict'].value:.3f}."
-        for name, title in tables.BASELINES.items()
+        for name, title in tables.BASELINE_TITLES.items()
         if name in known
     )
     if group.tasks == 1:

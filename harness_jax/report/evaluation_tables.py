@@ -11,7 +11,7 @@ from harness_jax.harness.report import excerpt
 from harness_jax.report.tables import ReportTable, one_line
 from harness_jax.runs.journal import Record
 
-BASELINES = {"seed": "Seed", "constant": "Constant", "tool_loop": "Tool loop"}
+BASELINE_TITLES = {"seed": "Seed", "constant": "Constant", "tool_loop": "Tool loop"}
 COMPARED = (
     "Each control is compared with its own arm, and each other arm with the one before it. The "
     "interval is paired by question, and ± is one standard error across tasks."
@@ -24,9 +24,15 @@ _ERROR_CHARS = 1000
 def by_family(summaries: Summaries, columns: Mapping[str, str], paper: bool) -> ReportTable:
     """A row for each family, as in Table 9. `columns` maps a measure to its heading's suffix."""
     shown = [*summaries.families, *summaries.means]
-    fixed = [name for name in BASELINES if any(name in each.baselines for each in shown)]
+    fixed = [name for name in BASELINE_TITLES if any(name in each.baselines for each in shown)]
     own = list(product(summaries.results.plan.proposers, columns))
-    rows = [["Family", *map(BASELINES.get, fixed), *(label + columns[name] for label, name in own)]]
+    rows = [
+        [
+            "Family",
+            *map(BASELINE_TITLES.get, fixed),
+            *(label + columns[name] for label, name in own),
+        ]
+    ]
     for each in shown:
         cells = [each.baselines.get(name) for name in fixed]
         cells += [each.proposers[label].get(name) for label, name in own]

@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from harness_jax.evaluate.measures import CurveKind, MeanAcrossFamilies, Summaries, Summary
-from harness_jax.report.evaluation_tables import BASELINES
+from harness_jax.report.evaluation_tables import BASELINE_TITLES
 from harness_jax.report.tables import shortened
 from harness_jax.stats import standard_error
 
@@ -158,7 +158,7 @@ def _legend(figure: Figure, shown: Sequence[Summary], drawn: Sequence[MeanAcross
         entries.append((_wrapped(label), Line2D([], [], color=colour, marker=marker, linestyle="")))
     for name, style in _LINES.items():
         if any(name in each.baselines for each in shown):
-            entries.append((BASELINES[name], Line2D([], [], **style)))
+            entries.append((BASELINE_TITLES[name], Line2D([], [], **style)))
     if any(each.paper is not None for each in drawn):
         entries.append((_PAPER, Line2D([], [], color="0.3", marker="o", mfc="white", linestyle="")))
     labels, handles = zip(*entries, strict=True)

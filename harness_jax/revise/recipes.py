@@ -386,15 +386,17 @@ def portfolio_responses(context: Context, description: str) -> dict[str, str]:
         "chat": _CHAT,
         "reason": _REASON,
     }
-    found = dict(_FOR_ROWS) if examples else {}
     if examples and examples.labels:
         found = _FOR_LABELS | (_FOR_FEW_LABELS if len(examples.labels) <= _LISTED_LABELS else {})
-    elif not fields:
+    elif fields and examples:
+        found = _FOR_ROWS | {"schema": _SCHEMA}
+        values["schema"] = _schema(fields, answers)
+    elif fields:
+        found = {}
+    else:
         numeric = answers and all(as_number(final_answer(each)) is not None for each in answers)
-        found |= _FOR_NUMBERS if numeric else {"reasoning": _REASON_THEN_EXTRACT}
-        found["code"] = _WRITE_CODE
-    elif examples:
-        found["schema"], values["schema"] = _SCHEMA, _schema(fields, answers)
+        reasoning = _FOR_NUMBERS if numeric else {"reasoning": _REASON_THEN_EXTRACT}
+        found = (_FOR_ROWS if examples else {}) | reasoning | {"code": _WRITE_CODE}
     if context.parent != seed_harness(context.task) and "own_harness" not in context.parent:
         if examples and not re.search(r"model\.\w", context.parent):  # The wrapper has no `choose`.
             found["own with examples"] = _OWN_WITH_EXAMPLES

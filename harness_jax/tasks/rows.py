@@ -295,7 +295,8 @@ class Layout:
 
 def _read_questions(table: Table, layout: Layout, reading: Reading) -> list[Question]:
     """The table's questions. A row with a blank question or answer is refused, unless allowed."""
-    questions, answers_required = [], layout.answers and not (reading.blanks or reading.unanswered)
+    answers_required = layout.answers and not (reading.blanks or reading.unanswered)
+    questions = []
     for place, row in zip(table.places, table.rows, strict=True):
         try:
             question = _question(row, place, layout)

@@ -74,15 +74,18 @@ def tally(marks: Iterable[Sequence[Sequence[Any]]]) -> list[FieldTally]:
 
     A trial that gave no answer is wrong in every field.
     """
-    trials, by_field, tallies = list(marks), defaultdict(list), []
+    trials = list(marks)
+    by_field = defaultdict(list)
     for mark in (Mark(*each) for trial in trials for each in trial):
         by_field[mark.name].append(mark)
     unanswered = sum(not trial for trial in trials)
-    for name, some in by_field.items():
-        wrong = Counter((m.expected.lower(), m.given.lower()) for m in some if not m.right)
-        right, confusions = len(some) - wrong.total(), [(*k, n) for k, n in wrong.most_common()]
-        tallies.append(FieldTally(name, right, len(some) + unanswered, confusions))
-    return tallies
+    return [_of_field(name, some, unanswered) for name, some in by_field.items()]
+
+
+def _of_field(name: str, marks: list[Mark], unanswered: int) -> FieldTally:
+    wrong = Counter((m.expected.lower(), m.given.lower()) for m in marks if not m.right)
+    confusions = [(expected, given, count) for (expected, given), count in wrong.most_common()]
+    return FieldTally(name, len(marks) - wrong.total(), len(marks) + unanswered, confusions)
 
 
 def describe_tallies(tallies: Sequence[FieldTally]) -> str:

@@ -145,7 +145,10 @@ def f1(golds: Collection[str]) -> Comparison:
 
 
 def _lenient(golds: Collection[str], score: Callable[[str, str], float], rule: str) -> Comparison:
-    """Grades by `score(answer, gold)`, but never takes one of the file's answers for another."""
+    """Grades by `score(answer, gold)`, but never takes one of the file's answers for another.
+
+    `score` gets the answer as it was given. `_unwrapped` takes off wrappers such as `Answer:`.
+    """
     known = Golds(golds)
 
     def compare(answer: str, gold: str) -> Grade:
