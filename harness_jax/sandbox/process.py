@@ -183,7 +183,7 @@ def seccomp_filter(*, shell: bool = False) -> str:
         return (seccomp.compile_shell_filter() if shell else seccomp.compile_filter()).hex()
     except Exception as error:  # libseccomp may not know a system call, or lack a temporary file.
         cause = f"{type(error).__name__}: {error}"
-        raise UnavailableError(f"its seccomp filter cannot be built ({cause})") from error
+        raise UnavailableError(f"it cannot build a filter with libseccomp ({cause})") from error
 
 
 def _cause_of_death(ending: dict[str, Any] | None, limits: Limits) -> Result:

@@ -176,6 +176,9 @@ def test_a_path_in_nobodys_home_is_wrong_input(tmp_path):
     config = {"task": "~nosuchuser/a.csv", "solver": "m@http://127.0.0.1:1/v1"}
     with pytest.raises(harness_jax.InputError, match="~nosuchuser, which"):
         harness_jax.collect_revisions(config, workdir=tmp_path, teacher=teacher)
+    rows = [{"question": "Is ~5 close?", "answer": "yes"}]
+    with pytest.raises(harness_jax.InputError, match="~nosuchuser, which"):
+        harness_jax.run_harness(task=rows, harness="~nosuchuser/h.py", solver=teacher)
 
 
 def test_a_config_builds_on_the_file_beside_it(tmp_path):

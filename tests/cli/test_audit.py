@@ -186,6 +186,15 @@ def test_an_oracle_that_passes_most_questions_finds_a_wrong_gold_answer(tmp_path
         assert not flagged and "fails most" in result["notes"][-1]
 
 
+def test_an_oracles_harness_that_needs_examples_is_refused_while_they_are_off(tmp_path):
+    write_jsonl(tmp_path / "sums.jsonl", sums(6))
+    (tmp_path / "h.py").write_text("def solve(model, q):\n    return model.examples.labels[0]\n")
+    with serve(adder) as server:
+        flags = f"--oracle=o@{server.url}", "--harness=h.py", "--config.use_examples=false"
+        finished = harness_jax("audit", "--task=sums.jsonl", *flags)
+    assert (finished.status, server.requests) == (2, []) and "use_examples" in finished.stderr
+
+
 def test_an_unfinished_audit_pays_for_no_reply_twice_and_a_finished_one_keeps_none(
     tmp_path, monkeypatch
 ):
