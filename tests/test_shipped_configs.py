@@ -56,9 +56,9 @@ def reply(request):
     return {"teacher": TEACHERS_PROGRAM, "judge": "VERDICT: ACCEPT"}.get(request["model"], "?")
 
 
-def write_model(folder, family):
+def write_model(folder, family, **sizes):
     """A tiny model that reads only the initial of each word. With bytes, prompts are long."""
-    file = write_checkpoint(folder, family) / "tokenizer.json"
+    file = write_checkpoint(folder, family, **sizes) / "tokenizer.json"
     initials = {"type": "Replace", "pattern": {"Regex": r"(?<=[A-Za-z])[a-z]+ ?"}, "content": ""}
     file.write_text(json.dumps(json.loads(file.read_text()) | {"normalizer": initials}))
     return str(folder)
@@ -73,9 +73,10 @@ def home(tmp_path_factory):
     qa_data.write_musique(folder / "data" / "musique_ans_v1.0_dev.jsonl", 20)
     qa_data.write_2wiki(folder / "data" / "2wiki" / "dev.json", 20)
     qa_data.write_abstracts(folder / "data" / "abstracts.tar.bz2", [("Firm1x", "It was founded.")])
+    model = write_model(folder / "m", "qwen3", num_hidden_layers=1)
     with serve(reply) as server, contextlib.chdir(folder), few_widths(prompt=768, response=192):
         yield {
-            **dict.fromkeys(("GYM_MODEL", "QA_MODEL"), write_model(folder / "m", "qwen3")),
+            **dict.fromkeys(("GYM_MODEL", "QA_MODEL"), model),
             **dict.fromkeys(("GYM_SOLVER", "QA_SOLVER"), f"solver@{server.url}"),
             **{role.upper(): f"{role}@{server.url}" for role in ("teacher", "judge")},
         }

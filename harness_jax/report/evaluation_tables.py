@@ -26,13 +26,8 @@ def by_family(summaries: Summaries, columns: Mapping[str, str], paper: bool) -> 
     shown = [*summaries.families, *summaries.means]
     fixed = [name for name in BASELINE_TITLES if any(name in each.baselines for each in shown)]
     own = list(product(summaries.results.plan.proposers, columns))
-    rows = [
-        [
-            "Family",
-            *map(BASELINE_TITLES.get, fixed),
-            *(label + columns[name] for label, name in own),
-        ]
-    ]
+    titles = [*map(BASELINE_TITLES.get, fixed), *(label + columns[name] for label, name in own)]
+    rows = [["Family", *titles]]
     for each in shown:
         cells = [each.baselines.get(name) for name in fixed]
         cells += [each.proposers[label].get(name) for label, name in own]
