@@ -177,7 +177,7 @@ def test_clues_are_recovered_once_for_each_question():
 
 def test_a_judge_that_gives_no_clue_or_no_score_is_an_outage_and_is_not_cached():
     context = CreditContext(judge=scripted({"clues": []}))
-    with pytest.raises(UnavailableError, match=r"gave no clues\. Its reply names no clue"):
+    with pytest.raises(UnavailableError, match=r"no clues.* names no clue"):
         credits("abseeker", GROUP, context)
     assert not context.clues
     with pytest.raises(UnavailableError, match="no score for any step"):

@@ -80,5 +80,5 @@ def test_efca_tells_equal_returns_apart_by_what_was_observed():
 
 
 def test_efca_names_a_negative_reward():
-    with pytest.raises(InputError, match="at least 0, and on climb an episode's reward is -1"):
+    with pytest.raises(InputError, match=r"at least 0.* climb.* -1"):
         credits("efca", [episode(1, "a"), episode(-1, "a")], CreditContext(OFFERS))

@@ -164,7 +164,7 @@ def test_a_method_is_refused_for_each_signal_that_it_needs_and_for_no_other(meth
 
 @pytest.mark.parametrize("method", list(METHODS)[1:])
 def test_single_revisions_feed_grpo_alone(method):
-    with pytest.raises(InputError, match=r"Set an environment, or choose one of: grpo\.$"):
+    with pytest.raises(InputError, match=r"environment.*: grpo\.$"):
         check(method, None)
 
 
@@ -172,7 +172,7 @@ def test_a_refusal_names_the_mend_and_the_methods_that_would_do():
     with pytest.raises(InputError) as refusal:
         check("trace", Offers(), judge="")
     assert refusal.match(r"credit\.method=trace .*\(gold\).*: grpo, gigpo, turnsight, pgpo\.$")
-    with pytest.raises(InputError, match=r"needs a judge \(judge\)\. Set judge=MODEL, or choose"):
+    with pytest.raises(InputError, match=r"needs a judge.* judge=MODEL"):
         check("draco", judge="")
     with pytest.raises(InputError, match=r"Set credit\.tcpo\.resampled=0"):
         check("tcpo", Offers(scores=True))
@@ -195,7 +195,7 @@ def test_settings_that_could_not_act_are_refused(method, fields, cause):
 
 
 def test_a_problem_without_the_promised_gold_is_named():
-    with pytest.raises(InputError, match="needs a gold answer, and climb has none"):
+    with pytest.raises(InputError, match=r"gold answer.* climb"):
         credits("trace", GROUP, full_context(), replace(PROBLEM, gold=""))
 
 

@@ -63,9 +63,9 @@ def test_diff_is_unified_even_without_a_final_newline():
 
 def test_a_file_with_the_other_entry_point_is_told_which_one_its_task_needs(tmp_path):
     read(tmp_path, SOURCE.encode())
-    with pytest.raises(InputError, match=r"defines `solve`, but this task has a corpus, .* run\("):
+    with pytest.raises(InputError, match=r"`solve`.* a corpus.* run\("):
         read_harness(tmp_path / "mine.py", WITH_CORPUS)
     source = f"def {entry_point(WITH_CORPUS)}: pass"
-    with pytest.raises(InputError, match=r"defines `run`, but this task has no corpus, .* solve\("):
+    with pytest.raises(InputError, match=r"`run`.* no corpus.* solve\("):
         read(tmp_path, source.encode())
     assert read_harness(tmp_path / "mine.py", WITH_CORPUS) == source

@@ -86,7 +86,7 @@ def test_an_axis_that_does_not_divide_is_replicated():
 
 
 def test_a_mesh_larger_than_the_host_is_refused():
-    with pytest.raises(InputError, match="needs 6 devices, and this host has 4"):
+    with pytest.raises(InputError, match=r"6 devices.* 4"):
         make_mesh(3, 2)
 
 

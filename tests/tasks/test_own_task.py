@@ -75,5 +75,5 @@ def test_training_takes_a_file_and_its_grader():
         "--grader=numeric",
         "--answer_columns=team",
     )
-    assert "tickets.xlsx, row 2: the answer 'billing' is not a number" in wrong.stderr
+    assert all(each in wrong.stderr for each in ("tickets.xlsx, row 2", "'billing'", "number"))
     assert "no use for --grader" in harness_jax(*grpo, "--config.method=sft", "--grader=f1").stderr

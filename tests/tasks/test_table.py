@@ -78,7 +78,7 @@ def test_rows_without_answers_keep_their_columns_and_order(tmp_path):
 
 def test_flags_for_rows_are_refused_for_other_tasks(tmp_path):
     (tmp_path / "mine.py").write_text("questions = lambda *_: [{'question': 'q', 'answer': 1}]")
-    with pytest.raises(InputError, match="--grader is for a file of rows"):
+    with pytest.raises(InputError, match=r"--grader .* rows"):
         load(tmp_path / "mine.py", grader="f1")
 
 

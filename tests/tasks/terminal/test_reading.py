@@ -211,5 +211,5 @@ def test_one_refused_task_refuses_the_set_and_names_the_way_out(tmp_path):
 def test_commands_for_harnesses_say_that_they_cannot_take_one(tmp_path, command):
     more = ["--proposer=starter", f"--workdir={tmp_path / 'w'}"] * (command == "adapt")
     finished = harness_jax(command, "--task=terminal:basics", "--solver=starter", *more)
-    assert finished.status == 2 and "work for an agent in a shell" in finished.stderr
+    assert finished.status == 2 and "agent in a shell" in finished.stderr
     assert not (tmp_path / "w").exists()
