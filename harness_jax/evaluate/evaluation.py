@@ -57,7 +57,7 @@ _ANSWER_CHARS = 400
 _Job = tuple[str, Callable[[Bar], Awaitable[None]]]  # A task's spec, and some work on it.
 
 
-class JournaledProposer:
+class JournalledProposer:
     """A proposer whose replies are kept in the journal, so that a resume asks for none again."""
 
     def __init__(self, arm: Arm, model: LanguageModel, journal: JournalIndex) -> None:
@@ -81,7 +81,7 @@ class JournaledProposer:
 
 
 @dataclass(frozen=True)
-class JournaledReviser(Reviser):
+class JournalledReviser(Reviser):
     """A `Reviser` for one task and one arm, whose trials are kept in the journal."""
 
     spec: str
@@ -176,7 +176,7 @@ def _with_trace(own: Trial, other: Trial) -> Trial:
     return replace(other, question=own.question, expected=own.expected, calls=tuple(calls))
 
 
-async def independent(reviser: JournaledReviser, report: int, bar: Bar) -> None:
+async def independent(reviser: JournalledReviser, report: int, bar: Bar) -> None:
     """Journals the proposals from one report on the seed. A fixed arm proposes its harness."""
     cost = {}
     if reviser.arm.is_fixed:
@@ -195,7 +195,7 @@ async def independent(reviser: JournaledReviser, report: int, bar: Bar) -> None:
     bar.advance()
 
 
-async def sequential(reviser: JournaledReviser, run: int, bar: Bar) -> None:
+async def sequential(reviser: JournalledReviser, run: int, bar: Bar) -> None:
     """Runs and journals the rounds that one run lacks. A fixed arm moves only in the first."""
     journal, rules = reviser.journal, reviser.settings.evaluate.rules
     key = reviser.spec, reviser.arm.key, run
@@ -323,9 +323,11 @@ async def evaluate(
     # Arms must share a task's reports and scores, so one host makes all of its revisions.
     for spec, arm in product(folder.hosts.share(list(starts)), arms):
         # An arm without a model never calls its proposer.
-        proposer = JournaledProposer(arm, models[arm.role], journal) if arm.role else solver
+        proposer = JournalledProposer(arm, models[arm.role], journal) if arm.role else solver
         own = starts[spec].entry.applied_to(settings)
-        revisers.append(JournaledReviser(runner, solver, proposer, own, spec, starts, arm, journal))
+        revisers.append(
+            JournalledReviser(runner, solver, proposer, own, spec, starts, arm, journal)
+        )
     lost = await _revise(revisers, plan, journal, settings)
     scorers = [
         HeldoutScorer(family, starts[family.spec].task, runner, sandbox, settings, journal)
@@ -348,7 +350,7 @@ async def evaluate(
 
 
 async def _revise(
-    revisers: Sequence[JournaledReviser], plan: Plan, journal: JournalIndex, settings: Settings
+    revisers: Sequence[JournalledReviser], plan: Plan, journal: JournalIndex, settings: Settings
 ) -> dict[str, str]:
     """Makes the missing proposals and rounds. Returns the unfinished tasks, with the causes."""
     jobs: list[_Job] = []
