@@ -1,11 +1,9 @@
 """The search of `adapt`: the portfolio and then the proposer's rounds, until a reason to stop."""
 
-import asyncio
-import contextlib
 import math
 import re
 import statistics
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -22,7 +20,7 @@ from harness_jax.revise.prompt import Context
 from harness_jax.revise.reviser import Reviser
 from harness_jax.revise.round import Draft, Drafter, Round, Scorer, portfolio, run_round
 from harness_jax.runs.folder import RunFolder, digest
-from harness_jax.runs.progress import Bar, progress
+from harness_jax.runs.progress import progress
 from harness_jax.tasks.task import StartingPoint
 
 _PORTFOLIO = -1  # Its number among the rounds, which count from 0.
@@ -82,7 +80,11 @@ class Search:
         if stop and stop.budget == self._settings.budget and stop.of_rounds in (None, total):
             self._end_with(stop)
             return
-        with self._progress() as bar:
+        stages = self._settings.portfolio + total
+        with (
+            progress("Adapting", total=stages, completed=len(self.played)) as bar,
+            bar.showing(self._status, every=1),
+        ):
             while (number := self._next()) is not None:
                 record, exceeded = await self._run_round(number)
                 if record and record.candidates:
@@ -275,23 +277,6 @@ class Search:
         if stop.round:
             self.played.append(stop.round)
             self.board.restore([stop.round], self.folder)
-
-    @contextlib.contextmanager
-    def _progress(self) -> Iterator[Bar]:
-        """A bar whose status stays current while the proposer writes, or the solver is down."""
-
-        async def show_often() -> None:
-            while True:
-                bar.show(self._status())
-                await asyncio.sleep(1)
-
-        stages = self._settings.portfolio + self._total_rounds
-        with progress("Adapting", total=stages, completed=len(self.played)) as bar:
-            showing = asyncio.create_task(show_often())
-            try:
-                yield bar
-            finally:
-                showing.cancel()
 
     def _status(self) -> str:
         """The calls spent and the leader's score, or in the first round the best score so far."""

@@ -7,7 +7,7 @@ import logging
 import re
 import sys
 import threading
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from time import monotonic
 
 from rich.console import Console
@@ -82,18 +82,15 @@ EPISODES = Activity("episodes under way: {}")
 async def live_progress(label: str, *, total: int, completed: int) -> AsyncIterator["Bar"]:
     """As `progress`, and also shows the activities that are under way."""
 
-    async def refresh() -> None:
-        while True:
-            activities = COMPILING, EPISODES, SAMPLING, TRIALS, LEARNING
-            bar.show(", ".join(each.words.format(each.count) for each in activities if each.count))
-            await asyncio.sleep(0.5)
+    def under_way() -> str:
+        activities = COMPILING, EPISODES, SAMPLING, TRIALS, LEARNING
+        return ", ".join(each.words.format(each.count) for each in activities if each.count)
 
     with progress(label, total=total, completed=completed) as bar:
-        refreshing = asyncio.create_task(refresh())
         try:
-            yield bar
+            with bar.showing(under_way, every=0.5):
+                yield bar
         finally:
-            refreshing.cancel()
             bar.show("")
 
 
@@ -139,6 +136,21 @@ class Bar:
         if not self._display and (now := monotonic()) - self._logged >= _SECONDS_BETWEEN_LINES:
             self._logged = now
             self.note(str(self))
+
+    @contextlib.contextmanager
+    def showing(self, status: Callable[[], str], every: float) -> Iterator[None]:
+        """Shows `status()` anew `every` so many seconds, even while no step finishes."""
+
+        async def refresh() -> None:
+            while True:
+                self.show(status())
+                await asyncio.sleep(every)
+
+        refreshing = asyncio.create_task(refresh())
+        try:
+            yield
+        finally:
+            refreshing.cancel()
 
     def note(self, line: str) -> None:
         """Prints a line that stays."""
