@@ -16,6 +16,7 @@ import pytest
 
 from harness_jax.runs.progress import log_to_stderr
 from tests import jax_cache
+from tests.adapt.unforked import no_forks
 
 TESTS = Path(__file__).parent
 # The files of each group share trained runs or traced programs, so one worker runs them all.
@@ -88,3 +89,15 @@ def _tidy_after_each_file():
         gc.unfreeze()
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture
+def real_sandbox():
+    """A test that asks for this has its trials forked and confined."""
+
+
+@pytest.fixture
+def unforked(request, monkeypatch):
+    """Runs harnesses in this process, unless the test also asks for `real_sandbox`."""
+    if "real_sandbox" not in request.fixturenames:
+        no_forks(monkeypatch)

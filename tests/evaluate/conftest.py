@@ -1,6 +1,5 @@
 import pytest
 
-from tests.adapt.unforked import no_forks
 from tests.evaluate.scripted import Sums
 
 
@@ -10,13 +9,6 @@ def sums(tmp_path):
 
 
 @pytest.fixture
-def real_sandbox():
-    """A test that asks for this has its trials forked and confined."""
-
-
-@pytest.fixture
-def quick(request, monkeypatch):
+def quick(unforked, monkeypatch):
     """Leaves out what takes longer than the evaluations themselves."""
     monkeypatch.setattr("harness_jax.report.plots.plots", lambda summaries: {})
-    if "real_sandbox" not in request.fixturenames:
-        no_forks(monkeypatch)
